@@ -1,0 +1,1 @@
+"""Everything that decides, as plain functions and values. Nothing here imports mitmproxy or a database."""

@@ -1,0 +1,131 @@
+"""The request's messages."""
+
+import re
+
+from ..dialects.base import arguments_text
+from ..dialects.messages import is_thinking
+from ..forms import is_sealed
+from ..jsontext import loads, mapping, objects, string
+from ..values import Json, Object
+from .errors import Untranslatable
+
+_DATA_URL = re.compile(r"data:([\w/+.-]+)(?:;[\w=.-]+)*?;base64,")
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+
+
+def translate_messages(given: list[Json], notes: list[str]) -> tuple[list[Object], list[Object]]:
+    """The system prompt's blocks, and the messages."""
+    system: list[Object] = []
+    messages: list[Object] = []
+    calls = _Calls()
+    for at, message in enumerate(map(mapping, given)):
+        role, param = message.get("role"), f"messages[{at}]"
+        blocks = _content(message.get("content"), f"{param}.content", text_only=role not in ("user", "tool"))
+        if role in ("system", "developer"):
+            system += blocks
+            continue
+        if role == "tool":
+            calls.answer(string(message.get("tool_call_id")), blocks, param)
+            continue
+        if role not in ("user", "assistant"):
+            raise Untranslatable(f"{param}.role", "must be system, developer, user, assistant or tool")
+        for key in ("audio", "function_call"):
+            if message.get(key):
+                raise Untranslatable(f"{param}.{key}", "has no equivalent there")
+        if message.get("name") and (note := "left out the names on messages") not in notes:
+            notes.append(note)
+        messages += calls.results(notes)
+        if role == "assistant":
+            blocks += _content(message.get("refusal"), f"{param}.refusal", text_only=True)
+            blocks += [
+                calls.use(call, f"{param}.tool_calls[{n}]") for n, call in enumerate(objects(message.get("tool_calls")))
+            ]
+            signed = [
+                block for block in objects(message.get("thinking_blocks")) if is_thinking(block) and is_sealed(block)
+            ]
+            blocks = blocks and signed + blocks
+        if blocks:  # an empty message is refused, and says nothing
+            messages.append({"role": role, "content": blocks})
+    messages += calls.results(notes)
+    if not messages:
+        raise Untranslatable("messages", "must hold a user message that is not empty")
+    if messages[-1]["role"] == "assistant":  # an answer to be continued may not end in white space
+        messages[-1]["content"][-1]["text"] = messages[-1]["content"][-1]["text"].rstrip()
+    return system, messages
+
+
+class _Calls:
+    """Ids must be unique and plain, and each call must have its result in the very next message."""
+
+    def __init__(self) -> None:
+        self._used: set[str] = set()
+        self._waiting: list[tuple[str, str]] = []  # the client's id, and ours
+        self._results: list[Object] = []
+
+    def use(self, call: Object, param: str) -> Object:
+        function, given = mapping(call.get("function")), string(call.get("id"))
+        try:
+            arguments = loads(arguments_text(function.get("arguments")).strip().encode() or b"{}")
+        except ValueError:
+            arguments = None
+        if not isinstance(arguments, dict) or not string(function.get("name")):
+            raise Untranslatable(param, "must have a name, and arguments that are a JSON object")
+        id = re.sub(r"[^A-Za-z0-9_-]", "_", given) or "call"
+        while id in self._used:
+            id += f"_{len(self._used)}"
+        self._used.add(id)
+        self._waiting.append((given, id))
+        return {"type": "tool_use", "id": id, "name": function["name"], "input": arguments}
+
+    def answer(self, given: str, blocks: list[Object], param: str) -> None:
+        waiting = next((pair for pair in self._waiting if pair[0] == given), None)
+        if not waiting:
+            raise Untranslatable(f"{param}.tool_call_id", "answers no call of the message before it")
+        self._waiting.remove(waiting)
+        self._results.append(
+            {"type": "tool_result", "tool_use_id": waiting[1], **({"content": blocks} if blocks else {})}
+        )
+
+    def results(self, notes: list[str]) -> list[Object]:
+        """A call that was stopped while it ran would otherwise have the chat refused for good."""
+        if self._waiting and (note := "marked a call without a result as failed") not in notes:
+            notes.append(note)
+        stopped = [
+            {"type": "tool_result", "tool_use_id": id, "is_error": True, "content": "No result."}
+            for _, id in self._waiting
+        ]
+        blocks, self._results, self._waiting = self._results + stopped, [], []
+        return [{"role": "user", "content": blocks}] if blocks else []
+
+
+def _content(content: Json, param: str, text_only: bool) -> list[Object]:
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+    if not isinstance(parts, list):
+        raise Untranslatable(param, "must be a text or a list of parts")
+    blocks = []
+    for at, part in enumerate(map(mapping, parts)):
+        kind = part.get("type")
+        if kind in ("text", "refusal"):
+            if not string(part.get(kind)).strip():
+                continue  # a blank block is refused
+            block: Object = {"type": "text", "text": part[kind]}
+        elif kind == "image_url" and not text_only:
+            url = string(part.get(kind)) or string(mapping(part.get(kind)).get("url"))
+            block = {"type": "image", "source": _source(url, _IMAGE_TYPES, f"{param}[{at}]")}
+        elif kind == "file" and not text_only:
+            url = string(mapping(part.get(kind)).get("file_data"))
+            block = {"type": "document", "source": _source(url, ("application/pdf",), f"{param}[{at}]")}
+        else:
+            raise Untranslatable(f"{param}[{at}]", "must be text" + ("" if text_only else ", an image or a PDF file"))
+        blocks.append(block | ({"cache_control": part["cache_control"]} if part.get("cache_control") else {}))
+    return blocks
+
+
+def _source(url: str, types: tuple[str, ...], param: str) -> Object:
+    if url.startswith(("http://", "https://")):
+        return {"type": "url", "url": url}
+    found = _DATA_URL.match(url)
+    kind = found[1].lower().replace("image/jpg", "image/jpeg") if found else ""
+    if not found or kind not in types:
+        raise Untranslatable(param, f"must be a web address, or a base64 data URL of {', '.join(types)}")
+    return {"type": "base64", "media_type": kind, "data": url[found.end() :]}

@@ -1,0 +1,1 @@
+"""Decides which stored reply an assistant message is, if any. docs/matching.md gives the reasons."""

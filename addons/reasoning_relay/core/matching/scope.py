@@ -1,0 +1,61 @@
+"""Who is asking. Nothing stored under one scope can be found from another."""
+
+import base64
+import hashlib
+import json
+from dataclasses import dataclass
+from urllib.parse import parse_qsl
+
+from ..values import Headers, Request
+
+CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "ocp-apim-subscription-key")
+PUBLIC_QUERY = ("api-version", "alt", "beta")  # any other parameter may be a key
+USER_HEADER = "x-openwebui-user-id"
+CHAT_HEADER = "x-openwebui-chat-id"
+
+
+def digest(*parts: str, size: int = 24) -> str:
+    """The lengths keep ("ab", "c") apart from ("a", "bc")."""
+    text = "".join([f"{len(part)}:{part}" for part in parts])
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:size]
+
+
+def label(identifier: str) -> str:
+    """What the store holds of a user or chat id, so that `forget` can find it."""
+    return digest(identifier.strip().lower(), size=16) if identifier else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    account: str  # the upstream and the credential
+    secret: str  # those and the user. It salts every stored digest and is never stored itself.
+    user: str
+    chat: str
+
+    @staticmethod
+    def of(request: Request) -> "Scope":
+        query = [
+            f"{key}={value}" for key, value in parse_qsl(request.target.partition("?")[2]) if key not in PUBLIC_QUERY
+        ]
+        credentials = [request.headers.get(name, "") for name in CREDENTIAL_HEADERS]
+        account = digest(request.host.lower(), str(request.port), *credentials, *query, size=64)
+        user = label(user_of(request.headers))
+        return Scope(account, digest(account, user, size=32), user, label(chat_of(request.headers)))
+
+    def key(self, *parts: str) -> str:
+        return digest(self.secret, *parts)
+
+
+def user_of(headers: Headers) -> str:
+    if token := headers.get("x-openwebui-user-jwt"):  # minted anew for each request
+        try:
+            return str(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["sub"])
+        except (ValueError, LookupError, TypeError):
+            return token
+    return headers.get(USER_HEADER) or headers.get("x-openwebui-user-email") or headers.get("x-openwebui-user-name", "")
+
+
+def chat_of(headers: Headers) -> str:
+    """A template that was not expanded, or the id that temporary chats share, names no chat."""
+    chat = headers.get(CHAT_HEADER, "")
+    return "" if "{{" in chat or chat.lower() in ("local", "local:", "local:undefined", "none", "null") else chat

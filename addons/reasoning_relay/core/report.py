@@ -1,0 +1,40 @@
+"""What happened to one request. The log line, mitmweb, metrics and fixtures all show this."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from .logtext import printable
+
+Outcome = Literal["restored", "kept", "filled", "stripped", "missed", "skipped"]
+
+
+@dataclass(slots=True)
+class Verdict:
+    message: int  # its position in the client's list
+    outcome: Outcome
+    reason: str  # for `restored`, the evidence
+    rule: str
+    size: int = 0  # bytes of reasoning put back
+    lost: bool = False  # reasoning that should have gone back did not, whether or not a filler stands in
+
+
+@dataclass(slots=True)
+class Report:
+    model: str
+    dialect: str
+    loop: str
+    verdicts: list[Verdict] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def step(self) -> int:
+        return len(self.verdicts) + 1
+
+    def counts(self) -> list[str]:
+        tally = Counter(verdict.outcome for verdict in self.verdicts)
+        return [f"{outcome} {tally[outcome]}" for outcome in get_args(Outcome) if tally[outcome]]
+
+    def line(self) -> str:
+        summary = ", ".join(self.counts()) or "no earlier replies"
+        return "; ".join([f"{printable(self.model) or 'unnamed model'}: {summary}", *self.notes])

@@ -1,0 +1,176 @@
+"""Passes a response on, and reads a copy."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from .. import limits
+from ..dialects import Assembler, Dialect
+from ..jsontext import loads
+from ..limits import Unreadable
+from ..logtext import describe
+from .framing import Framer
+from .inflate import inflate_whole, inflater
+from .repairs import Rewriter
+
+log = logging.getLogger(__name__)
+
+_BATCH = 48  # chunks read in one go, while the parser is warm in the CPU's cache
+_BATCH_BYTES = 2**15
+
+
+class Tee:
+    """`feed` and `close` never raise, and return what to deliver: the same bytes unless there is a rewriter.
+
+    With one, what they return is not compressed. `on_reply` is called before the bytes that end a reply are returned.
+    """
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        assembler: Assembler,
+        on_reply: Callable[[], None],
+        *,
+        streamed: bool,
+        coding: str = "",
+        rewriter: Rewriter | None = None,
+        keep: bool = False,
+    ) -> None:
+        self.assembler = assembler
+        self.first_token: float | None = None
+        self.fault = ""  # why it stopped reading
+        self.received: list[bytes] = []  # decompressed; only with `keep`
+        self._on_reply, self._rewriter, self._keep, self._coding = on_reply, rewriter, keep, coding
+        self._ending = dialect.ending.search
+        self._json_lines = dialect.json_lines and streamed
+        self._framer = Framer(self._json_lines)
+        self._is_stream: bool | None = None  # judged by the first byte, as content types are unreliable
+        self._unread: list[bytes] = []
+        self._held: list[bytes] = []  # what a rewriter has been given, or will be, and the client has not
+        self._size = self._read_size = 0
+        self._aligned = False  # all that was read ended with a line
+        self._closed = False
+        self._inflate: Callable[[bytes], bytes] | None = None
+        try:
+            self._inflate = inflater(coding, limits.EVENT)
+        except Unreadable as error:
+            self._rewriter = None
+            self._stop(error)
+
+    @property
+    def rewrites(self) -> bool:
+        return self._rewriter is not None
+
+    def feed(self, chunk: bytes) -> bytes:
+        if self.fault and not self._rewriter:
+            return chunk
+        try:
+            data = self._inflate(chunk) if self._inflate else chunk
+        except Unreadable as error:
+            self._inflate = lambda _: b""  # the client was promised plain bytes, and there are no more
+            return self._stop(error) if self._rewriter else self._stop(error) + chunk
+        if self.fault:
+            return data
+        try:
+            delivered = self._take(data)
+        except Exception as error:
+            delivered = self._stop(error)
+        return delivered if self._rewriter else chunk
+
+    def whole(self, body: bytes) -> bytes | None:
+        """A body that came in one piece. Returns its replacement, not compressed, if a repair made one."""
+        if self.fault:
+            return None
+        try:
+            data = inflate_whole(self._coding, body)
+        except Unreadable as error:
+            self._stop(error)
+            return None
+        self._inflate = None
+        delivered = self.feed(data) + self.close()
+        return delivered if self._rewriter and delivered != data else None
+
+    def close(self, clean: bool = True) -> bytes:
+        if self._closed or self.fault:
+            return b""
+        self._closed = True
+        try:
+            delivered = self._finish(clean)
+            self._on_reply()
+        except Exception as error:
+            delivered = self._stop(error)
+        return delivered if self._rewriter else b""
+
+    def _take(self, data: bytes) -> bytes:
+        self._unread.append(data)
+        self._size += len(data)
+        if self._keep and data:
+            self.received.append(data)
+        if self._size > limits.BODY:
+            raise limits.too_large("the response", limits.BODY)
+        if self._aligned:  # the path of nearly every token
+            waits = len(self._unread) < _BATCH and self._size - self._read_size < _BATCH_BYTES
+            if waits and data[-1:] == b"\n" and not self._ending(data):
+                return data
+        elif self._is_stream is None:
+            start = data.lstrip(b" \t\r\n\xef\xbb\xbf")[:1]
+            if not start:  # some providers keep the connection alive with blank lines
+                return self._unread.pop()
+            self._is_stream = self._json_lines or start not in b"{["
+        if not self._is_stream:
+            return b""
+        data, self._unread, self._read_size = b"".join(self._unread), [], self._size
+        delivered = self._read(self._framer.lines(data))
+        self._aligned = self.assembler.started and not self._rewriter and data[-1:] == b"\n"
+        return delivered
+
+    def _read(self, lines: list[bytes]) -> bytes:
+        assembler, framer, rewriter = self.assembler, self._framer, self._rewriter
+        self._held = lines
+        delivered, ends = [], False
+        for line in lines:
+            event = framer.event(line)
+            if event is not None:
+                assembler.add(event)
+            if assembler.ended or framer.done:
+                ends = ends or bool(self._ending(line))
+            if rewriter:
+                delivered.append(rewriter.line(line, event))
+        if self.first_token is None and assembler.started:
+            self.first_token = time.time()
+        if ends:
+            assembler.ended = True
+            self._on_reply()
+        self._held = []
+        return b"".join(delivered)
+
+    def _finish(self, clean: bool) -> bytes:
+        data, self._unread = b"".join(self._unread), []
+        if self._is_stream:
+            delivered = self._read([*self._framer.lines(data), *filter(None, [self._framer.flush()])])
+            return delivered + (self._rewriter.end() if self._rewriter else b"")
+        self._held = [data]
+        try:
+            body = loads(data)
+        except ValueError as error:
+            if isinstance(error, Unreadable):
+                raise
+            if clean and data:
+                raise Unreadable("the response is neither JSON nor a stream") from None
+            return data
+        if not isinstance(body, dict):
+            return data
+        self.assembler.add(body)
+        self.assembler.ended = True
+        self.first_token = time.time()
+        return (self._rewriter and self._rewriter.whole(body)) or data
+
+    def _stop(self, error: Exception) -> bytes:
+        """Gives up reading, and returns the bytes that a rewriter still owes the client."""
+        if not self.fault:
+            self.fault = describe(error)
+            log.warning("a response passes unread: %s", self.fault)
+        owed = b"".join([*self._held, self._framer.flush(), *self._unread]) if self._rewriter else b""
+        self._held, self._unread, self.received, self._aligned = [], [], [], False
+        self._framer = Framer(self._json_lines)
+        return owed

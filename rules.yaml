@@ -1,0 +1,320 @@
+# What reasoning-relay knows about providers. Lay your own file over it with `--set reasoning_rules=FILE`.
+#
+# Every rule that matches applies, in order, and a later one wins key by key. So models come first and hosts
+# after them: the host decides which field is legal. With no rule, reasoning goes back as it came, on all turns.
+# HTTPS is decrypted only for hosts that a rule names. docs/rules.md explains each key.
+
+rules:
+  # ---- Everywhere
+
+  # Open WebUI finds think tags only in a stream. OpenRouter's client drops unsigned text of these formats.
+  # Source: @openrouter/ai-sdk-provider 2.10.0
+  - name: default
+    repair: [think_tags]
+    signed_formats: [anthropic-claude-v1, google-gemini-v1]
+
+  # ---- Models, on any host
+
+  # Gateways pass on these makers' demand for reasoning on every message. No refusal of " " is known.
+  # Sources: api-docs.deepseek.com/guides/thinking_mode; MoonshotAI/kimi-cli#2498; NousResearch/hermes-agent#24726
+  - name: strict-models
+    match:
+      model: ["*deepseek-v4*", "*deepseek-flash*", "*deepseek-pro*", "*kimi-k2*", "*kimi-k3*", "*mimo-v2*"]
+      path: "*/chat/completions"
+    on_miss: " "
+
+  # Their templates render reasoning only inside the running tool loop.
+  # Sources: ai.google.dev/gemma/docs/core/prompt-formatting-gemma4; llama.cpp's openai-gpt-oss-120b.jinja
+  - name: current-turn-models
+    match: {model: ["*gemma-4*", "*gemma4*", "*gemma_4*", "*gpt-oss*", "*gpt_oss*"]}
+    turns: current
+
+  # Their visible text is a summary, not the reasoning. Only encrypted items are of use to them.
+  # Source: openai 3.77.0, types/responses
+  - name: summary-models
+    match:
+      model: ["o[1-9]", "o[1-9]-*", "*[/.:]o[1-9]", "*[/.:]o[1-9][-:]*", "*openai-o[1-9]*", "*gpt-[5-9]*", "*gpt[5-9]*",
+              "*gpt-[12][0-9]*", "*codex*"]
+    summary_only: true
+    ask_encrypted: always
+
+  # Models that do not reason have no encrypted content to ask for.
+  - name: plain-gpt
+    match: {model: ["*gpt-3*", "*gpt-4*", "*gpt-*-chat*"]}
+    ask_encrypted: never
+
+  # Streamed calls come without `index`. Source: open-webui/open-webui#28492
+  - name: gemini-models
+    match: {model: "*gemini*"}
+    repair: [call_index]
+
+  # `content` becomes a list; open weights use these tags. Source: mistralai/client-python#511
+  - name: mistral-models
+    match: {model: ["*magistral*", "*mistral-small*", "*mistral-medium*"]}
+    repair: [list_content]
+    tags: ["[THINK]", "[/THINK]"]
+
+  # Reasoning is streamed either in pieces or whole each time. Sources: MiniMax-AI/MiniMax-M2#95; can1357/oh-my-pi#2434
+  - name: minimax-models
+    match: {model: "*minimax*"}
+    cumulative: true
+    tags: [["<think>", "</think>"], ["<mm:think>", "</mm:think>"]]
+
+  # The newest Claude models think by default and bind a block to all that came before it. Unknown ones count as such.
+  # Sources: platform.claude.com/docs/en/build-with-claude/preserved-thinking and /thinking
+  - name: claude
+    match: {model: "*claude*"}
+    thinking: adaptive
+    thinks_by_default: true
+    prefix_bound: true
+    max_tokens: 64000
+  - name: claude-5
+    match: {model: ["*claude-opus-5", "*claude-sonnet-5", "*claude-fable-5", "*claude-mythos-5", "*claude-*[a-z]-5[-@]20*"]}
+    prefix_bound: false
+  - name: claude-4
+    match: {model: ["*claude-*[a-z]-4*", "*claude-[234]*"]}
+    thinking: manual
+    thinks_by_default: false
+    prefix_bound: false
+    max_tokens: 32000
+  - name: claude-4.6
+    match: {model: "*claude-*-4[-.]6*"}
+    thinking: either
+    efforts: [low, medium, high, max]
+    max_tokens: 64000
+  - name: claude-4.7
+    match: {model: "*claude-*-4[-.][78]*"}
+    thinking: adaptive
+    max_tokens: 64000
+
+  # ---- Hosts that demand reasoning
+
+  # 400 unless every earlier assistant message has it. V4 Pro has refused "" and taken " ".
+  # Sources: api-docs.deepseek.com/guides/thinking_mode; NousResearch/hermes-agent#18263 and #16149
+  - name: deepseek
+    match: {host: api.deepseek.com}
+    field: reasoning_content
+    turns: all
+    on_miss: " "
+    unsigned_blocks: true
+
+  # 400 without it on tool calls, and on every message when preserving. Source: MoonshotAI/kimi-cli#2498
+  - name: kimi
+    match: {host: [api.moonshot.ai, api.moonshot.cn, api.kimi.com]}
+    field: reasoning_content
+    turns: all
+    on_miss: " "
+    unsigned_blocks: true
+
+  # Only K2.6 takes the flag; later models always preserve. Source: platform.kimi.com/docs/guide/use-kimi-k2-thinking-model
+  - name: kimi-k2.6
+    match: {host: [api.moonshot.ai, api.moonshot.cn, api.kimi.com], model: "*k2.6*", path: "*/chat/completions"}
+    set: {thinking.keep: all}
+
+  # 400 without it on any tool call. Source: platform.xiaomimimo.com/docs/en-US/usage-guide/passing-back-reasoning_content
+  - name: mimo
+    match: {host: [api.xiaomimimo.com, "token-plan-*.xiaomimimo.com"]}
+    field: reasoning_content
+    turns: all
+    on_miss: " "
+    unsigned_blocks: true
+
+  # Signatures ride on the calls, and the text in <thought> tags is a summary.
+  # Source: ai.google.dev/gemini-api/docs/thought-signatures
+  - name: gemini
+    match:
+      host: &google [generativelanguage.googleapis.com, aiplatform.googleapis.com, "*-aiplatform.googleapis.com"]
+      model: "*gemini*"
+    field: extra_content
+    summary_only: true
+
+  # From Gemini 3 on, an unsigned call is a 400. The FAQ on that page gives this stand-in.
+  - name: gemini-3
+    match: {host: *google, model: ["*gemini-[3-9]*", "*gemini-*latest*"]}
+    on_miss: skip_thought_signature_validator
+
+  # ---- Hosts that use reasoning if it comes
+
+  # Older turns count only with the flag. Source: docs.bigmodel.cn/cn/guide/capabilities/thinking-mode
+  - name: zai
+    match: {host: [api.z.ai, open.bigmodel.cn], path: "*/chat/completions"}
+    field: reasoning_content
+    set: {thinking.clear_thinking: false}
+
+  # Tags must stay in `content`; `reasoning_details` go back as they came. Source: huggingface.co/MiniMaxAI/MiniMax-M2
+  - name: minimax
+    match: {host: [api.minimax.io, api.minimaxi.com]}
+    field: tags
+    unsigned_blocks: true
+
+  # Source: docs.qwencloud.com/developer-guides/text-generation/thinking
+  - name: dashscope
+    match: {host: &dashscope [dashscope.aliyuncs.com, "dashscope-*.aliyuncs.com", "*.dashscope.aliyuncs.com"]}
+    field: reasoning_content
+
+  # Older turns count only with the flag, which these models take. Source: @ai-sdk/alibaba 1.0.61
+  - name: dashscope-preserve
+    match: {host: *dashscope, model: ["qwen3.6-plus*", "qwen3.6-max*", "qwen3.[7-9]*"], path: "*/chat/completions"}
+    set: {preserve_thinking: true}
+
+  # The details go back unchanged, and `reasoning` only repeats them. It does not check Claude's prefix.
+  # Sources: openrouter.ai/docs/guides/best-practices/reasoning-tokens; its Claude 5.5 migration guide
+  - name: openrouter
+    match: {host: [openrouter.ai, "*.openrouter.ai"]}
+    field: reasoning_details
+    prefix_bound: false
+
+  # It sends Gemini's thoughts without a signature, and takes them back so. Source: recorded traffic
+  - name: vercel
+    match: {host: ai-gateway.vercel.sh}
+    signed_formats: [anthropic-claude-v1]
+
+  # Both names are read, but older turns need this one and the flag. Source: litellm 1.115.1, llms/together_ai
+  - name: together
+    match: {host: &together [api.together.ai, api.together.xyz]}
+  - name: together-glm
+    match: {host: *together, model: "*glm*", path: "*/chat/completions"}
+    field: reasoning_content
+    set: {chat_template_kwargs.clear_thinking: false}
+
+  # Responses takes every item back; Chat Completions may emit reasoning_content.
+  # Source: docs.x.ai/developers/advanced-api-usage/troubleshooting-reasoning
+  - name: xai
+    match: {host: [api.x.ai, "*.api.x.ai"]}
+    ask_encrypted: always
+
+  # Its Chat Completions endpoint returns no thinking, so requests that want it go over /v1/messages.
+  # Source: platform.claude.com/docs/en/api/openai-sdk
+  - name: anthropic
+    match: {host: api.anthropic.com}
+    bridge: true
+
+  # ---- Hosts that refuse a field
+
+  # 400 for reasoning_content. Source: janhq/jan#8136
+  - name: groq
+    match: {host: api.groq.com}
+    field: reasoning
+    strip: [reasoning_content]
+    on_miss: null
+
+  # 400 for reasoning_content. Sources: Kilo-Org/kilocode#10375; cerebras-cloud-sdk 2.0.0
+  - name: cerebras
+    match: {host: api.cerebras.ai}
+    field: reasoning
+    strip: [reasoning_content]
+    on_miss: null
+  - name: cerebras-glm
+    match: {host: api.cerebras.ai, model: "*glm*"}
+    set: {clear_thinking: false}
+
+  # 400 for reasoning. Sources: QwenLM/qwen-code#11657; fireworks-ai 1.2.49
+  - name: fireworks
+    match: {host: api.fireworks.ai}
+    field: reasoning_content
+    strip: [reasoning]
+
+  # GLM from 4.7 drops older turns without the flag. Kimi and Qwen keep them anyway; other models do not take it.
+  - name: fireworks-glm
+    match: {host: api.fireworks.ai, model: ["*glm-4p7*", "*glm-4.7*", "*glm-[5-9]*"], path: "*/chat/completions"}
+    set: {reasoning_history: preserved}
+
+  # 422 for any reasoning field; thinking goes back as a part of `content`. Source: BerriAI/litellm#30835
+  - name: mistral
+    match: {host: [api.mistral.ai, codestral.mistral.ai]}
+    field: thinking_chunks
+    strip: [reasoning_content, reasoning, thinking, reasoning_details, thinking_blocks]
+    repair: [list_content]
+    on_miss: null
+
+  # Chat Completions has no reasoning field. Responses refuses a reasoning item with an id if the next item has none.
+  # Sources: openai 3.77.0, types/chat; pydantic-ai-slim 2.85.0
+  - name: openai
+    match:
+      host: [api.openai.com, "*.api.openai.com", "*.openai.azure.com", "*.services.ai.azure.com",
+             "*.cognitiveservices.azure.com", "*.models.ai.azure.com"]
+    strip: [reasoning_content, reasoning, thinking, reasoning_details, thinking_blocks, reasoning_items]
+    on_miss: null
+    pair_ids: true
+
+  # The exceptions among Azure AI Foundry's backends. Source: litellm 1.115.1, llms/azure_ai
+  - name: azure-kimi
+    match: {host: ["*.openai.azure.com", "*.services.ai.azure.com", "*.cognitiveservices.azure.com", "*.models.ai.azure.com"],
+            model: ["*kimi*", "fw-*"]}
+    field: reasoning_content
+    strip: []
+    on_miss: " "
+
+  # ---- Servers of your own, and gateways
+
+  # vLLM, SGLang, llama.cpp and LiteLLM read the field that they write, in every version, so reasoning goes back as
+  # it came. What LM Studio reads is not documented. Sources: vLLM 0.11 to 0.36, entrypoints/chat_utils.py;
+  # sglang 1.0.1, protocol.py; llama.cpp, tools/server/README.md; lmstudio-ai/docs, api-changelog.md
+  - name: local
+    match: {host: [localhost, 127.0.0.1, "::1", host.docker.internal, host.containers.internal]}
+
+  # On vLLM's and SGLang's usual ports: templates that drop older turns unless told. llama.cpp keeps them by default.
+  # Sources: ollama/ollama#16240; litellm 1.115.1, llms/together_ai
+  - name: self-hosted-qwen
+    match: {host: ["*:8000", "*:30000"], model: "*qwen3.[6-9]*", path: "*/chat/completions"}
+    set: {chat_template_kwargs.preserve_thinking: true}
+  - name: self-hosted-glm
+    match: {host: ["*:8000", "*:30000"], model: ["*glm-4.7*", "*glm-[5-9]*"], path: "*/chat/completions"}
+    set: {chat_template_kwargs.clear_thinking: false}
+
+  # /v1 drops reasoning_content in silence; /api/chat has `thinking`. Source: ollama/ollama, openai/openai.go
+  - name: ollama
+    match: {host: [ollama.com, "*:11434"]}
+    field: reasoning
+    on_miss: null
+
+  # Named only so that they are decrypted.
+  - name: gateways
+    match:
+      host: [gateway.ai.cloudflare.com, router.huggingface.co, api.portkey.ai, opencode.ai,
+             api.deepinfra.com, api.novita.ai, api.siliconflow.cn, api.siliconflow.com, integrate.api.nvidia.com,
+             api.sambanova.ai, inference.baseten.co, api.venice.ai, api.perplexity.ai, api.avian.io, api.doubleword.ai,
+             api.inference.crusoecloud.com, api.githubcopilot.com, "bedrock-mantle.*.api.aws"]
+
+# What a 400 or 422 can teach the relay. `text` is a regular expression, searched for in the body in any letter case.
+# Each pattern that is found is tried in turn, until one changes the request.
+errors:
+  # DeepSeek V4 and MiMo; DeepSeek V3.2; Kimi.
+  - text: 'reasoning_content\W{0,3} (in the thinking mode must be passed back|(field )?is (missing|required))|(missing|requires) \W{0,3}reasoning_content'
+    means: missing
+    learn: {field: reasoning_content, turns: all, on_miss: " "}
+  # DeepSeek's Messages endpoint.
+  - text: 'thinking\W{0,3} in the thinking mode must be passed back'
+    means: missing
+    learn: {turns: all, on_miss: " ", unsigned_blocks: true}
+  # Gemini.
+  - text: 'missing a \W{0,3}thought_signature'
+    means: missing
+    learn: {field: extra_content, turns: all, on_miss: skip_thought_signature_validator}
+  # Anthropic, in manual mode.
+  - text: 'expected \W{0,3}thinking\W{0,3} or \W{0,3}redacted_thinking|must start with a thinking block'
+    means: missing
+    learn: {thinking_off_on_miss: true}
+
+  # Gemini; Anthropic; OpenAI Responses.
+  - text: '(corrupted|invalid) thought.signature|thought.signature is not valid'
+    means: bad_signature
+  - text: 'invalid \W{0,3}(signature|data)\W{0,3} in \W{0,3}(redacted_)?thinking|blocks in the latest assistant message cannot be modified'
+    means: bad_signature
+  - text: 'encrypted content .{0,200}could not be (verified|decrypted)|invalid_encrypted_content|item with id \W{0,3}rs_.{0,200} not found'
+    means: bad_signature
+
+  # OpenAI Responses: first try the item without its id, then without the item.
+  - text: &orphan 'was provided without its required following item'
+    means: refused
+    learn: {pair_ids: true}
+  - text: *orphan
+    means: bad_signature
+  - text: 'encrypted content is not supported'
+    means: refused
+    learn: {ask_encrypted: never}
+
+  # Mistral, Fireworks and Azure; Groq and Cerebras; DeepSeek R1; validators at large.
+  # With no `learn`, the relay strips those of the request's reasoning fields that the error names.
+  - text: 'extra inputs are not permitted|extra_forbidden|is unsupported|remove the reasoning_content|(unknown|unrecognized|unexpected|unsupported|additional) (field|key|name|parameter|propert|request argument)|not (allowed|permitted|supported)'
+    means: refused
