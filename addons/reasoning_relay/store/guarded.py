@@ -1,0 +1,185 @@
+"""The store as the event loop sees it: it never blocks, never raises, and mends itself."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from ..core.logtext import describe
+from ..core.matching.record import Found, Record
+from .backend import Backend, StoreRefused, StoreUnavailable
+from .memory import Memory
+from .worker import Worker
+
+log = logging.getLogger(__name__)
+
+TICK = 1.0  # seconds between rounds of upkeep
+_LOOKUP_TIME = 0.5
+_PAUSES = (0.005, 0.015, 0.04, 0.1)
+_UNWRITTEN = 64 * 2**20  # bytes of reasoning that may wait for a store that is down
+_BATCH = 200
+
+
+class Store:
+    """Reads and writes have a thread each, so that a locked or full database still answers lookups."""
+
+    def __init__(self, connect: Callable[[], Backend], max_age: float, max_size: int) -> None:
+        """Raises StoreRefused. A store that is only unavailable is no reason not to start."""
+        self.max_age, self.max_size = max_age, max_size
+        self.errors = 0
+        self.faults: dict[str, str] = {}  # "read" or "write" -> the cause
+        self._memory = Memory()
+        self._lock = threading.Lock()  # for the unwritten records, which the writer takes from its own thread
+        self._unwritten: dict[str, Record] = {}
+        self._unwritten_size = 0
+        self._writing = False
+        self._touched: set[str] = set()
+        self._epoch: str | None = None
+        self._loop = asyncio.get_running_loop()
+        backend = connect()
+        self.where = backend.where
+        self._writer, self._reader = Worker(backend), Worker(connect())
+        try:
+            self._epoch = self._writer.submit(lambda db: db.epoch()).result(3)
+        except StoreRefused:
+            self._writer.stop(0)
+            self._reader.stop(0)
+            raise
+        except (StoreUnavailable, TimeoutError) as error:
+            self._failed("write", error)
+        self._upkeep = self._loop.create_task(self._keep_up())
+
+    @property
+    def patience(self) -> Sequence[float]:
+        return () if self.faults else _PAUSES
+
+    async def find(self, keys: list[str], unique: bool = False) -> Found:
+        found = self._memory.lookup(keys)
+        wanted = [key for key in keys if key not in found] if unique else keys
+        if wanted and "read" not in self.faults:
+            for key, records in (await self._read(lambda db: db.find(wanted)) or {}).items():
+                merged = {
+                    record.id: self._memory.get(record.id) or record for record in (*records, *found.get(key, ()))
+                }
+                found[key] = list(merged.values())
+        return found
+
+    def put(self, record: Record) -> None:
+        self._memory.put(record)
+        with self._lock:
+            self._dequeue(record.id)
+            self._unwritten[record.id] = record
+            self._unwritten_size += len(record.payload) + 2000
+            while self._unwritten_size > _UNWRITTEN and len(self._unwritten) > 1:
+                self._dequeue(next(iter(self._unwritten)))
+            idle, self._writing = not self._writing, True
+        if idle and "write" not in self.faults:
+            self._writer.submit(self._write_or_report)
+
+    def touch(self, records: list[Record]) -> None:
+        self._memory.touch(records)
+        if len(self._touched) < 100_000:
+            self._touched.update([record.id for record in records])
+
+    async def answers(self) -> bool:
+        return not self.faults and await self._read(lambda db: db.epoch()) is not None
+
+    def close(self) -> None:
+        """Blocks until what is unwritten is written, or five seconds have passed."""
+        self._upkeep.cancel()
+        touched = list(self._touched)
+        self._reader.stop(1)
+        self._writer.submit(self._write)
+        self._writer.submit(lambda db: touched and db.touch(touched, time.time()))
+        self._writer.stop(5)
+        if self._unwritten:
+            log.warning("the store %s did not take the last %d replies", self.where, len(self._unwritten))
+
+    async def _read[T](self, job: Callable[[Backend], T]) -> T | None:
+        future = self._reader.submit(job)
+        try:
+            async with asyncio.timeout(_LOOKUP_TIME):
+                return await asyncio.wrap_future(future)
+        except Exception as error:
+            if future.done() and not future.cancelled() and not future.exception():
+                return future.result()  # it was the event loop that was late
+            self._failed("read", error)
+            return None
+
+    def _dequeue(self, id: str) -> None:
+        if record := self._unwritten.pop(id, None):
+            self._unwritten_size -= len(record.payload) + 2000
+
+    def _write(self, db: Backend) -> None:
+        """On the writer's thread."""
+        while True:
+            with self._lock:
+                batch = list(islice(self._unwritten.values(), _BATCH))
+                self._writing = bool(batch)
+            if not batch:
+                return
+            db.put(batch, time.time())
+            with self._lock:
+                for record in batch:
+                    if self._unwritten.get(record.id) is record:
+                        self._dequeue(record.id)
+
+    def _write_or_report(self, db: Backend) -> None:
+        try:
+            self._write(db)
+        except Exception as error:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._failed, "write", error)
+
+    async def _keep_up(self) -> None:
+        while True:
+            await asyncio.sleep(TICK)
+            self._memory.expire(time.time() - self.max_age)
+            try:
+                await self._tidy()
+                self._mended("write")
+            except Exception as error:
+                self._failed("write", error)
+            if "read" in self.faults and await self._read(lambda db: db.epoch()) is not None:
+                self._mended("read")
+
+    async def _tidy(self) -> None:
+        epoch = await self._on_writer(lambda db: db.epoch())
+        if epoch and epoch != self._epoch and self._epoch is not None:  # someone ran `forget`
+            self._memory, self._touched = Memory(), set()
+        self._epoch = epoch
+        await self._on_writer(self._write)
+        more = True
+        while more:  # uses are noted first, so that a live chat is never the least recently used
+            await self._note_uses()
+            more = await self._on_writer(lambda db: db.evict(time.time() - self.max_age, self.max_size))
+
+    async def _note_uses(self) -> None:
+        if not (touched := list(self._touched)):
+            return
+        missing = await self._on_writer(lambda db: db.touch(touched, time.time()))
+        self._touched.difference_update(touched)
+        if missing and await self._on_writer(lambda db: db.epoch()) == self._epoch:
+            for record in filter(None, map(self._memory.get, missing)):  # the database was replaced under a live chat
+                self.put(record)
+
+    async def _on_writer[T](self, job: Callable[[Backend], T]) -> T:
+        future = asyncio.wrap_future(self._writer.submit(job))
+        if not (await asyncio.wait([future], timeout=5))[0]:
+            self._failed("write", TimeoutError())
+        return await future  # no more jobs pile up behind one that hangs
+
+    def _failed(self, kind: str, error: Exception) -> None:
+        self.errors += 1
+        known = isinstance(error, StoreUnavailable | StoreRefused)
+        cause = str(error) if known else "it does not answer" if isinstance(error, TimeoutError) else describe(error)
+        if not self.faults:
+            log.warning("the store %s is unavailable (%s); chats go on from memory until it is back", self.where, cause)
+        self.faults[kind] = cause
+
+    def _mended(self, kind: str) -> None:
+        if self.faults.pop(kind, None) and not self.faults:
+            log.info("the store %s is back", self.where)

@@ -1,0 +1,181 @@
+"""The store for replicas: Redis or Valkey. Each operation is one script, so it is atomic and one round trip."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import batched
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from ..core.matching.record import TWINS, Found, Record
+from .backend import FORMAT, Selection, Stats, StoreRefused, StoreUnavailable, newer_format, pack, pack_text, unpack
+
+PREFIX = "reasoning-relay:"
+_BATCH = 200
+
+# reply:ID and text:DIGEST are hashes, key:KEY is a sorted set of ids by age, and `uses` one of ids by last use.
+_PRELUDE = f"""
+local P, KEY_COST = '{PREFIX}', 150
+local format = tonumber(redis.call('GET', P..'format'))
+if format and format > {FORMAT} then return redis.error_reply('NEWER '..format) end
+local function remove(id)
+  redis.call('ZREM', P..'uses', id)
+  local keys, text, size = unpack(redis.call('HMGET', P..'reply:'..id, 'keys', 'text', 'size'))
+  if not keys then return end
+  for key in string.gmatch(keys, '%S+') do redis.call('ZREM', P..'key:'..key, id) end
+  if redis.call('HINCRBY', P..'text:'..text, 'users', -1) <= 0 then
+    size = size + redis.call('HSTRLEN', P..'text:'..text, 'body')
+    redis.call('DEL', P..'text:'..text)
+    redis.call('DECR', P..'texts')
+  end
+  redis.call('DEL', P..'reply:'..id)
+  redis.call('DECRBY', P..'size', size)
+end
+"""
+_SCRIPTS = {
+    "find": f"""
+        local found, rows, seen = {{}}, {{}}, {{}}
+        for at, key in ipairs(ARGV) do
+          found[at] = redis.call('ZREVRANGE', P..'key:'..key, 0, {TWINS - 1})
+          for _, id in ipairs(found[at]) do
+            if not seen[id] then
+              seen[id] = true
+              local packed, text = unpack(redis.call('HMGET', P..'reply:'..id, 'packed', 'text'))
+              local body = packed and redis.call('HGET', P..'text:'..text, 'body')
+              if body then rows[#rows + 1] = {{id, packed, body}} end
+            end
+          end
+        end
+        return {{found, rows}}""",
+    "put": f"""
+        redis.call('SET', P..'format', {FORMAT})
+        for at = 2, #ARGV, 8 do
+          local id, keys, created, user, chat, packed, text, body = unpack(ARGV, at, at + 7)
+          remove(id)
+          local size = #packed + #keys
+          for key in string.gmatch(keys, '%S+') do
+            redis.call('ZADD', P..'key:'..key, created, id)
+            size = size + KEY_COST
+          end
+          redis.call('HSET', P..'reply:'..id, 'keys', keys, 'user', user, 'chat', chat,
+                     'packed', packed, 'text', text, 'size', size)
+          if redis.call('HINCRBY', P..'text:'..text, 'users', 1) == 1 then
+            redis.call('HSET', P..'text:'..text, 'body', body)
+            redis.call('INCR', P..'texts')
+            size = size + #body
+          end
+          redis.call('INCRBY', P..'size', size)
+          redis.call('ZADD', P..'uses', ARGV[1], id)
+        end""",
+    "touch": """
+        local missing = {}
+        for at = 2, #ARGV do
+          if redis.call('EXISTS', P..'reply:'..ARGV[at]) == 1 then redis.call('ZADD', P..'uses', ARGV[1], ARGV[at])
+          else missing[#missing + 1] = ARGV[at] end
+        end
+        return missing""",
+    "evict": f"""
+        for _ = 1, {_BATCH} do
+          local id, used = unpack(redis.call('ZRANGE', P..'uses', 0, 0, 'WITHSCORES'))
+          local fits = tonumber(redis.call('GET', P..'size') or 0) <= tonumber(ARGV[2])
+          if not id or (fits and tonumber(used) >= tonumber(ARGV[1])) then return 0 end
+          remove(id)
+        end
+        return 1""",
+    "forget": """
+        local count = 0
+        for at = 5, #ARGV do
+          local user, chat = unpack(redis.call('HMGET', P..'reply:'..ARGV[at], 'user', 'chat'))
+          local used = redis.call('ZSCORE', P..'uses', ARGV[at])
+          if used and (ARGV[2] == '*' or tonumber(used) < tonumber(ARGV[2]))
+              and (ARGV[3] == '*' or ARGV[3] == user) and (ARGV[4] == '*' or ARGV[4] == chat) then
+            remove(ARGV[at])
+            count = count + 1
+          end
+        end
+        redis.call('SET', P..'epoch', ARGV[1])
+        return count""",
+    "epoch": "return redis.call('GET', P..'epoch') or ''",
+    "stats": """
+        return {redis.call('ZCARD', P..'uses'), redis.call('GET', P..'texts') or 0, redis.call('GET', P..'size') or 0,
+                redis.call('ZRANGE', P..'uses', 0, 0, 'WITHSCORES')[2]}""",
+}
+
+
+class RedisBackend:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            if "@" in parts.path + parts.fragment or not parts.hostname:
+                raise ValueError
+            self.where = f"{parts.scheme}://{parts.hostname}:{parts.port or 6379}{parts.path}"
+            # One more try gets past a connection that the server closed while it was idle.
+            retry = Retry(NoBackoff(), 1, (redis.ConnectionError,))
+            self._client = redis.Redis.from_url(
+                url, socket_timeout=2, socket_connect_timeout=2, retry=retry, protocol=2
+            )
+            self._client.connection_pool.make_connection()  # rejects unknown parameters, without connecting
+        except (ValueError, TypeError, redis.RedisError):  # the message could quote the password
+            raise StoreRefused(
+                "reasoning_store is not a valid redis://[user:password@]host[:port][/db] URL; "
+                "percent-encode any of / # ? @ in the password"
+            ) from None
+        self._scripts = {name: self._client.register_script(_PRELUDE + body) for name, body in _SCRIPTS.items()}
+
+    def find(self, keys: list[str]) -> Found:
+        found, rows = self._run("find", *keys)
+        records = {id: unpack(packed, body) for id, packed, body in rows}
+        return {
+            key: [record for id in ids if (record := records.get(id))]
+            for key, ids in zip(keys, found, strict=True)
+            if ids
+        }
+
+    def put(self, records: list[Record], now: float) -> None:
+        rows = [(r.id, " ".join(r.keys), r.created, r.user, r.chat, pack(r), *pack_text(r)) for r in records]
+        self._run("put", now, *(value for row in rows for value in row))
+
+    def touch(self, ids: list[str], now: float) -> list[str]:
+        return [id.decode() for id in self._run("touch", now, *ids)]
+
+    def evict(self, unused_since: float, max_size: int) -> bool:
+        return bool(self._run("evict", unused_since, max_size))
+
+    def forget(self, selection: Selection) -> int:
+        conditions = [
+            "*" if value is None else value for value in (selection.unused_since, selection.user, selection.chat)
+        ]
+        self.epoch()
+        with self._guard():
+            batches = batched((id for id, _ in self._client.zscan_iter(PREFIX + "uses", count=_BATCH)), _BATCH)
+            return sum(self._run("forget", secrets.token_hex(8), *conditions, *ids) for ids in batches)
+
+    def epoch(self) -> str:
+        return str(self._run("epoch").decode())
+
+    def stats(self) -> Stats:
+        replies, texts, size, *oldest = self._run("stats")
+        return Stats(replies, int(texts), int(size), float(oldest[0]) if oldest else None)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _run(self, script: str, *arguments: str | bytes | float) -> Any:
+        with self._guard():
+            return self._scripts[script](args=arguments)
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except redis.AuthenticationError:
+            raise StoreRefused(f"{self.where} refused the user name or password") from None
+        except (redis.RedisError, OSError) as error:
+            if str(error).startswith("NEWER "):
+                raise newer_format(self.where, int(str(error).split()[1])) from None
+            # An unknown-command error repeats the command's arguments, which may be the password.
+            raise StoreUnavailable(str(error).partition(", with args")[0][:200]) from None

@@ -1,0 +1,223 @@
+"""The default store: one file, which several processes can share."""
+
+import errno
+import json
+import logging
+import os
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..core.matching.record import TWINS, Found, Record
+from .backend import FORMAT, Selection, Stats, StoreRefused, StoreUnavailable, newer_format, pack, pack_text, unpack
+
+log = logging.getLogger(__name__)
+
+_APPLICATION = int.from_bytes(b"RRly")
+_SIDE_FILES = ("-wal", "-shm")
+_BATCH = 200
+_SCHEMA = (
+    "CREATE TABLE texts (n INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL)",
+    "CREATE TABLE replies (n INTEGER PRIMARY KEY, text INTEGER NOT NULL, user TEXT, chat TEXT, packed BLOB NOT NULL)",
+    "CREATE INDEX replies_by_text ON replies (text)",
+    "CREATE TABLE keys (key BLOB, reply INTEGER, PRIMARY KEY (key, reply)) WITHOUT ROWID",
+    # A table of its own, so that noting a use rewrites little.
+    "CREATE TABLE uses (reply INTEGER PRIMARY KEY, used REAL NOT NULL)",
+    "CREATE INDEX uses_by_time ON uses (used)",
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    f"PRAGMA application_id = {_APPLICATION}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+
+class SqliteBackend:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.where = str(path)
+        self._db: sqlite3.Connection | None = None
+        self._inode = 0
+
+    def find(self, keys: list[str]) -> Found:
+        newest = "SELECT reply FROM keys WHERE key = ? ORDER BY reply DESC LIMIT ?"
+        rows = """SELECT r.n, packed, body FROM replies r JOIN texts t ON t.n = r.text
+                  WHERE r.n IN (SELECT value FROM json_each(?))"""
+        with self._transaction("DEFERRED") as db:
+            numbers = {key: [n for (n,) in db.execute(newest, (bytes.fromhex(key), TWINS))] for key in keys}
+            wanted = json.dumps([n for found in numbers.values() for n in found])
+            records = {n: unpack(packed, body) for n, packed, body in db.execute(rows, (wanted,))}
+        return {key: [record for n in found if (record := records.get(n))] for key, found in numbers.items() if found}
+
+    def put(self, records: list[Record], now: float) -> None:
+        rows = [(record, pack(record), *pack_text(record)) for record in records]
+        with self._transaction() as db:
+            for record, packed, digest, body in rows:
+                self._remove(db, self._numbers(db, record.id))
+                known = db.execute("SELECT n FROM texts WHERE digest = ?", (digest,)).fetchone()
+                text = (
+                    known[0] if known else db.execute("INSERT INTO texts VALUES (NULL, ?, ?)", (digest, body)).lastrowid
+                )
+                n = db.execute(
+                    "INSERT INTO replies VALUES (NULL, ?, ?, ?, ?)", (text, record.user, record.chat, packed)
+                ).lastrowid
+                db.execute("INSERT INTO uses VALUES (?, ?)", (n, now))
+                db.executemany(
+                    "INSERT OR IGNORE INTO keys VALUES (?, ?)", [(bytes.fromhex(key), n) for key in record.keys]
+                )
+
+    def touch(self, ids: list[str], now: float) -> list[str]:
+        update = "UPDATE uses SET used = ? WHERE reply IN (SELECT reply FROM keys WHERE key = ?)"
+        with self._transaction() as db:
+            return [id for id in ids if not db.execute(update, (now, bytes.fromhex(id))).rowcount]
+
+    def evict(self, unused_since: float, max_size: int) -> bool:
+        with self._transaction("DEFERRED") as db:
+            oldest, excess = db.execute("SELECT min(used) FROM uses").fetchone()[0], self._size(db) - max_size
+        if oldest is None or (oldest >= unused_since and excess <= 0):
+            return False
+        with self._transaction() as db:
+            for n, used in db.execute(
+                "SELECT reply, used FROM uses ORDER BY used, reply LIMIT ?", (_BATCH,)
+            ).fetchall():
+                if used >= unused_since and self._size(db) <= max_size:
+                    break
+                self._remove(db, [n])
+        with self._guard() as db:
+            db.executescript("PRAGMA incremental_vacuum")
+        return True
+
+    def forget(self, selection: Selection) -> int:
+        chosen = """SELECT n FROM replies JOIN uses ON reply = n WHERE n > ?4
+                    AND (?1 IS NULL OR used < ?1) AND (?2 IS NULL OR user = ?2) AND (?3 IS NULL OR chat = ?3)
+                    ORDER BY n LIMIT ?5"""
+        count, numbers = 0, [0]
+        while numbers:  # in batches, so that a running relay can write in between
+            with self._transaction() as db:
+                conditions = selection.unused_since, selection.user, selection.chat, numbers[-1], _BATCH
+                numbers = [n for (n,) in db.execute(chosen, conditions)]
+                self._remove(db, numbers)
+                db.execute("INSERT OR REPLACE INTO facts VALUES ('epoch', ?)", (secrets.token_hex(8),))
+            count += len(numbers)
+        with self._guard() as db:
+            db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+        return count
+
+    def epoch(self) -> str:
+        with self._guard() as db:
+            return str((db.execute("SELECT value FROM facts WHERE name = 'epoch'").fetchall() or [("",)])[0][0])
+
+    def stats(self) -> Stats:
+        with self._transaction("DEFERRED") as db:
+            replies, oldest = db.execute("SELECT count(*), min(used) FROM uses").fetchone()
+            return Stats(replies, db.execute("SELECT count(*) FROM texts").fetchone()[0], self._size(db), oldest)
+
+    def close(self) -> None:
+        db, self._db = self._db, None
+        if db:
+            with suppress(sqlite3.Error):
+                db.close()
+
+    @staticmethod
+    def _numbers(db: sqlite3.Connection, id: str) -> list[int]:
+        return [n for (n,) in db.execute("SELECT reply FROM keys WHERE key = ?", (bytes.fromhex(id),))]
+
+    @staticmethod
+    def _remove(db: sqlite3.Connection, numbers: list[int]) -> None:
+        for n in numbers:
+            db.execute("DELETE FROM uses WHERE reply = ?", (n,))
+            for text, packed in db.execute("SELECT text, packed FROM replies WHERE n = ?", (n,)).fetchall():
+                db.execute("DELETE FROM replies WHERE n = ?", (n,))
+                db.execute(
+                    "DELETE FROM texts WHERE n = ?1 AND NOT EXISTS (SELECT 1 FROM replies WHERE text = ?1)", (text,)
+                )
+                if record := unpack(packed, None):
+                    db.executemany(
+                        "DELETE FROM keys WHERE key = ? AND reply = ?", [(bytes.fromhex(key), n) for key in record.keys]
+                    )
+                else:  # its number will be used again, so no key may be left to point at it
+                    db.execute("DELETE FROM keys WHERE reply = ?", (n,))
+
+    @staticmethod
+    def _size(db: sqlite3.Connection) -> int:
+        pages, free, size = (
+            db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
+        )
+        return int((pages - free) * size)
+
+    @contextmanager
+    def _transaction(self, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
+        with self._guard() as db, db:
+            db.execute(f"BEGIN {kind}")
+            yield db
+
+    @contextmanager
+    def _guard(self) -> Iterator[sqlite3.Connection]:
+        try:
+            if self._db and self._inode != _inode(self._path):  # SQLite would go on writing to a deleted file
+                self.close()
+                if not self._path.exists():
+                    log.warning("the store %s is gone; starting a new one", self.where)
+            yield self._db or self._connect()
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise StoreUnavailable(self._set_aside()) from None
+            raise StoreUnavailable(str(error)) from None
+        except OSError as error:
+            kind = StoreUnavailable if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO) else StoreRefused
+            raise kind(f"cannot open {self.where}: {error.strerror}") from None
+
+    def _connect(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._path.is_dir():
+            raise StoreRefused(f"{self.where} is a folder; reasoning_store names a file")
+        with suppress(FileExistsError):
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            for suffix in _SIDE_FILES:  # left by a store that was deleted
+                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+        self._inode = _inode(self._path)
+        db = self._db = sqlite3.connect(self._path, timeout=2, isolation_level=None, check_same_thread=False)
+        try:
+            if self._is_new(db):
+                self._path.chmod(0o600)
+                db.executescript("PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    for statement in _SCHEMA if self._is_new(db) else ():  # another process may have been first
+                        db.execute(statement)
+            db.executescript(
+                "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608"
+            )
+        except BaseException:
+            self.close()
+            raise
+        return db
+
+    def _is_new(self, db: sqlite3.Connection) -> bool:
+        application, version, tables = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and application != _APPLICATION:
+            raise StoreRefused(f"{self.where} is another program's database; point reasoning_store elsewhere")
+        if version > FORMAT:
+            raise newer_format(self.where, version)
+        return not tables
+
+    def _set_aside(self) -> str:
+        aside = f"{self._path}.corrupt-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        if self._inode == _inode(self._path):  # or someone else has done it
+            for suffix in (*_SIDE_FILES, ""):
+                with suppress(OSError):
+                    os.rename(f"{self._path}{suffix}", aside + suffix)
+        self.close()
+        return (
+            f"the file is corrupt, and was set aside as {aside if os.path.exists(aside) else f'{self._path}.corrupt-*'}"
+        )
+
+
+def _inode(path: Path) -> int:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return 0
