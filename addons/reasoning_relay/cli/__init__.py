@@ -1,0 +1,97 @@
+"""The `reasoning-relay` command."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from .. import paths
+from ..core.rules.reader import RulesError
+from ..core.units import parse_age
+from ..fixtures.format import FixtureError
+from ..store.backend import StoreRefused, StoreUnavailable
+from . import check, demo, env, launch, replay, upkeep
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and not arguments.passes_on:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    arguments.rest = rest
+    try:
+        return int(arguments.run(arguments))
+    except (RulesError, FixtureError, StoreRefused, StoreUnavailable, OSError) as error:
+        print(error, file=sys.stderr)
+        return 2
+
+
+def _age(text: str) -> float:
+    try:
+        return parse_age(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _name(text: str) -> str:
+    if not text.strip():  # an unset shell variable must not widen what is forgotten
+        raise argparse.ArgumentTypeError("must not be empty")
+    return text
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="reasoning-relay", description="Gives models back the reasoning that Open WebUI drops."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        name: str, run: Callable[[argparse.Namespace], int], meaning: str, passes_on: bool = False
+    ) -> argparse.ArgumentParser:
+        epilog = "Any other option goes to mitmproxy." if passes_on else None
+        sub = commands.add_parser(name, help=meaning, description=meaning, epilog=epilog, allow_abbrev=False)
+        sub.set_defaults(run=run, passes_on=passes_on)
+        return sub
+
+    rules = "your rules file, laid over the shipped rules"
+    store = "the store's file or redis:// URL (default: the relay's own)"
+
+    sub = command("run", launch.run, "run the proxy", passes_on=True)
+    sub.add_argument("--web", action="store_true", help="with mitmweb, to see tool loops in a browser")
+
+    sub = command("env", env.run, "write a CA bundle, and print the settings that send Open WebUI through the proxy")
+    sub.add_argument("--shell", action="store_true", help="print shell exports instead of `docker run` flags")
+    sub.add_argument("--port", type=int, default=8080, help="the proxy's port (default: 8080)")
+    sub.add_argument("--host", help="the proxy's address, if it is on another machine")
+    sub.add_argument(
+        "--confdir", type=Path, default=Path("~/.mitmproxy"), help="the proxy's confdir (default: ~/.mitmproxy)"
+    )
+    sub.add_argument("--bundle", type=Path, metavar="FILE", help="where to write the bundle (default: in the confdir)")
+
+    sub = command("check", check.run, "validate the rules, and show the policy for a host and model")
+    sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)
+    sub.add_argument("--host", help="a host name, host:port or a base URL")
+    sub.add_argument("--model")
+    sub.add_argument("--path", default="/v1/chat/completions", help="default: %(default)s")
+
+    sub = command("replay", replay.run, "run fixtures offline, and compare what is forwarded and delivered")
+    sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)
+    sub.add_argument("--update", action="store_true", help="rewrite the fixtures that differ")
+    sub.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="fixtures, or folders of them")
+
+    sub = command("view", launch.view, "open a fixture in mitmweb", passes_on=True)
+    sub.add_argument("path", type=Path, metavar="PATH")
+
+    sub = command("demo", demo.run, "watch a tool loop fail without the relay and pass with it", passes_on=True)
+    sub.add_argument("--web", action="store_true", help="leave mitmweb open on that loop")
+
+    sub = command("stats", upkeep.stats, "show what the store holds")
+    sub.add_argument("--store", default=paths.default_store(), help=store)
+
+    sub = command("forget", upkeep.forget, "delete stored reasoning; several conditions must all hold")
+    sub.add_argument("--store", default=paths.default_store(), help=store)
+    sub.add_argument("--older-than", type=_age, metavar="AGE", help="not used for this long, such as 30d")
+    sub.add_argument("--user", type=_name, metavar="ID", help="Open WebUI's user id")
+    sub.add_argument("--chat", type=_name, metavar="ID", help="the id in the chat's address")
+    sub.add_argument("--all", action="store_true", help="everything")
+    return parser

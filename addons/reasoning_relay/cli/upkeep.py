@@ -1,0 +1,46 @@
+"""`stats` and `forget`."""
+
+import sys
+import time
+from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
+
+from .. import store
+from ..core.matching.scope import label
+from ..core.units import format_size
+from ..store.backend import Backend, Selection, StoreRefused
+
+
+def _existing(location: str) -> Backend:
+    if "://" not in location and not Path(location).expanduser().exists():
+        raise StoreRefused(f"there is no store at {location}; name the relay's with --store")
+    return store.connect(location)
+
+
+def stats(arguments: Namespace) -> int:
+    with closing(_existing(arguments.store)) as backend:
+        found = backend.stats()
+    print(f"store:    {backend.where}\nreplies:  {found.replies}")
+    print(f"texts:    {found.texts}\nsize:     {format_size(found.size)}")
+    if found.least_recent_use:
+        print(f"idlest:   last used {time.strftime('%Y-%m-%d %H:%M', time.localtime(found.least_recent_use))}")
+    return 0
+
+
+def forget(arguments: Namespace) -> int:
+    user, chat, age = arguments.user, arguments.chat, arguments.older_than
+    selection = Selection(
+        None if age is None else time.time() - age,
+        user and label(user),
+        chat and label(chat.rstrip("/").rpartition("/c/")[2]),  # the chat's whole address will do
+    )
+    if arguments.all == (selection != Selection()):
+        print("say what to forget: --all, or any of --older-than, --user and --chat", file=sys.stderr)
+        return 2
+    with closing(_existing(arguments.store)) as backend:
+        count = backend.forget(selection)
+    print(f"forgot {count} {'reply' if count == 1 else 'replies'}")
+    if not count and (user or chat):
+        print("Users and chats are known by id, and only with Open WebUI's ENABLE_FORWARD_USER_INFO_HEADERS=true.")
+    return 0

@@ -1,0 +1,47 @@
+"""mitmproxy's own defaults, changed where they would leak, stall or grow. What the user has set stays."""
+
+import io
+import logging
+import sys
+
+from mitmproxy import ctx, http, tcp
+
+from ..core import limits
+
+_DEFAULTS = {
+    "flow_detail": 0,  # mitmdump's line for a flow can show ?key=
+    "tcp_timeout": 3600,  # ten minutes would cut off a model that thinks in silence
+    "stream_large_bodies": str(limits.BODY),  # bounds what mitmproxy gathers, whether or not a length was declared
+    "web_columns": ["icon", "path", "status", "comment", "time"],
+}
+_CHATTER = ("client connect", "client disconnect", "server connect", "server disconnect", "Streaming re")
+_MESSAGES = 100  # of a WebSocket or TCP flow, all of which mitmproxy would keep
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return (
+        record.levelno > logging.INFO
+        or not str(record.msg).startswith(_CHATTER)
+        or ctx.options.termlog_verbosity == "debug"
+    )
+
+
+class Defaults:
+    name = "reasoning-defaults"
+
+    def load(self, loader: object) -> None:
+        options = ctx.options
+        options.update(
+            **{name: value for name, value in _DEFAULTS.items() if name in options and not options.has_changed(name)}
+        )
+        if "termlog_verbosity" in options:
+            logging.getLogger("mitmproxy.proxy.server").addFilter(_is_news)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # only the flow lines, now gone, used to flush it
+            sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+
+    def websocket_message(self, flow: http.HTTPFlow) -> None:
+        assert flow.websocket
+        del flow.websocket.messages[:-_MESSAGES]
+
+    def tcp_message(self, flow: tcp.TCPFlow) -> None:
+        del flow.messages[:-_MESSAGES]

@@ -1,0 +1,165 @@
+"""The `reasoning_*` options, and what they set up."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn, Optional
+
+from mitmproxy import ctx, exceptions
+from mitmproxy.addonmanager import Loader
+
+from .. import paths, store
+from ..core.logtext import suggestion
+from ..core.relay import Relay
+from ..core.rules.files import LiveRules
+from ..core.rules.reader import RulesError
+from ..core.units import parse_age, parse_size
+from ..fixtures.record import Recorder
+from ..store.backend import StoreRefused
+from ..store.guarded import Store
+
+log = logging.getLogger(__name__)
+
+# All are text: if mitmproxy itself rejects a value, it runs on without the addon and says nothing.
+_OPTIONS: dict[str, tuple[str | list[str] | None, str]] = {
+    "reasoning_rules": (None, "A rules file to lay over the shipped rules."),
+    "reasoning_store": (
+        None,
+        "The store: a file's path or a redis:// URL. Default: store.db in the user's data folder.",
+    ),
+    "reasoning_max_age": ("90d", "Evict replies that have not been used for this long."),
+    "reasoning_max_size": ("1GB", "Evict the least recently used replies above this size."),
+    "reasoning_allow": ([], "Also serve clients at these addresses or networks, such as 192.168.1.0/24."),
+    "reasoning_record": (None, "Record each conversation as a fixture in this folder."),
+    "reasoning_redact": ([], "Hide text that matches these regular expressions in fixtures."),
+    "reasoning_web_flows": ("1000", "Keep at most this many flows in mitmweb."),
+    "reasoning_web_size": ("256MB", "Keep at most this much traffic in mitmweb."),
+    "reasoning_view": (None, "Show this fixture, or folder of fixtures, in mitmweb."),
+}
+
+
+def stop(cause: object) -> NoReturn:
+    """Before the proxy listens. Any exception would leave a traceback, or a proxy without the addon."""
+    print(cause, file=sys.stderr, flush=True)
+    sys.stdout.flush()
+    os._exit(2)
+
+
+class Settings:
+    name = "reasoning-settings"
+    rules: LiveRules
+    store: Store
+    relay: Relay
+    recorder: Recorder
+
+    def __init__(self) -> None:
+        self._ready = False
+        self._watch: asyncio.Task[None] | None = None
+
+    def load(self, loader: Loader) -> None:
+        for name, (default, meaning) in _OPTIONS.items():
+            kind: Any = Sequence[str] if isinstance(default, list) else Optional[str]  # noqa: UP045
+            loader.add_option(name, kind, default, meaning)
+        for name in ctx.options.deferred:
+            if name.startswith("reasoning") and name not in _OPTIONS:
+                stop(f"unknown option {name}; {suggestion(name, _OPTIONS)}")
+        try:
+            ctx.options.process_deferred()
+        except (exceptions.OptionsError, TypeError) as error:
+            stop(str(error).partition(": [")[0])  # the values may hold a password
+
+    def configure(self, updated: set[str]) -> None:
+        if self._ready and _OPTIONS.keys().isdisjoint(updated):
+            return
+        try:
+            self._apply(updated if self._ready else set(_OPTIONS))
+        except (RulesError, StoreRefused, exceptions.OptionsError) as error:
+            if not self._ready:
+                stop(error)
+            raise exceptions.OptionsError(str(error)) from None
+        self._ready = True
+
+    def _apply(self, updated: set[str]) -> None:
+        """Builds all that is new before it replaces anything."""
+        max_age, max_size = _parsed("reasoning_max_age", _age), _parsed("reasoning_max_size", _size)
+        web_limits = _parsed("reasoning_web_flows", _count), _parsed("reasoning_web_size", _size)
+        allowed, patterns = _parsed("reasoning_allow", _networks), _parsed("reasoning_redact", _patterns)
+        folder = _parsed("reasoning_record", _folder)
+        own_rules = Path(ctx.options.reasoning_rules).expanduser() if ctx.options.reasoning_rules else None
+        rules = LiveRules(own_rules) if "reasoning_rules" in updated else self.rules
+        if "reasoning_store" in updated:
+            location = ctx.options.reasoning_store or paths.default_store()
+            opened = Store(lambda: store.connect(location), max_age, max_size)
+            if self._ready:
+                self.store.close()
+            self.store, self.relay = opened, Relay(opened)
+        if not self._ready:
+            self.recorder = Recorder(Path(ctx.options.confdir).expanduser() / "reasoning-relay-salt", patterns)
+        self.store.max_age, self.store.max_size, self.recorder.patterns = max_age, max_size, patterns
+        self.rules, self.allowed, self.record_in, self.web_limits = rules, allowed, folder, web_limits
+
+    def running(self) -> None:
+        self._watch = asyncio.create_task(self._watch_rules())
+        recording = f"; recording chats in {self.record_in}" if self.record_in else ""
+        log.info("reasoning-relay is running; the store is %s%s", self.store.where, recording)
+
+    async def _watch_rules(self) -> None:
+        """So that a bad edit is reported while its author is still looking."""
+        while True:
+            await asyncio.sleep(1)
+            self.rules.current()
+
+    def done(self) -> None:
+        if self._watch:
+            self._watch.cancel()
+        if self._ready:
+            self.store.close()
+            self.recorder.close()
+
+
+def _parsed[T](name: str, parse: Callable[[Any], T]) -> T:
+    try:
+        return parse(getattr(ctx.options, name) or _OPTIONS[name][0])
+    except (ValueError, OSError, re.error) as error:
+        raise exceptions.OptionsError(f"{name}: {error}") from None
+
+
+def _age(text: str) -> float:
+    if not (age := parse_age(text)):
+        raise ValueError("0 would evict everything at once; for no limit, give a long time such as 36500d")
+    return age
+
+
+def _size(text: str) -> int:
+    if (size := parse_size(text)) < 100_000:
+        raise ValueError(f"{text!r} is less than 100kB; give a unit, as in 500MB")
+    return size
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ValueError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _networks(texts: list[str]) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+    return [ipaddress.ip_network(word, strict=False) for text in texts for word in text.replace(",", " ").split()]
+
+
+def _patterns(texts: list[str]) -> list[re.Pattern[str]]:
+    return [re.compile(text) for text in texts]
+
+
+def _folder(text: str | None) -> Path | None:
+    if not text:
+        return None
+    folder = Path(text).expanduser().resolve()
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file, not a folder")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

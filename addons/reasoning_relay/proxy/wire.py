@@ -1,0 +1,53 @@
+"""Between mitmproxy's messages and the core's values."""
+
+import time
+
+from mitmproxy import http
+
+from ..core.values import Headers, Request, Response
+
+
+def headers_of(message: http.Message) -> Headers:
+    headers: Headers = {}
+    for raw_name, raw_value in message.headers.fields:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="surrogateescape")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
+
+
+def request_of(request: http.Request) -> Request:
+    body = request.raw_content or b""
+    return Request(request.scheme, request.host, request.port, request.path, headers_of(request), body, time.time())
+
+
+def update_request(request: http.Request, old: Request, new: Request) -> None:
+    if new.target != old.target:
+        request.path = new.target
+    _update(request, old, new)
+
+
+def update_response(response: http.Response, old: Response, new: Response) -> None:
+    if new.status != old.status:
+        response.status_code, response.reason = new.status, "Temporary Redirect"
+    _update(response, old, new)
+
+
+def _update[T: (Request, Response)](message: http.Message, old: T, new: T) -> None:
+    """Only what differs, so that the other headers keep their case and order."""
+    for name in old.headers.keys() - new.headers.keys():
+        del message.headers[name]
+    for name, value in new.headers.items():
+        if old.headers.get(name) != value:
+            message.headers[name] = value
+    if new.body is not old.body:
+        message.raw_content = new.body
+        if "content-length" in old.headers:
+            message.headers["content-length"] = str(len(new.body))
+
+
+def drop_length_and_coding(flow: http.HTTPFlow) -> None:
+    """For a body that is rewritten as it streams. HTTP/2 needs no length, and HTTP/1.0 ends by closing."""
+    assert flow.response
+    flow.response.headers.pop("content-encoding", None)
+    if flow.response.headers.pop("content-length", None) and flow.request.is_http11 and flow.response.is_http11:
+        flow.response.headers["transfer-encoding"] = "chunked"
