@@ -1,0 +1,50 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+from mitmproxy import certs
+
+from tests.support.proxy import Proxy
+from tests.support.upstream import Authority, Upstream
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_data_folder(tmp_path_factory):
+    """No test may touch the store of the person who runs it."""
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+    os.environ.pop("REASONING_STORE", None)
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture(scope="session")
+def confdir(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("conf")
+    certs.CertStore.from_store(folder, "mitmproxy", 2048)
+    return folder
+
+
+@pytest.fixture
+def upstream(authority):
+    with Upstream(authority) as server:
+        yield server
+
+
+@pytest.fixture
+def start_proxy(tmp_path, confdir, authority):
+    """Proxies started in one test share a data folder, and so a store. With `via`, every host leads to that upstream."""
+    with ExitStack() as stack:
+
+        def start(*arguments, via=None, **settings):
+            mode = ["--mode", f"upstream:{via.url}"] if via else []
+            settings = {"confdir": confdir, "ssl_verify_upstream_trusted_ca": authority.certificate, **settings}
+            return stack.enter_context(Proxy(tmp_path, *mode, *arguments, **settings))
+
+        yield start

@@ -1,0 +1,98 @@
+"""The core on a test bench: no mitmproxy, no sockets, a store in memory."""
+
+import asyncio
+import json
+import time
+from dataclasses import dataclass
+from functools import cache
+from urllib.parse import urlsplit
+
+from reasoning_relay.core.exchange import Exchange
+from reasoning_relay.core.relay import Relay
+from reasoning_relay.core.rules.files import load_rules
+from reasoning_relay.core.rules.policy import RuleBook
+from reasoning_relay.core.rules.reader import parse_rules
+from reasoning_relay.core.values import Request, Response
+from reasoning_relay.store.memory import Memory
+from tests.support.wire import CHAT, JSON, SSE
+
+
+@cache
+def rule_book(rules=""):
+    return RuleBook(load_rules().shipped, parse_rules(rules.encode(), "mine.yaml"))
+
+
+def request(url, body, headers=None, at=None):
+    parts = urlsplit(url)
+    return Request(
+        parts.scheme,
+        parts.hostname,
+        parts.port or 443,
+        parts.path + (f"?{parts.query}" if parts.query else ""),
+        {"authorization": "Bearer sk-shared", **{name.lower(): value for name, value in (headers or {}).items()}},
+        body if isinstance(body, bytes) else json.dumps(body).encode(),
+        time.time() if at is None else at,
+    )
+
+
+@dataclass
+class Turn:
+    exchange: Exchange
+    delivered: Response | None = None
+
+    @property
+    def body(self):
+        """As forwarded."""
+        return json.loads(self.exchange.forwarded.body)
+
+    @property
+    def untouched(self):
+        return self.exchange.forwarded.body is self.exchange.reading.request.body
+
+    @property
+    def outcomes(self):
+        return [verdict.outcome for verdict in self.exchange.report.verdicts]
+
+    @property
+    def reasons(self):
+        return [verdict.reason for verdict in self.exchange.report.verdicts]
+
+    def reasoning(self, field="reasoning_content"):
+        return [message.get(field) for message in self.body["messages"] if message["role"] == "assistant"]
+
+
+class Bench:
+    def __init__(self, rules="", host="llm.test", path=CHAT, model="model-a", store=None):
+        self.relay, self.book = Relay(store or Memory(float("inf"))), rule_book(rules)
+        self.url, self.model = f"https://{host}{path}", model
+
+    def open(self, body, url=None, headers=None, at=None):
+        return asyncio.run(self.relay.open(request(url or self.url, body, headers, at), self.book))
+
+    def chat(self, messages, response=None, *, headers=None, url=None, status=200, at=None, **fields):
+        """`response` is a stream's chunks, or a whole body."""
+        key = "input" if (url or self.url).endswith("/responses") else "messages"
+        body = {
+            "model": self.model,
+            key: messages,
+            "stream": not isinstance(response, bytes) or status != 200,
+            **fields,
+        }
+        return self.send(body, response, headers=headers, url=url, status=status, at=at)
+
+    def send(self, body, response=None, *, headers=None, url=None, status=200, at=None, reply_headers=None):
+        turn = Turn(self.open(body, url, headers, at))
+        if response is not None:
+            turn.delivered = deliver(turn.exchange, response, status, reply_headers)
+        return turn
+
+
+def deliver(exchange, response, status=200, headers=None):
+    whole = isinstance(response, bytes)
+    chunks = [response] if whole else response
+    if headers is None:
+        headers = {"content-type": JSON, "content-length": str(len(response))} if whole else {"content-type": SSE}
+    if not exchange.begin(status, headers):
+        return exchange.finish(Response(status, headers, b"".join(chunks)))
+    tee = exchange.tee
+    return Response(status, headers, b"".join([*map(tee.feed, chunks), tee.close()] if tee else chunks))
