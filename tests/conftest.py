@@ -39,7 +39,7 @@ def upstream(authority):
 
 @pytest.fixture
 def start_proxy(tmp_path, confdir, authority):
-    """Proxies started in one test share a data folder, and so a store. With `via`, every host leads to that upstream."""
+    """Proxies started in one test share a data folder, and so a store. With `via`, every host leads there."""
     with ExitStack() as stack:
 
         def start(*arguments, via=None, **settings):

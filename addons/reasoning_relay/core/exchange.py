@@ -141,8 +141,9 @@ class Exchange:
             if known and (known.text, known.calls, known.reasoning) == (reply.text, reply.calls, reply.reasoning):
                 continue
             self.stored[choice] = id, reply
+            reasoning = self.reading.dialect.lasting(reply.reasoning, self.reading.body)
             # A model that echoes the filler has not reasoned.
-            reasoning = {form: value for form, value in reply.reasoning.items() if value != policy.on_miss}
+            reasoning = {form: value for form, value in reasoning.items() if value != policy.on_miss}
             at, text, parents = history.end, reply.text, self._parents
             if history.continues:
                 at, text, (*parents, first) = at - 1, history.messages[-1].text + text, parents or [None]

@@ -1,6 +1,5 @@
 """Learns from a provider's refusal, so that the client's next try passes."""
 
-import glob
 import json
 import re
 from collections import OrderedDict
@@ -123,8 +122,9 @@ def _item_ids(reasoning: Reasoning) -> list[str]:
 
 
 def as_yaml(target: Target, settings: Object) -> str:
-    """The lines that make a lesson permanent. JSON is YAML, and keeps a model's name on its line."""
-    match = f"{{host: {json.dumps(target.host)}, model: {json.dumps(glob.escape(target.model[:200]) or '*')}}}"
+    """The lines that make a lesson permanent. JSON is YAML too."""
+    model = re.sub(r"[^\w./:@+-]", "?", target.model[:200], flags=re.ASCII) or "*"
+    match = f"{{host: {json.dumps(target.host)}, model: {json.dumps(model)}}}"
     return "\n".join(
         ["rules:", f"  - match: {match}", *(f"    {key}: {json.dumps(value)}" for key, value in settings.items())]
     )

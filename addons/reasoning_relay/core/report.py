@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from .logtext import printable
+from .units import format_size
 
 Outcome = Literal["restored", "kept", "filled", "stripped", "missed", "skipped"]
 
@@ -35,6 +36,10 @@ class Report:
         tally = Counter(verdict.outcome for verdict in self.verdicts)
         return [f"{outcome} {tally[outcome]}" for outcome in get_args(Outcome) if tally[outcome]]
 
-    def line(self) -> str:
-        summary = ", ".join(self.counts()) or "no earlier replies"
-        return "; ".join([f"{printable(self.model) or 'unnamed model'}: {summary}", *self.notes])
+    def line(self, status: int = 200) -> str:
+        """With an error it gives the size too, which the client did not count and may be the cause."""
+        counts = self.counts() or ["no earlier replies"]
+        if status >= 400 and (size := sum(verdict.size for verdict in self.verdicts)):
+            counts.append(f"{format_size(size)} added")
+        line = "; ".join([f"{printable(self.model) or 'unnamed model'}: {', '.join(counts)}", *self.notes])
+        return line if status == 200 else f"{line} ({f'HTTP {status}' if status else 'no response'})"

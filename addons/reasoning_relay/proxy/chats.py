@@ -118,9 +118,7 @@ class Chats:
             exchange, headers = chat.exchange, wire.headers_of(response)
             if _identity(flow.request) != chat.as_forwarded:
                 exchange.sent_instead(wire.request_of(flow.request))
-            log.info(
-                "%s%s", exchange.report.line(), "" if response.status_code == 200 else f" (HTTP {response.status_code})"
-            )
+            log.info(exchange.report.line(response.status_code))
             if chat.capture:
                 chat.capture.status, chat.capture.headers = response.status_code, headers
             if not exchange.begin(response.status_code, headers, keep=bool(chat.capture)) and not too_large:
@@ -155,7 +153,7 @@ class Chats:
     def error(self, flow: http.HTTPFlow) -> None:
         """Also where a flow ends whose client hung up at [DONE]."""
         if (chat := self._chats.get(flow)) and not flow.response:
-            log.info("%s (no response)", chat.exchange.report.line())
+            log.info(chat.exchange.report.line(status=0))
         self._end(flow, clean=False)
 
     def _end(self, flow: http.HTTPFlow, clean: bool) -> None:

@@ -53,6 +53,10 @@ class Dialect(ABC):
     @abstractmethod
     def assembler(self, policy: Policy) -> Assembler: ...
 
+    def lasting(self, reasoning: Reasoning, body: Object) -> Reasoning:
+        """What of a reply's reasoning can be of use after the request that it answers."""
+        return reasoning
+
     def hindrance(self, body: Object, policy: Policy) -> str:
         """Why this request must get no reasoning, if so."""
         return ""

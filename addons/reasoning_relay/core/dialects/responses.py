@@ -54,6 +54,12 @@ class Responses(Dialect):
             at += len(items)
         return messages
 
+    def lasting(self, reasoning: Reasoning, body: Object) -> Reasoning:
+        if body.get("store") is not False:
+            return reasoning
+        kept = layout.keep(reasoning.get(OUTPUT_ITEMS, []), _stands_alone)
+        return {OUTPUT_ITEMS: kept} if kept else {}
+
     def hindrance(self, body: Object, policy: Policy) -> str:
         return "the provider holds the history" if body.get("previous_response_id") or body.get("conversation") else ""
 
@@ -88,9 +94,13 @@ def _is_own(item: Object) -> bool:
     return item.get("type") in _CALLS or item.get("role") == "assistant"
 
 
+def _stands_alone(item: Object) -> bool:
+    """Otherwise only its id is of use, and only if the provider has stored the item."""
+    return bool(item.get("encrypted_content") or item.get("content"))
+
+
 def _usable(item: Object, follower: Object, body: Object, policy: Policy) -> Object | None:
-    if not (item.get("encrypted_content") or item.get("content")):
-        # Only the id is of use, and only if the provider kept the item.
+    if not _stands_alone(item):
         paired = follower.get("id") or not policy.pair_ids
         return item if item.get("id") and paired and body.get("store") is not False else None
     if policy.summary_only and not item.get("encrypted_content"):
@@ -135,7 +145,6 @@ class _ResponsesAssembler(Assembler):
         self._open: dict[int, Object] = {}
         self._texts: dict[int, list[str]] = defaultdict(list)
         self._status = ""
-        self._unstored = False
 
     def add(self, event: Object) -> None:
         kind, at = string(event.get("type")), position(event.get("output_index"))
@@ -155,7 +164,6 @@ class _ResponsesAssembler(Assembler):
     def _end(self, response: Object) -> None:
         self.ended = self.started = True
         self._status = string(response.get("status"))
-        self._unstored = response.get("store") is False
         self.usage, self.error = mapping(response.get("usage")), response.get("error") or self.error
         # The final list can be empty, and its ciphertexts can differ from those that the client was streamed.
         streamed = {string(item.get("id")): item for item in self._done.values() if item.get("encrypted_content")}
@@ -172,12 +180,6 @@ class _ResponsesAssembler(Assembler):
                 **self._open.get(at, {}),
                 "content": "".join(texts),
             }
-        items = [
-            item
-            for _, item in sorted((unfinished | self._done).items())
-            if not (
-                self._unstored and _is_reasoning(item) and not (item.get("encrypted_content") or item.get("content"))
-            )
-        ]
+        items = [item for _, item in sorted((unfinished | self._done).items())]
         message = _read_output(items, 0)
         return [Reply(message.text, list(message.calls), message.reasoning, self._status)] if items else []

@@ -60,10 +60,11 @@ def text(entries: list[Object]) -> str:
 
 def is_copy(sent: list[Object], original: list[Object]) -> bool:
     """Whether the client's entries come from these, however it has fused, split or thinned them."""
+    texts, seals = text(original), _seals(original)
+    if any(seal in seals or seal == "".join(seals) for seal in _seals(sent)):
+        return True
+    return all(text([entry]) in texts for entry in sent) and bool(text(sent) or not _seals(sent))
 
-    def contents(entries: list[Object]) -> list[str]:
-        keys = ("text", "summary", "data", "signature")
-        return [entry[key] for entry in entries for key in keys if string(entry.get(key))]
 
-    ours = contents(original)
-    return any(theirs in whole or whole in theirs for theirs in contents(sent) for whole in ours)
+def _seals(entries: list[Object]) -> list[str]:
+    return [entry[key] for entry in entries for key in ("data", "signature") if string(entry.get(key))]

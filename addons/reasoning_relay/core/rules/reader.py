@@ -18,6 +18,7 @@ MAX_BYTES = 2**20
 MAX_NODES = 100_000  # counted with aliases expanded
 MAX_NESTING = 32
 REPAIRS = ("call_index", "list_content", "think_tags", "opening_tag")
+_MATCHED = ("host", "model", "path")
 
 
 class RulesError(ValueError):
@@ -89,7 +90,7 @@ def _check_extent(root: Node) -> None:
 def _rule(node: Node, file: str) -> Rule:
     fields = _fields(node, ("name", "match", *_SETTINGS), "a rule")
     name = _text(fields.pop("name")) if "name" in fields else f"{file}:{node.start_mark.line + 1}"
-    match = _fields(fields.pop("match"), ("host", "model", "path"), "`match`") if "match" in fields else {}
+    match = _fields(fields.pop("match"), _MATCHED, "`match`") if "match" in fields else {}
     globs = {key: tuple(_glob(key, entry) for entry in _some(value)) for key, value in match.items()}
     settings = _settings(fields)
     if settings.get("field") in settings.get("strip", ()):
@@ -103,7 +104,7 @@ def _glob(key: str, node: Node) -> str:
         raise _Invalid(node, f"`{key}` is empty")
     if key == "host" and "/" in glob:
         raise _Invalid(node, "`host` takes a name such as api.example.com, with no scheme or path")
-    if key != "model" and re.search(r"[\s,]", glob):
+    if "," in glob or (key != "model" and " " in glob):
         raise _Invalid(node, f"to give `{key}` several globs, write a list: [a, b]")
     if key == "path" and glob[0] not in "/*":
         raise _Invalid(node, "`path` is matched whole, so it starts with / or *")
@@ -143,7 +144,8 @@ def _fields(node: Node, known: Collection[str], what: str) -> dict[str, Node]:
     fields = {}
     for key, value in _pairs(node, what):
         if (name := key.value.lower()) not in known:
-            raise _Invalid(key, f"unknown key {key.value!r}; {suggestion(name, known)}")
+            hint = "indent it under `match`" if name in _MATCHED and "match" in known else suggestion(name, known)
+            raise _Invalid(key, f"unknown key {key.value!r}; {hint}")
         fields[name] = value
     return fields
 
@@ -173,6 +175,8 @@ def _some(node: Node) -> list[Node]:
 def _text(node: Node) -> str:
     if not isinstance(node, ScalarNode):
         raise _Invalid(node, "expected text; put it in quotes if it starts with [ or {")
+    if not node.style and node.value.startswith(("“", "‘", "„")):
+        raise _Invalid(node, "YAML knows only straight quotes")
     return str(node.value)
 
 
@@ -206,8 +210,11 @@ def _count(node: Node) -> int:
     return int(node.value)
 
 
+_NOT_FILLERS = ("none", "true", "false", "yes", "no", "on", "off", "skip")
+
+
 def _filler(node: Node) -> str:
-    if node.tag == "tag:yaml.org,2002:bool":
+    if isinstance(node, ScalarNode) and not node.style and node.value.lower() in _NOT_FILLERS:
         raise _Invalid(node, '`on_miss` takes the text to send, such as " ", or null for none')
     return _text(node)
 

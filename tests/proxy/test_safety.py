@@ -1,0 +1,100 @@
+"""What the bare command decrypts, forwards and logs."""
+
+import base64
+import sqlite3
+import ssl
+import zlib
+from contextlib import closing
+
+import pytest
+from mitmproxy.io import read_flows_from_paths
+
+from tests.support.proxy import cli
+from tests.support.upstream import Authority, Upstream
+from tests.support.wire import CHAT, assistant, chat_stream, reasoning_in, user
+
+HISTORY = [user("a"), assistant("Old."), user("b")]
+
+
+def login(password):
+    return {"Proxy-Authorization": "Basic " + base64.b64encode(f"me:{password}".encode()).decode()}
+
+
+def test_a_host_is_tunnelled_until_a_rule_names_it(start_proxy, authority, tmp_path):
+    rules = tmp_path / "mine.yaml"
+    rules.write_text("rules:\n")
+    proxy = start_proxy(reasoning_rules=rules)
+    with Upstream(authority, tls=True, address="127.0.0.2") as provider:
+        provider.respond = lambda _: chat_stream()
+        for _ in range(2):  # only the provider's own CA is trusted, so this is its own certificate
+            assert proxy.send(provider.url + CHAT, {"messages": HISTORY}, trust=authority.certificate).status == 200
+        assert proxy.log.count('add `- match: {host: "127.0.0.2"}`') == 1
+        rules.write_text('rules:\n- match: {host: "127.0.0.2"}\n  on_miss: "."\n')
+        proxy.chat(provider.url + CHAT, HISTORY)
+        rules.write_text("rules:\n- on_mis: x\n")
+        proxy.chat(provider.url + CHAT, HISTORY)
+    assert [reasoning_in(received.body) for received in provider.received] == [[None], [None], ["."], ["."]]
+    assert f"{rules}:2: unknown key 'on_mis'; did you mean 'on_miss'?; keeping the last good rules" in proxy.log
+
+
+def test_an_upstream_with_an_untrusted_certificate_never_sees_the_request(start_proxy, tmp_path):
+    with Upstream(Authority(tmp_path / "stranger"), tls=True) as impostor:
+        assert start_proxy().chat(impostor.url + CHAT, HISTORY).status == 502
+    assert impostor.received == []
+
+
+def test_a_client_that_rejects_our_certificate_is_told_the_fix_and_the_fix_works(
+    start_proxy, upstream, authority, tmp_path
+):
+    url, bundle = f"https://api.deepseek.com{CHAT}", tmp_path / "a folder" / "bundle.pem"
+    printed = cli("env", "--confdir", tmp_path / "new", "--bundle", bundle, "--port", 9999).stdout
+    assert f"-v '{bundle}:" in printed
+    assert "-e HTTPS_PROXY=http://host.docker.internal:9999" in printed
+    assert bundle.read_text().count("BEGIN CERTIFICATE") > 50
+    assert "PRIVATE KEY" not in bundle.read_text()
+    proxy = start_proxy(via=upstream, confdir=tmp_path / "new")
+    with pytest.raises(ssl.SSLError):
+        proxy.send(url, {"messages": HISTORY}, trust=authority.certificate)
+    proxy.await_log("Run `reasoning-relay env`")
+    upstream.script(chat_stream())
+    assert proxy.send(url, {"messages": HISTORY}, trust=bundle).status == 200
+
+
+def test_proxy_credentials_never_reach_a_provider(start_proxy, upstream):
+    upstream.script(chat_stream())
+    start_proxy().chat(upstream.url + CHAT, HISTORY, login("anything"))
+    assert "proxy-authorization" not in upstream.received[0].headers
+
+
+def test_what_proxyauth_refuses_stays_refused_and_its_password_is_not_saved(start_proxy, upstream, tmp_path):
+    proxy = start_proxy("-w", tmp_path / "flows", via=upstream, proxyauth="me:right")
+    untranslatable = {"model": "claude-opus-5", "n": 2}
+    assert proxy.chat(f"http://api.anthropic.com{CHAT}", HISTORY, login("wrong"), **untranslatable).status == 407
+    assert proxy.send("http://llm.test/reasoning-relay/health").status == 407
+    assert upstream.received == []
+    upstream.respond = lambda _: chat_stream()
+    for scheme in ("http", "https"):
+        assert proxy.chat(f"{scheme}://api.deepseek.com{CHAT}", HISTORY, login("right")).status == 200
+    assert not any("proxy-authorization" in received.headers for received in upstream.received)
+    proxy.stop()
+    assert [flow.metadata.get("proxyauth") for flow in read_flows_from_paths([str(tmp_path / "flows")])][-2:] == [
+        ["me", ""]
+    ] * 2
+
+
+def test_neither_the_log_nor_the_store_holds_keys_prompts_or_results(start_proxy, upstream):
+    proxy = start_proxy()
+    upstream.script(chat_stream("R", "confidential answer"), b"not json, confidential", b"{}")
+    history = [user("confidential question"), {"role": "tool", "content": "confidential result"}]
+    headers = {"Authorization": "Bearer confidential", "X-OpenWebUI-User-Id": "confidential"}
+    for _ in range(2):
+        proxy.chat(f"{upstream.url}{CHAT}?key=confidential", history, headers)
+    proxy.send(f"{upstream.url}/v1/models?key=confidential")
+    proxy.chat(f"http://127.0.0.1:1{CHAT}?key=confidential", history, headers)
+    proxy.stop()
+    assert proxy.log.count("model-a: no earlier replies") == 3
+    assert "confidential" not in proxy.log
+    with closing(sqlite3.connect(proxy.store)) as store:
+        ((user_label, packed, text),) = store.execute("SELECT user, packed, body FROM replies, texts").fetchall()
+    assert zlib.decompress(text) == b'{"reasoning_content":"R"}'
+    assert b"confidential" not in user_label.encode() + zlib.decompress(packed) + proxy.store.read_bytes()

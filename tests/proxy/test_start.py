@@ -1,0 +1,30 @@
+"""A mistake stops the start. mitmproxy's own way is to run on without the addon, as an open relay."""
+
+import pytest
+
+from tests.support.proxy import Proxy
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (["reasoning_rules={folder}/typo.yaml"], "typo.yaml:2: unknown key 'turn'; did you mean 'turns'?"),
+        (["reasoning_rules={folder}/absent.yaml"], "absent.yaml:1: cannot read the rules file"),
+        (["reasoning_rule=x"], "did you mean 'reasoning_rules'?"),
+        (["reasoning_rules=a", "reasoning_rules=b"], "multiple values for reasoning_rules"),
+        (["reasoning_max_age=90"], "reasoning_max_age: expected an age"),
+        (["reasoning_allow=lan"], "reasoning_allow: 'lan'"),
+        (["reasoning_redact=("], "reasoning_redact: missing )"),
+    ],
+)
+def test_it_exits_with_the_cause_and_no_traceback(settings, cause, tmp_path, confdir):
+    (tmp_path / "typo.yaml").write_text("rules:\n  - turn: all\n")
+    arguments = [word for setting in settings for word in ("--set", setting.format(folder=tmp_path))]
+    proxy = Proxy(tmp_path, *arguments, confdir=confdir).launch()
+    try:
+        assert proxy.process.wait(30) == 2
+    finally:
+        proxy.stop()
+    assert cause in proxy.log
+    assert "Traceback" not in proxy.log
+    assert "listening" not in proxy.log

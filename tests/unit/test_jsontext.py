@@ -1,0 +1,60 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reasoning_relay.core import limits
+from reasoning_relay.core.jsontext import Document, loads
+
+KEYS = st.sampled_from(["a", "b", "c", '"', "é"])
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-2, 300) | st.text('a"\\]},: \n😀', max_size=4),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=12,
+)
+OBJECTS = st.dictionaries(KEYS, VALUES, max_size=4)
+
+
+def edit(value, draw):
+    """A changed copy that shares some parts with the original."""
+    choice = draw(st.integers(0, 4))
+    if choice == 0 or not isinstance(value, dict | list):
+        return draw(VALUES) if choice == 1 else value
+    if isinstance(value, dict):
+        return {key: edit(inner, draw) for key, inner in value.items() if draw(st.integers(0, 4))} | draw(OBJECTS)
+    return draw(st.lists(VALUES, max_size=1)) + [edit(inner, draw) for inner in value if draw(st.integers(0, 4))]
+
+
+@given(OBJECTS, st.sampled_from([None, 1, "\t"]), st.data())
+def test_any_edit_renders_as_what_it_is(value, indent, data):
+    document = Document(f" {json.dumps(value, indent=indent)}\n".encode())
+    assert document.value == value
+    edited = edit(document.value, data.draw)
+    assert json.dumps(json.loads(document.render(edited)), sort_keys=True) == json.dumps(edited, sort_keys=True)
+
+
+@given(OBJECTS, st.integers(0, 60), st.sampled_from(["", *',:[]{}" x']), st.integers(0, 1))
+def test_it_accepts_exactly_what_the_json_module_does(value, at, insert, remove):
+    text = json.dumps(value)
+    data = (text[:at] + insert + text[at + remove :]).encode()
+    try:
+        expected = json.loads(data)
+    except ValueError:
+        expected = None
+    if isinstance(expected, dict):
+        assert Document(data).value == expected
+    else:
+        with pytest.raises(limits.Unreadable):
+            Document(data)
+
+
+@pytest.mark.parametrize("read", [Document, loads])
+def test_the_nesting_limit(read):
+    def nested(depth):
+        return b'{"a":' * depth + b"1" + b"}" * depth
+
+    assert read(nested(limits.NESTING))
+    for depth in (limits.NESTING + 1, 100_000):
+        with pytest.raises(limits.Unreadable, match="nested deeper"):
+            read(nested(depth))

@@ -1,0 +1,95 @@
+"""rules.yaml against each provider's contract."""
+
+import pytest
+
+from reasoning_relay.core.rules.files import load_rules
+from tests.support.bench import Bench
+from tests.support.wire import assistant, call, chat_stream, result, user
+
+RC, R = "reasoning_content", "reasoning"
+FILLED, ALL, CURRENT = [" ", "R1", "R2"], [None, "R1", "R2"], [None, None, "R2"]
+
+
+def conversation(host, model, arrives):
+    """A turn from before the relay, a finished one and a running one."""
+    bench, made = Bench(host=host, model=model), call()
+    history = [user("a"), assistant("Old."), user("b"), assistant("One."), user("c"), assistant("", made), result(made)]
+    bench.chat(history[:3], chat_stream("R1", "One.", field=arrives))
+    bench.chat(history[:5], chat_stream("R2", "", made, field=arrives))
+    return history, bench.chat(history).body
+
+
+@pytest.mark.parametrize(
+    ("host", "model", "arrives", "field", "expected", "flags"),
+    [
+        ("api.deepseek.com", "deepseek-v4-pro", RC, RC, FILLED, {}),
+        ("API.DeepSeek.com", "deepseek-chat", RC, RC, FILLED, {}),
+        ("api.moonshot.ai", "kimi-k2.6", RC, RC, FILLED, {"thinking": {"keep": "all"}}),
+        ("api.moonshot.cn", "kimi-k2.5", RC, RC, FILLED, {}),
+        ("api.kimi.com", "kimi-k3", RC, RC, FILLED, {}),
+        ("token-plan-sgp.xiaomimimo.com", "mimo-v2.5-pro", RC, RC, FILLED, {}),
+        ("gateway.test", "deepseek/DeepSeek-V4-Pro", RC, RC, FILLED, {}),
+        ("api.z.ai", "glm-4.7", RC, RC, ALL, {"thinking": {"clear_thinking": False}}),
+        ("dashscope-intl.aliyuncs.com", "qwen3.8-max", RC, RC, ALL, {"preserve_thinking": True}),
+        ("dashscope.aliyuncs.com", "qwen3-32b", RC, RC, ALL, {}),
+        ("localhost:8000", "Qwen/Qwen3.6-27B", R, R, ALL, {"chat_template_kwargs": {"preserve_thinking": True}}),
+        ("localhost:30000", "Qwen/Qwen3-8B", RC, RC, ALL, {}),
+        ("localhost:8080", "gemma-4-31B-it", RC, RC, CURRENT, {}),
+        ("localhost:1234", "openai/gpt-oss-20b", R, R, CURRENT, {}),
+        ("gpu-box:11434", "qwen3", RC, R, ALL, {}),
+        ("ollama.com", "gemma4:31b", R, R, CURRENT, {}),
+        ("openrouter.ai", "qwen/qwen3.5", R, R, ALL, {}),
+        ("api.groq.com", "moonshotai/kimi-k2", RC, R, ALL, {}),
+        ("api.cerebras.ai", "zai-glm-4.7", R, R, ALL, {"clear_thinking": False}),
+        ("api.fireworks.ai", "accounts/fireworks/models/glm-4p7", R, RC, ALL, {"reasoning_history": "preserved"}),
+        ("api.fireworks.ai", "accounts/fireworks/models/minimax-m2", RC, RC, ALL, {}),
+        ("api.together.ai", "zai-org/GLM-5", R, RC, ALL, {"chat_template_kwargs": {"clear_thinking": False}}),
+        ("api.x.ai", "grok-3-mini", RC, RC, ALL, {}),
+        ("api.openai.com", "gpt-4.1", RC, RC, [None] * 3, {}),
+        ("mine.openai.azure.com", "DeepSeek-V4-Pro", RC, RC, [None] * 3, {}),
+        ("mine.services.ai.azure.com", "Kimi-K2.6", RC, RC, FILLED, {}),
+        *[
+            ("gateway.test", model, RC, RC, [None] * 3, {})
+            for model in ("o3", "o4-mini", "openai/o3-pro", "gpt-5", "openai.gpt-5.6-luna", "azure/GPT-6", "gpt-10")
+        ],
+        *[("gateway.test", model, RC, RC, ALL, {}) for model in ("olmo3", "marco-o1", "kimi-linear", "mimo3")],
+    ],
+)
+def test_contract(host, model, arrives, field, expected, flags):
+    history, body = conversation(host, model, arrives)
+    reasoning = iter(expected)
+    for message in history:
+        if message["role"] == "assistant" and (text := next(reasoning)):
+            message[field] = text
+    assert body == {"model": model, "messages": history, "stream": True, **flags}
+
+
+def test_minimax_gets_tags_and_mistral_chunks():
+    assert conversation("api.minimax.io", "MiniMax-M3", RC)[1]["messages"][3] == assistant("<think>R1</think>One.")
+    chunk = {"type": "thinking", "thinking": [{"type": "text", "text": "R1"}]}
+    assert conversation("api.mistral.ai", "magistral", RC)[1]["messages"][3] == assistant(
+        [chunk, {"type": "text", "text": "One."}]
+    )
+
+
+@pytest.mark.parametrize("host", ["api.openai.com", "mine.openai.azure.com", "api.mistral.ai"])
+def test_hosts_that_refuse_every_field_never_see_the_client_s_either(host):
+    sent = assistant(
+        "Hi.", reasoning_content="a", reasoning="b", reasoning_details=[{"type": "reasoning.text", "text": "c"}]
+    )
+    assert Bench(host=host).chat([user("a"), sent, user("b")]).body["messages"][1] == assistant("Hi.")
+
+
+@pytest.mark.parametrize(
+    ("host", "port", "named"),
+    [
+        *[
+            (host, 443, True)
+            for host in ("api.deepseek.com", "api.deepseek.com.", "localhost", "host.docker.internal", "api.z.ai")
+        ],
+        *[(host, 443, False) for host in ("accounts.google.com", "huggingface.co", "api.deepseek.com.evil.test")],
+        ("bank.test", 8000, False),
+    ],
+)
+def test_only_named_hosts_are_decrypted(host, port, named):
+    assert load_rules().names_host(host, port) == named

@@ -1,0 +1,191 @@
+"""The tee: the same bytes at once, and the same reply wherever they are cut."""
+
+import gzip
+import json
+import zlib
+from itertools import pairwise
+
+import brotli
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mitmproxy.net import encoding
+
+from reasoning_relay.core import limits
+from reasoning_relay.core.dialects.chat_reply import ChatAssembler
+from tests.support import wire
+from tests.support.bench import Bench, deliver
+from tests.support.wire import DONE, JSON, SSE, assistant, call, chat_body, chat_stream, delta, user
+
+THOUGHT = "naïve 北京 😀 \u2028 [DONE] data: \n end"
+STREAM = b"".join(chat_stream(THOUGHT, "Hi."))
+CODINGS = {
+    "identity": bytes,
+    "gzip": gzip.compress,
+    "deflate": zlib.compress,
+    "br": brotli.compress,
+    "zstd": lambda data: encoding.encode(data, "zstd"),
+}
+MESSAGE = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Hi."}]}
+DIALECTS = {
+    wire.CHAT: STREAM,
+    "/api/chat": b"".join(wire.ollama_stream(THOUGHT, "Hi.")),
+    "/v1/responses": b"".join(wire.responses_stream({"type": "reasoning", "encrypted_content": THOUGHT}, MESSAGE)),
+    "/v1/messages": b"".join(
+        wire.messages_stream(
+            {"type": "thinking", "thinking": THOUGHT, "signature": "S"}, {"type": "text", "text": "Hi."}
+        )
+    ),
+}
+
+
+def begin(bench, **headers):
+    exchange = bench.chat([user("a")]).exchange
+    assert exchange.begin(200, {"content-type": SSE, **headers})
+    return exchange.tee
+
+
+def remembers(bench, text="Hi."):
+    return json.dumps(THOUGHT) in json.dumps(bench.chat([user("a"), assistant(text), user("b")]).body)
+
+
+@given(
+    st.sampled_from(sorted(DIALECTS)),
+    st.sampled_from(sorted(CODINGS)),
+    st.sampled_from([b"\n", b"\r\n", b"\r"]),
+    st.lists(st.floats(0, 1), max_size=30),
+)
+def test_cut_anywhere_each_chunk_goes_on_at_once_and_the_reply_is_findable_before_the_stream_closes(
+    path, coding, newline, cuts
+):
+    bench, data = Bench(path=path), CODINGS[coding](DIALECTS[path].replace(b"\n", newline))
+    tee = begin(bench, **{"content-encoding": coding})
+    for start, end in pairwise(sorted({0, len(data), *(int(cut * len(data)) for cut in cuts)})):
+        assert tee.feed(data[start:end]) == data[start:end]
+    assert remembers(bench)
+    assert tee.close() == b""
+
+
+@pytest.mark.parametrize("path", DIALECTS)
+@pytest.mark.parametrize("rules", ["", "rules: [{repair: [call_index, list_content]}]"])
+def test_byte_by_byte(path, rules):
+    bench, data = Bench(rules, path=path), DIALECTS[path]
+    assert bench.chat([user("a")], [data[at : at + 1] for at in range(len(data))]).delivered.body == data
+    assert remembers(bench)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        STREAM.removesuffix(DONE),
+        STREAM.replace(b'"stop"', b"null"),
+        STREAM.replace(b'"stop"', b"null").rstrip(),
+        STREAM + b'data: {"choices":[],"cost":0}\n\n',
+        b"\n\n  \n: keep-alive\n\n" + STREAM.replace(b"\n\n", b"\n\n: ping\nid: 1\n\n"),
+        b"\xef\xbb\xbf" + STREAM.split(b"\n\n", 1)[1],
+        STREAM.replace(b"data: {", b"data:{"),
+        STREAM.replace(b"\n\n", b"\n"),
+        STREAM.replace(b'"choices": ', b'"choices":\ndata: '),
+        b"data: not json\ndata: [1]\n" + STREAM,
+        b'data: {"choices":[1,{"delta":2,"index":[]},{"index":0,"delta":{"tool_calls":3,"content":4}}]}\n\n' + STREAM,
+    ],
+    ids=range(11),
+)
+def test_oddities(data):
+    bench = Bench()
+    assert bench.chat([user("a")], data.splitlines(keepends=True)).delivered.body == data
+    assert remembers(bench)
+
+
+def test_a_reply_is_findable_at_its_finish_reason_and_updated_by_what_follows():
+    bench = Bench()
+    tee = begin(bench)
+    for chunk in (delta({"reasoning_content": THOUGHT[:4]}), delta({"content": "Hi."}), delta({}, "stop")):
+        tee.feed(chunk)
+    assert bench.chat([user("a"), assistant("Hi.")]).reasoning() == [THOUGHT[:4]]
+    tee.feed(delta({"reasoning_content": THOUGHT[4:]}))
+    tee.feed(DONE)
+    assert remembers(bench)
+
+
+@pytest.mark.parametrize("coding", CODINGS)
+@pytest.mark.parametrize("length_known", [True, False])
+def test_a_whole_body(coding, length_known):
+    bench, data = Bench(), CODINGS[coding](b"\n\n" + chat_body(assistant("Hi.", reasoning_content=THOUGHT)))
+    headers = {"content-type": JSON, "content-encoding": coding} | ({"content-length": "1"} if length_known else {})
+    turn = bench.send(
+        {"model": "model-a", "messages": [user("a")]}, [data[:1], data[1:9], data[9:]], reply_headers=headers
+    )
+    assert turn.delivered.body == data
+    assert remembers(bench)
+
+
+def test_blank_lines_that_keep_a_connection_alive_are_not_held():
+    exchange = Bench().send({"messages": [user("a")]}).exchange
+    assert exchange.begin(200, {"content-type": JSON})
+    assert exchange.tee.feed(b"\n") == b"\n"
+
+
+def test_a_compressed_request_is_read_and_goes_on_plain_only_if_it_changes():
+    bench, headers = Bench(), {"content-encoding": "gzip"}
+    first = bench.send(
+        gzip.compress(json.dumps({"stream": True, "messages": [user("a")]}).encode()), [STREAM], headers=headers
+    )
+    assert first.untouched
+    turn = bench.send(gzip.compress(json.dumps({"messages": [user("a"), assistant("Hi.")]}).encode()), headers=headers)
+    assert turn.reasoning() == [THOUGHT]
+    assert "content-encoding" not in turn.exchange.forwarded.headers
+
+
+@pytest.mark.parametrize("ending", [[], [wire.event({"error": {"message": "overloaded"}}), DONE]], ids=["cut", "error"])
+@pytest.mark.parametrize("half", [{"reasoning_content": "half a th"}, {"content": "<think>half a th"}])
+def test_reasoning_that_was_cut_off_is_never_stored(half, ending):
+    assert not Bench().chat([user("a")], [delta(half), *ending]).exchange.stored
+
+
+def test_a_reply_stopped_in_its_text_keeps_its_whole_reasoning():
+    bench = Bench()
+    tee = begin(bench)
+    tee.feed(delta({"reasoning_content": THOUGHT}))
+    tee.feed(delta({"content": "Partial ans"}))
+    tee.close(clean=False)
+    assert remembers(bench, "Partial ans")
+
+
+@pytest.mark.parametrize("rules", ["", "rules: [{repair: call_index}]"])
+@pytest.mark.parametrize("fault", ["bug", "store", "event", "response", "nesting"])
+def test_whatever_goes_wrong_the_client_gets_every_byte_and_the_log_no_text(fault, rules, monkeypatch, caplog):
+    def fail(*_):
+        raise KeyError("private words")
+
+    bench, chunks = Bench(rules), chat_stream("private words " * 40, "", call(), size=200)
+    if fault == "bug":
+        monkeypatch.setattr(ChatAssembler, "add", fail)
+    elif fault == "store":
+        monkeypatch.setattr(bench.relay.store, "put", fail)
+    elif fault == "nesting":
+        chunks.insert(2, b"data: " + b"[" * 5000 + b"]" * 5000 + b"\n\n")
+    else:
+        monkeypatch.setattr(limits, {"event": "EVENT", "response": "BODY"}[fault], 200)
+    data = b"".join(chunks)
+    turn = bench.chat([user("a")], [data[at : at + 37] for at in range(0, len(data), 37)])
+    assert turn.delivered.body == data
+    assert len(caplog.records) == 1
+    assert "passes unread" in caplog.text
+    assert "private" not in caplog.text
+
+
+@pytest.mark.parametrize("coding", ["gzip", "br", "zstd"])
+def test_a_decompression_bomb_passes_unread(coding, monkeypatch, caplog):
+    monkeypatch.setattr(limits, "EVENT", 2**20)
+    bomb = CODINGS[coding](b"data: " + b"a" * 2**23)
+    tee = begin(Bench(), **{"content-encoding": coding})
+    assert (tee.feed(bomb), tee.feed(b"more")) == (bomb, b"more")
+    assert "decompressed body is over the limit of 1 MiB" in caplog.text
+
+
+@pytest.mark.parametrize("coding", ["gzip", "unheard-of"])
+def test_what_does_not_decompress_passes_unread(coding):
+    exchange = Bench().chat([user("a")]).exchange
+    assert deliver(exchange, [STREAM], headers={"content-type": SSE, "content-encoding": coding}).body == STREAM
+    assert exchange.tee.fault
