@@ -4,8 +4,7 @@ import tempfile
 from argparse import Namespace
 
 from .. import paths
-from ..fixtures.format import read_fixture
-from ..fixtures.replay import find_fixtures
+from ..fixtures.format import find_fixtures, read_fixture
 
 
 def run(arguments: Namespace) -> int:

@@ -5,8 +5,8 @@ from argparse import Namespace
 from collections import Counter
 
 from ..core.rules.files import load_rules
-from ..fixtures.format import FixtureError, read_fixture, write_fixture
-from ..fixtures.replay import brief, find_fixtures, replay
+from ..fixtures.format import FixtureError, find_fixtures, read_fixture, write_fixture
+from ..fixtures.replay import brief, replay
 
 
 def run(arguments: Namespace) -> int:

@@ -1,45 +1,31 @@
 """The flow list: comments, markers, its bounds, and saving a conversation."""
 
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from weakref import WeakValueDictionary
 
 from mitmproxy import command, ctx, exceptions, http, types
 from mitmproxy.addons.view import View
 from mitmproxy.flow import Flow
 
-from ..core.logtext import printable
+from ..core.dialects import dialect_for
 from ..fixtures.capture import Capture
-from ..fixtures.format import SUFFIX
+from ..fixtures.format import SUFFIX, FixtureError
 from . import views
 from .recorded import load_flows
+from .story import bystander_story, story
 
 if TYPE_CHECKING:
     from ..proxy.settings import Settings
 
 log = logging.getLogger(__name__)
 
-MISS, FAILURE, HEALED = ":warning:", ":x:", ":adhesive_bandage:"
 _FLOW_OVERHEAD = 10_000  # bytes
-
-
-def _story(capture: Capture) -> tuple[str, str]:
-    """A flow's comment and marker."""
-    report = capture.report
-    parts = [f"loop {report.loop[:4]}", f"step {report.step}", *report.counts()]
-    if capture.calls:
-        parts.append("calls " + printable(", ".join(dict.fromkeys(capture.calls)), 60))
-    if capture.delivered and capture.delivered.status == 307:
-        return " · ".join([*parts, "refused, healing"]), HEALED
-    if capture.status >= 400 or capture.failed:
-        return " · ".join(
-            [*parts, f"refused with {capture.status}" if capture.status >= 400 else "interrupted"]
-        ), FAILURE
-    if capture.retry:
-        return " · ".join([*parts, "healed retry"]), HEALED
-    return " · ".join(parts), MISS if any(verdict.lost for verdict in report.verdicts) else ""
+_ORIGIN = "reasoning-origin"  # in flow.metadata, so that a duplicate names the flow that it is a copy of
+_LOOP = re.compile(r"(?:loop )?([0-9a-f]{4,})")
 
 
 class FlowList:
@@ -48,7 +34,8 @@ class FlowList:
     def __init__(self, settings: "Settings") -> None:
         self._settings = settings
         self._view: View | None = None
-        self._captures: WeakKeyDictionary[http.HTTPFlow, Capture] = WeakKeyDictionary()
+        self._captures: dict[Flow, Capture] = {}  # of the flows in the list
+        self._origins: WeakValueDictionary[str, Capture] = WeakValueDictionary()
         self._sizes: dict[Flow, int] = {}  # oldest first
         self._size = 0
 
@@ -57,23 +44,50 @@ class FlowList:
         """False in mitmdump, where nothing need be kept."""
         return self._view is not None
 
-    def running(self) -> None:
+    def load(self, loader: object) -> None:
+        """Not in `running`: by then the proxy has been listening for a moment."""
         self._view = ctx.master.addons.get("view")
         if self._view is None:
             return
         views.install(self._captures)
+        self._view.sig_view_add.connect(self._adopt)
         self._view.sig_store_remove.connect(self._forget)
         self._view.sig_store_refresh.connect(self._forget_cleared)
-        if ctx.options.reasoning_view:
-            for flow, capture in load_flows(Path(ctx.options.reasoning_view)):
-                self.show(flow, capture)
+        if application := getattr(ctx.master, "app", None):  # the console has a flow list too, but no page
+            from . import page  # it brings in the web server
+
+            page.install(application)
+
+    def running(self) -> None:
+        if self._view is None or not ctx.options.reasoning_view:
+            return
+        try:
+            for flow, capture in load_flows(Path(ctx.options.reasoning_view), self._settings.rules.current()):
                 self._view.add([flow])
+                self.show(flow, capture)
+                self._view.update([flow])
+        except FixtureError as error:
+            log.error("%s", error)
 
     def show(self, flow: http.HTTPFlow, capture: Capture) -> None:
-        if self.shown:
+        if self._view is not None and self._view.get_by_id(flow.id):
+            self._captures[flow] = self._origins[flow.id] = capture
+            flow.metadata[_ORIGIN] = flow.id
+            flow.comment, marker = story(flow, capture)
+            flow.marked = marker or flow.marked
+
+    def _adopt(self, flow: Flow) -> None:
+        if capture := self._origins.get(flow.metadata.get(_ORIGIN, "")):
             self._captures[flow] = capture
-            flow.comment, marker = _story(capture)
-            flow.marked = marker or flow.marked or (FAILURE if flow.error and not capture.status else "")
+
+    def response(self, flow: http.HTTPFlow) -> None:
+        capture = self._captures.get(flow)
+        is_chat = flow.request.method == "POST" and dialect_for(flow.request.path)
+        if self.shown and is_chat and (flow.is_replay or not capture):
+            flow.comment, flow.marked = bystander_story(flow, capture)
+
+    def error(self, flow: http.HTTPFlow) -> None:
+        self.response(flow)
 
     def update(self, flows: Sequence[Flow]) -> None:
         """mitmproxy calls this after every event of every flow."""
@@ -102,25 +116,40 @@ class FlowList:
 
     def _forget(self, flow: Flow) -> None:
         self._size -= self._sizes.pop(flow, 0)
+        self._captures.pop(flow, None)
 
     def _forget_cleared(self) -> None:
-        for flow in [flow for flow in self._sizes if self._view is not None and not self._view.get_by_id(flow.id)]:
-            self._forget(flow)
+        assert self._view is not None
+        for flow in {*self._sizes, *self._captures}:
+            if not self._view.get_by_id(flow.id):
+                self._forget(flow)
 
     @command.command("reasoning.save")  # type: ignore[untyped-decorator]
-    def save(self, flows: Sequence[Flow], path: types.Path) -> str:
-        """Save the whole conversation of a flow as a fixture: reasoning.save @focus FILE"""
-        loops = {capture.report.loop for flow, capture in self._captures.items() if flow in flows}
-        if len(loops) != 1:
-            raise exceptions.CommandError(f"select the chat flows of one conversation; these belong to {len(loops)}")
-        captures = [
-            capture for capture in self._captures.values() if capture.report.loop in loops and capture.replayable
-        ]
+    def save(self, which: str, path: types.Path) -> str:
+        """Save a whole conversation as a fixture. Name it as @focus (the selected flow), or by its loop, as in a3f0."""
+        loop = self._loop_named(which)
+        own = {id(capture): capture for capture in self._captures.values() if capture.report.loop == loop}
+        captures = sorted((c for c in own.values() if c.replayable), key=lambda capture: capture.sent.time)
         if not captures:
             raise exceptions.CommandError("no exchange of this conversation has finished, unedited")
         target = Path(path).expanduser()
         if target.is_dir() or path.endswith("/"):
-            target /= captures[0].report.loop
+            target /= loop
         target = target.with_name(target.name.removesuffix(SUFFIX).removesuffix(".json") + SUFFIX).resolve()
-        self._settings.recorder.save(target, sorted(captures, key=lambda capture: capture.sent.time))
-        return f"saving {len(captures)} exchanges to {target}"
+        try:
+            self._settings.recorder.save(target, captures)
+        except OSError as error:
+            raise exceptions.CommandError(f"cannot write {target}: {error.strerror}") from None
+        return f"saving {len(captures)} of the {len(own)} exchanges of loop {loop[:4]} to {target}"
+
+    def _loop_named(self, which: str) -> str:
+        if self._view is None:
+            raise exceptions.CommandError("only mitmweb keeps flows; to record here, set reasoning_record")
+        if named := _LOOP.fullmatch(which):
+            loops = {c.report.loop for c in self._captures.values() if c.report.loop.startswith(named[1])}
+        else:
+            loops = {self._captures[flow].report.loop for flow in self._view.resolve(which) if flow in self._captures}
+        if len(loops) != 1:
+            found = f"{len(loops)} conversations" if loops else "no conversation"
+            raise exceptions.CommandError(f"{which} names {found}; open the request of a chat flow, and say @focus")
+        return loops.pop()

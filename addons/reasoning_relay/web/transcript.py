@@ -1,6 +1,6 @@
 """A request as a transcript."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ..core import forms
@@ -9,12 +9,14 @@ from ..core.logtext import printable
 from ..core.report import Report, Verdict
 from ..core.units import format_size
 from ..core.values import Message
+from .story import headline
 
 _OLDER, _NEWEST = 300, 2000  # characters shown of a text
 _MARGIN = " " * 12
+_OPENING = 2  # messages that are never folded: the system prompt and the question
 
 
-def entry(label: str, text: str, most: int | None) -> list[str]:
+def entry(label: str, text: str, most: int | None = None) -> list[str]:
     """Further lines are indented, so no text can pass for a line of the view's own."""
     if most is not None:
         short = " ".join(text[: most * 2].split())
@@ -29,10 +31,9 @@ def transcript(messages: Sequence[Message], model: str, report: Report | None, m
     verdicts = report.verdicts if report and len(report.verdicts) == len(replies) else []
     head = [printable(model) or "unnamed model"]
     if report:
-        head = [
-            " · ".join([head[0], report.dialect, f"loop {report.loop[:4]}", f"step {report.step}", *report.counts()])
-        ]
-        head += [f"{'note':<11} {note}" for note in report.notes]
+        head = [" · ".join([head[0], report.dialect, *headline(report)])]
+        head += [line for note in report.notes for line in entry("note", note)]
+        head += _losses(verdicts)
     sections: list[tuple[list[str], Verdict | None]] = []
     shown: set[int] = set()
     steps = {at: step for step, at in enumerate(replies)}
@@ -46,6 +47,25 @@ def transcript(messages: Sequence[Message], model: str, report: Report | None, m
     return "\n".join(head + _fit(sections, max_lines and max_lines - len(head)))
 
 
+def _losses(verdicts: Sequence[Verdict]) -> list[str]:
+    """At the top, so that no one has to look for them among fifty steps."""
+    steps: dict[str, list[str]] = defaultdict(list)
+    for step, verdict in enumerate(verdicts, 1):
+        if verdict.lost:
+            steps[verdict.reason].append(str(step))
+    return [line for why, lost in steps.items() for line in entry("⚠ lost", f"{why}: step {', '.join(lost)}", _OLDER)]
+
+
+def _heading(message: Message, verdict: Verdict | None) -> str:
+    form = ", ".join(form for form in message.reasoning if form != forms.MIRROR)
+    if not verdict:
+        return f"assistant, with {form}" if form else "assistant"
+    sign = "⚠ " if verdict.lost else "✔ " if verdict.outcome == "restored" else ""
+    what = [sign + verdict.outcome.upper(), verdict.size and format_size(verdict.size), form and f"as {form}"]
+    why = f"{'evidence' if verdict.outcome == 'restored' else 'why'}: {verdict.reason}"
+    return f"{' '.join(word for word in what if word)} · {why} · rule: {printable(verdict.rule)}"
+
+
 def _text(message: Message) -> str:
     return message.text + (f" [+{len(message.attachments)} not text]" if message.attachments else "")
 
@@ -54,16 +74,11 @@ def _step(
     messages: Sequence[Message], at: int, step: int, verdict: Verdict | None, most: int | None, shown: set[int]
 ) -> list[str]:
     message = messages[at]
-    heading = ["assistant"]
-    if verdict:
-        size = f" {format_size(verdict.size)}" if verdict.size else ""
-        why = f"{'evidence' if verdict.outcome == 'restored' else 'why'}: {verdict.reason}"
-        heading = [verdict.outcome.upper() + size, why, f"rule: {printable(verdict.rule)}"]
-    lines = ["", f"{f'step {step}':<11} {' · '.join(heading)}"]
+    lines = ["", *entry(f"step {step}", _heading(message, verdict))]
     if message.reasoning:
         thought, sealed = forms.text_of(message.reasoning), forms.is_sealed(message.reasoning)
-        carrier = f"[{', '.join(message.reasoning)}{', signed' if sealed else ''}]"
-        lines += entry("  reasoning", f"{carrier} {thought if thought.strip() or sealed else repr(thought)}", most)
+        shown_as = f"[signed] {thought}" if sealed else thought if thought.strip() else repr(thought)
+        lines += entry("  reasoning", shown_as, most)
     text = _text(message)
     for block in message.reasoning.get(forms.TAGS, ()):
         text = text.replace(tags.spell(block), "", 1)
@@ -82,12 +97,12 @@ def _step(
 def _fit(sections: list[tuple[list[str], Verdict | None]], max_lines: int | None) -> list[str]:
     size = sum(len(lines) for lines, _ in sections)
     folded: list[Verdict | None] = []
-    while max_lines and size > max_lines - 3 and len(sections) - len(folded) > 2:
-        lines, verdict = sections[1 + len(folded)]
+    while max_lines and size > max_lines - 3 and len(sections) - len(folded) > _OPENING + 1:
+        lines, verdict = sections[_OPENING + len(folded)]
         folded.append(verdict)
         size -= len(lines)
     if folded:
         tally = ", ".join(f"{name} {count}" for name, count in Counter(v.outcome for v in folded if v).items())
         note = f"… {len(folded)} older messages{f' ({tally})' if tally else ''}; the view “Transcript in full” has them"
-        sections = [sections[0], (["", note], None), *sections[1 + len(folded) :]]
+        sections = [*sections[:_OPENING], (["", note], None), *sections[_OPENING + len(folded) :]]
     return [line for lines, _ in sections for line in lines]
