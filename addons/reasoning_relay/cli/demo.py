@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from argparse import Namespace
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 
@@ -20,27 +21,34 @@ from .demo_upstream import MODEL, QUESTION, RESULTS, StrictUpstream
 
 def run(arguments: Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the proxy is stopped too
-    with StrictUpstream() as upstream, tempfile.TemporaryDirectory() as folder:
-        print("A client that drops reasoning, as Open WebUI does, and an upstream that demands it, as DeepSeek does.")
-        print(f"\nQuestion: {QUESTION}\n\nDirectly:")
-        failed = not _converse(upstream, upstream.server_port)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        command = [sys.executable, "-m", "reasoning_relay", "run", "--listen-host", "127.0.0.1", "-p", str(port)]
-        command += ["--set", f"confdir={folder}", "--set", f"reasoning_store={folder}/store.db"]
-        with subprocess.Popen([*command, "--web" if arguments.web else "-q", *arguments.rest]) as proxy:
-            try:
-                if not _listens(proxy, port):
-                    print("the proxy did not start", file=sys.stderr)
-                    return 2
-                print("\nThrough reasoning-relay:", flush=True)
-                passed = _converse(upstream, port)
-                if arguments.web:
+    try:
+        with StrictUpstream() as upstream, tempfile.TemporaryDirectory() as folder:
+            return _show(upstream, folder, arguments.web, arguments.rest)
+    except KeyboardInterrupt:
+        return 130
+
+
+def _show(upstream: StrictUpstream, folder: str, web: bool, options: list[str]) -> int:
+    print("A client that drops reasoning, as Open WebUI does, and an upstream that demands it, as DeepSeek does.")
+    print(f"\nQuestion: {QUESTION}")
+    failed = not _converse("Directly", upstream, upstream.server_port)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "reasoning_relay", "run", "--listen-host", "127.0.0.1", "-p", str(port)]
+    command += ["--set", f"confdir={folder}", "--set", f"reasoning_store={folder}/store.db"]
+    with subprocess.Popen([*command, "--web" if web else "-q", *options]) as proxy:
+        try:
+            if not _listens(proxy, port):
+                print("the proxy did not start", file=sys.stderr)
+                return 2
+            passed = _converse("Through reasoning-relay", upstream, port)
+            if web:
+                with suppress(KeyboardInterrupt):
                     print("\nmitmweb is open on this loop, at the address above. Press Ctrl-C to stop.", flush=True)
-                    with suppress(KeyboardInterrupt):
-                        proxy.wait()
-            finally:
-                proxy.terminate()
+                    if proxy.wait():
+                        return 2
+        finally:
+            proxy.terminate()
     return 0 if failed and passed else 1
 
 
@@ -53,8 +61,14 @@ def _listens(proxy: subprocess.Popen[bytes], port: int) -> bool:
     return False
 
 
-def _converse(upstream: StrictUpstream, port: int) -> bool:
-    """Whether the loop reached an answer."""
+def _converse(title: str, upstream: StrictUpstream, port: int) -> bool:
+    """Whether the loop reached an answer. It is told in one piece, or mitmweb's log would come between its lines."""
+    lines = list(_steps(upstream, port))
+    print(f"\n{title}:", *lines, sep="\n", flush=True)
+    return not upstream.refused
+
+
+def _steps(upstream: StrictUpstream, port: int) -> Iterator[str]:
     messages: list[Object] = [{"role": "user", "content": QUESTION}]
     url = f"http://127.0.0.1:{upstream.server_port}/v1/chat/completions"
     for step in range(1, len(RESULTS) + 2):
@@ -64,18 +78,17 @@ def _converse(upstream: StrictUpstream, port: int) -> bool:
             response = connection.getresponse()
             data = response.read()
         if response.status != 200:
-            print(f"  step {step}: {response.status}  {json.loads(data)['error']['message']}")
-            return False
+            yield f"  step {step}: {response.status}  {json.loads(data)['error']['message']}"
+            return
         tee = Tee(DIALECTS["chat"], DIALECTS["chat"].assembler(Policy()), lambda: None, streamed=True)
         tee.whole(data)
         (reply,) = tee.assembler.replies()
-        print(f"  step {step}: 200  {reply.text or ', '.join(f'calls {c.name}({c.arguments})' for c in reply.calls)}")
-        for reasoning in upstream.received:
-            print(f"           restored: {reasoning}")
+        yield f"  step {step}: 200  {reply.text or ', '.join(f'calls {c.name}({c.arguments})' for c in reply.calls)}"
+        for number, reasoning in enumerate(upstream.received, 1):
+            yield f"          restored from step {number}: {reasoning}"
         calls = [
             {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
             for c in reply.calls
         ]
         messages.append({"role": "assistant", "content": reply.text, "tool_calls": calls})
         messages += [{"role": "tool", "tool_call_id": call.id, "content": RESULTS[call.name]} for call in reply.calls]
-    return True

@@ -24,6 +24,7 @@ class StrictUpstream(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.received: list[str] = []  # the reasoning in the last request
+        self.refused = False  # the last request
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -40,7 +41,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
         received = self.server.received = [m.get("reasoning_content") for m in messages if m["role"] == "assistant"]
-        if received != [reasoning for reasoning, _, _ in _STEPS[:-1][: len(received)]]:
+        self.server.refused = received != [reasoning for reasoning, _, _ in _STEPS[:-1][: len(received)]]
+        if self.server.refused:
             self._start(400, "application/json")
             self.wfile.write(json.dumps({"error": {"message": _REFUSAL}}).encode())
             return
