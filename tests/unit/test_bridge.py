@@ -282,6 +282,7 @@ def test_a_changed_prefix_gives_the_block_up_and_says_so():
     turn = bench.chat([system("At 10:05"), user("a"), assistant("", as_call(made)), result(made)])
     assert turn.body["messages"][1] == assistant([made])
     assert turn.reasons == ["the prompt that its signature is bound to has changed"]
+    assert "gave up the reasoning of 1 (the prompt" in turn.exchange.report.line()
 
 
 def test_a_refused_signature_is_healed_at_the_client_s_own_path():

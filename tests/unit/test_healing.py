@@ -35,7 +35,8 @@ def refuse(bench, complaint, history=HISTORY, status=400, **options):
         error("Missing `reasoning_content` field in the assistant message at message index 2."),
         error("thinking is enabled but reasoning_content is missing in assistant tool call message at index 2"),
         error("preserved thinking (thinking.keep=all) requires reasoning_content on every assistant message"),
-        b'data:{"error":{"message":"Param Incorrect","param":"The reasoning_content in the thinking mode must be passed back to the API."}}',
+        b'data:{"error":{"message":"Param Incorrect",'
+        b'"param":"The reasoning_content in the thinking mode must be passed back to the API."}}',
     ],
 )
 def test_a_host_that_demands_reasoning_gets_a_filler_on_the_retry(complaint):
@@ -133,9 +134,9 @@ def test_a_lesson_never_overrides_the_user_s_rule(rule, complaint):
 
 
 @pytest.mark.parametrize("model", ["model-a", 'odd: "[name]*\n', "a, b"])
-def test_the_logged_yaml_makes_the_lesson_permanent(model, caplog):
-    refuse(Bench(model=model), MISSING)
-    permanent = Bench(caplog.records[0].getMessage().partition("\n")[2])
+def test_the_logged_yaml_makes_the_lesson_permanent(model):
+    advice = Bench(model=model).chat(HISTORY, MISSING, status=400).exchange.advice
+    permanent = Bench(advice.partition("\n")[2])
     assert permanent.chat(HISTORY, model=model).reasoning() == [" "]
     assert permanent.chat(HISTORY, model="other").untouched
 

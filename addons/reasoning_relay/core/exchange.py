@@ -1,7 +1,6 @@
 """One chat request and its response."""
 
 import hashlib
-import logging
 import secrets
 import time
 from dataclasses import replace
@@ -11,7 +10,6 @@ from .binding import Prefix
 from .healing import Lesson, Lessons, Retry
 from .jsontext import Document
 from .limits import Unreadable
-from .logtext import printable
 from .matching.fingerprint import visible
 from .matching.history import History, source_of
 from .matching.matcher import Match
@@ -25,8 +23,6 @@ from .response.tee import Tee
 from .restore import Restored, Restorer
 from .rules.policy import Policy, RuleBook
 from .values import Headers, Object, Reply, Request, Response
-
-log = logging.getLogger(__name__)
 
 
 def retry_key(reading: Reading) -> str:
@@ -54,6 +50,7 @@ class Exchange:
         self.report = Report(reading.target.model, reading.dialect.name, loop, self._restored.verdicts, notes)
         self.tee: Tee | None = None
         self.healed = ""  # the kind of complaint that this exchange answered with a 307
+        self.advice = ""  # what to tell the operator about that
         self.teaches = True  # whether the store and the lessons learn from the response
         self.stored: dict[int, tuple[str, Reply]] = {}  # choice -> its record's id, and the reply
         self._history = reading.history
@@ -168,19 +165,8 @@ class Exchange:
                 self._lessons.expect_retry(
                     retry_key(reading), count + 1, self.report.loop, before, max(now, time.time())
                 )
-                self.healed = pattern.means
-                self._announce(lesson)
+                self.healed, self.advice = pattern.means, healing.advice(pattern, reading.target, lesson)
                 return True
         if retry:
             self._lessons.teach(reading.lesson_key, before)
         return False
-
-    def _announce(self, lesson: Lesson) -> None:
-        target = self.reading.target
-        who = f"{printable(target.model)} at {target.host}"
-        if self.healed == "bad_signature":
-            log.warning("%s refused a signature; the client will retry without that reasoning", who)
-        else:
-            what = "demands reasoning" if self.healed == "missing" else "refuses reasoning in this form"
-            advice = "the client will retry. This holds for a day; to keep it, add to your rules file:"
-            log.warning("%s %s; %s\n%s", who, what, advice, healing.as_yaml(target, lesson.settings))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from . import forms
 from .jsontext import objects
+from .logtext import printable
 from .restore import Restored, seal_digests
 from .rules.policy import ErrorPattern, Policy, Target
 from .values import Object, Reasoning
@@ -121,7 +122,16 @@ def _item_ids(reasoning: Reasoning) -> list[str]:
     return [str(entry["id"]) for entry in entries if entry.get("id")]
 
 
-def as_yaml(target: Target, settings: Object) -> str:
+def advice(pattern: ErrorPattern, target: Target, lesson: Lesson) -> str:
+    who = f"{printable(target.model)} at {printable(target.host, 255)}"
+    if pattern.means == "bad_signature":
+        return f"{who} refused a signature; the client will retry without that reasoning"
+    what = "demands reasoning" if pattern.means == "missing" else "refuses reasoning in this form"
+    keep = "This holds for a day; to keep it, add to your rules file:"
+    return f"{who} {what}; the client will retry. {keep}\n{_as_yaml(target, lesson.settings)}"
+
+
+def _as_yaml(target: Target, settings: Object) -> str:
     """The lines that make a lesson permanent. JSON is YAML too."""
     model = re.sub(r"[^\w./:@+-]", "?", target.model[:200], flags=re.ASCII) or "*"
     match = f"{{host: {json.dumps(target.host)}, model: {json.dumps(model)}}}"

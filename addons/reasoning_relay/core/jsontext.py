@@ -11,7 +11,7 @@ from .values import Json, Object
 type Span = tuple[int, int]
 
 dumps: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-_scan = json.JSONDecoder().raw_decode
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # raw_decode without its Python frame
 _OPENING = re.compile(r"[ \t\r\n]*[\[{][ \t\r\n]*").match
 _SEPARATOR = re.compile(r"[ \t\r\n]*([,:\]}])[ \t\r\n]*").match
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.NESTING}"
@@ -59,6 +59,26 @@ def objects(value: Json) -> list[Object]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+class Spelt(str):
+    """A text that came out of the JSON `{key: text}`. Escaping it anew would be most of the cost of writing a request."""
+
+    key: str
+    source: bytes
+
+    def member(self, key: str) -> str:
+        return "," + self.source[1:-1].decode() if key == self.key else f",{dumps(key)}:{dumps(self)}"
+
+
+def loads_spelt(data: bytes) -> Object:
+    """An object that `dumps` wrote."""
+    found: Object = json.loads(data)
+    for key, value in found.items():
+        if len(found) == 1 and isinstance(value, str):
+            text = found[key] = Spelt(value)
+            text.key, text.source = key, data
+    return found
+
+
 class Document:
     """A JSON object that remembers where its members, and the elements of its lists, stand in the text."""
 
@@ -72,7 +92,7 @@ class Document:
                 raise ValueError
         except RecursionError:
             raise Unreadable(_TOO_DEEP) from None
-        except ValueError:
+        except (ValueError, StopIteration):
             raise Unreadable("the body is not a JSON object") from None
         _check_nesting(self.value)
 
@@ -98,7 +118,9 @@ class Document:
                 break
         else:  # the usual edit only adds members, and needs no second scan
             out.append(self._text[span[0] : span[1] - 1])
-            out += [f",{dumps(key)}:{dumps(value)}" for key, value in new.items() if key not in old]
+            for key, value in new.items():
+                if key not in old:
+                    out.append(value.member(key) if type(value) is Spelt else f",{dumps(key)}:{dumps(value)}")
             out.append("}")
             return
         if span[0] not in self._member_spans:
@@ -119,6 +141,8 @@ class Document:
             origin = origins.get(id(element), position if len(new) == len(old) else None)
             if origin is None:
                 out.append(dumps(element))
+            elif element is old[origin]:
+                out.append(self._text[spans[origin][0] : spans[origin][1]])
             else:
                 self._write(element, old[origin], spans[origin], out)
         out.append("]")
@@ -146,7 +170,10 @@ class Document:
             element, end = _scan(text, at)
             elements.append(element)
             spans.append((at, end))
-            at, mark = self._after(end, "]")
+            if text.startswith(", {", end):  # how Python clients write it
+                at = end + 2
+            else:
+                at, mark = self._after(end, "]")
         return elements, at
 
     def _open(self, at: int, brackets: str) -> tuple[int, str]:

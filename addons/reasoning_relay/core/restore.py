@@ -1,5 +1,6 @@
 """Decides what reasoning each assistant message carries, and writes the request."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -72,6 +73,8 @@ class Restorer:
             result.carried.append((len(out), reasoning))
             out += own
             done = message.end
+        given_up = Counter(verdict.reason for verdict in result.verdicts if verdict.reason in (PREFIX_CHANGED, REFUSED))
+        result.notes += [f"gave up the reasoning of {count} ({reason})" for reason, count in given_up.items()]
         if changed:
             body = body | {dialect.history_key: out + items[done:]}
         for path, value in policy.set.items():

@@ -173,6 +173,7 @@ class Chats:
                 how = "ended in an error" if tee.assembler.error else "was cut short"
                 log.info("%s: the reply %s", printable(exchange.report.model), how)
         if exchange.healed:
+            log.warning(exchange.advice)
             self._metrics.heals[exchange.healed] += 1
         if capture:
             capture.conclude(exchange, clean)

@@ -10,6 +10,7 @@ from ..values import Json, Object
 from .errors import Untranslatable
 
 _DATA_URL = re.compile(r"data:([\w/+.-]+)(?:;[\w=.-]+)*?;base64,")
+_THINKING_KEYS = ("type", "thinking", "signature", "data")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
@@ -43,7 +44,9 @@ def translate_messages(given: list[Json], notes: list[str]) -> tuple[list[Object
             signed = [
                 block for block in objects(message.get("thinking_blocks")) if is_thinking(block) and is_sealed(block)
             ]
-            blocks = blocks and signed + blocks
+            blocks = (
+                blocks and [{key: block[key] for key in _THINKING_KEYS if key in block} for block in signed] + blocks
+            )
         if blocks:  # an empty message is refused, and says nothing
             messages.append({"role": role, "content": blocks})
     messages += calls.results(notes)

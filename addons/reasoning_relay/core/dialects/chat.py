@@ -39,15 +39,15 @@ class ChatCompletions(Dialect):
         messages = []
         for at, item in enumerate(body["messages"]):
             item = mapping(item)
-            text, others = split_content(item.get("content"))
-            role = string(item.get("role"))
+            role, content = item.get("role"), item.get("content")
+            text, others = (content, ()) if type(content) is str else split_content(content)
             if role == "assistant":
                 messages.append(_read_assistant(Message("assistant", at, at + 1, text, others), item, policy))
                 continue
-            if extras := item.get("images") or item.get("files"):
-                others = [*others, extras]
+            if "images" in item or "files" in item:
+                others = [*others, *filter(None, (item.get("images"), item.get("files")))]
             answers = string(item.get("tool_call_id"))
-            messages.append(Message(_ROLES.get(role, "user"), at, at + 1, text, others, answers=answers))
+            messages.append(Message(_ROLES.get(string(role), "user"), at, at + 1, text, others, answers=answers))
         return messages
 
     def field(self, policy: Policy) -> str | None:

@@ -1,6 +1,7 @@
 """Weighs the evidence. A fingerprint only finds candidates; a miss is always better than a guess."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from .history import History
 from .record import Found, Record, Records
@@ -30,6 +31,10 @@ async def match(history: History, store: Records) -> list[Match]:
     call_keys = [history.call_keys(at) for at in history.replies]
     found = await store.find([key for keys in call_keys for key in keys], unique=True)
     matches = [_by_call_id(keys, found) for keys in call_keys]
+    if named := [n for n, (this, child) in enumerate(pairwise(matches)) if not this.record and _parent_id(child)]:
+        found = await store.find([_parent_id(matches[n + 1]) for n in named], unique=True)
+        for n in named:
+            _adopt(history, matches, n, next(iter(found.get(_parent_id(matches[n + 1]), ())), None))
     unproven = [(n, at) for n, at in enumerate(history.replies) if not matches[n].record]
     history.locate([at for _, at in unproven])
     if unproven:
@@ -92,15 +97,23 @@ async def _follow_parents(
     """A proven reply names the one before it. That settles twins, and keeps a history stable as it grows."""
     rounds = _PARENT_ROUNDS
     for n in reversed(range(len(matches) - 1)):
-        child, current = matches[n + 1].record, matches[n].record
-        if n not in doubtful or not child or not child.parent or (current and current.id == child.parent):
+        id, current = _parent_id(matches[n + 1]), matches[n].record
+        if n not in doubtful or not id or (current and current.id == id):
             continue
-        if child.parent not in known and rounds:
+        if id not in known and rounds:
             rounds -= 1
-            known |= {record.id: record for record in (await store.find([child.parent], True)).get(child.parent, ())}
-        parent = known.get(child.parent)
-        if parent and any(key in parent.keys for key in history.shape_keys(history.replies[n])):
-            matches[n] = Match(parent, "named by the next reply")
+            known |= {record.id: record for record in (await store.find([id], unique=True)).get(id, ())}
+        _adopt(history, matches, n, known.get(id))
+
+
+def _parent_id(child: Match) -> str:
+    return child.record.parent if child.record else ""
+
+
+def _adopt(history: History, matches: list[Match], n: int, parent: Record | None) -> None:
+    """Unless the client has since put another message in the parent's place."""
+    if parent and any(key in parent.keys for key in history.shape_keys(history.replies[n])):
+        matches[n] = Match(parent, "named by the next reply")
 
 
 def _use_each_once(matches: list[Match]) -> None:

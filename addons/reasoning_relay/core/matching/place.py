@@ -50,7 +50,7 @@ class Place:
         return Asked(len(self.question), self._short(self.question), *(self._short(line.strip())[:8] for line in lines))
 
     def _short(self, text: str) -> str:
-        return self.scope.key(text)[:16]
+        return self.scope.key("text", text)[:16]
 
     def holds(self, asked: Asked) -> bool:
         """Whether the user's text here is that one, perhaps with a template before or after it."""
@@ -131,15 +131,15 @@ def seal(message: Message) -> bytes:
     """A digest of a message. A user's text is left to `trace`."""
     if message.role == "assistant":
         calls = "".join([f"{call.id}\0{call.name}\0{call.arguments}\0" for call in message.calls])
-        text = calls + "".join(_plain(message.text).split())
+        text = calls + "".join(_plain(message.text).split()) if message.text else calls
     elif message.role == "tool":
         text = _plain(message.text)
     else:
         text = _timeless(message.text) if message.role == "system" else ""
-    sealed = _hash(f"{message.role}{len(text)}:{text}")
+    sealed = _hash(text)
     if message.attachments or message.reasoning:
-        sealed.update(json.dumps([message.attachments, message.reasoning]).encode())
-    return sealed.digest()
+        sealed.update(b"\xff" + json.dumps([message.attachments, message.reasoning]).encode())  # no text has that byte
+    return sealed.digest() + message.role.encode()
 
 
 def _hash(text: str) -> "hashlib._Hash":

@@ -1,11 +1,11 @@
 """A remembered reply."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+from ..jsontext import loads_spelt
 from ..values import Reasoning
 from .place import Asked
 
@@ -33,8 +33,7 @@ class Record:
 
     @cached_property
     def reasoning(self) -> Reasoning:
-        reasoning: Reasoning = json.loads(self.payload)
-        return reasoning
+        return loads_spelt(self.payload)
 
 
 type Found = dict[str, list[Record]]

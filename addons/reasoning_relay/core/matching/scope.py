@@ -43,7 +43,8 @@ class Scope:
         return Scope(account, digest(account, user, size=32), user, label(chat_of(request.headers)))
 
     def key(self, *parts: str) -> str:
-        return digest(self.secret, *parts)
+        """Only the last part may be free text."""
+        return hashlib.sha256(" ".join((self.secret, *parts)).encode("utf-8", "surrogatepass")).hexdigest()[:24]
 
 
 def user_of(headers: Headers) -> str:
