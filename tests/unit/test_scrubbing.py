@@ -1,0 +1,144 @@
+"""What stays out of a fixture, and that it replays all the same."""
+
+import base64
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reasoning_relay.fixtures.format import body_of, read_fixture
+from reasoning_relay.fixtures.replay import replay
+from tests.support.bench import Bench, rule_book
+from tests.support.loops import KINDS, capture, loop, record
+from tests.support.wire import chat_stream, deltas, event, events_of, joined, user
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("scrubbed") / "a.flow.json"
+
+
+def readable(path):
+    """All that a patient reader gets from the file: its text, and each stream's pieces put together."""
+
+    def strings(value, key):
+        if isinstance(value, dict):
+            return [text for name, inner in value.items() for text in strings(inner, name)]
+        return [text for inner in value for text in strings(inner, key)] if isinstance(value, list) else [(key, value)]
+
+    texts = {"file": path.read_text()}
+    for made in read_fixture(path).captures:
+        for body in (b"".join(made.chunks), made.delivered.body if made.delivered else b""):
+            events = [json.loads(line[line.index(b"{") :]) for line in body.splitlines() if b"{" in line]
+            for key, text in strings(events, ""):
+                texts[key] = texts.get(key, "") + str(text)
+    return "\n".join(texts.values())
+
+
+def replayed(path):
+    now, differences = replay(read_fixture(path), rule_book(), "a")
+    assert differences == []
+    return [verdict.outcome for verdict in now.captures[-1].report.verdicts]
+
+
+def jwt(name):
+    claims = json.dumps({"sub": f"id-of-{name}", "email": f"{name}@example.org"})
+    return f"e30.{base64.urlsafe_b64encode(claims.encode()).decode().rstrip('=')}.c2ln"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_headers_are_kept_by_allow_list(kind, path):
+    headers = {
+        "Authorization": "Bearer sk-hunter2-0123",
+        "Cookie": "session=hunter2",
+        "X-Custom": "hunter2",
+        "X-OpenWebUI-User-Name": "Ada hunter2",
+        "X-OpenWebUI-User-Email": "hunter2@example.org",
+        "X-OpenWebUI-Chat-Id": "chat-hunter2",
+        "Content-Type": "application/json",
+    }
+    steps = loop(kind)
+    steps.url += "?key=hunter2&api-version=2025-01-01"
+    record(path, steps.captures(headers=headers))
+    sent = read_fixture(path).captures[0].sent
+    assert "hunter2" not in path.read_text()
+    assert set(sent.headers) == {"authorization", "content-type", "x-openwebui-user-id", "x-openwebui-chat-id"}
+    assert "api-version=2025-01-01" in sent.target
+    assert replayed(path) == ["restored"]
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"),
+    [("X-OpenWebUI-User-Jwt", jwt), ("X-OpenWebUI-User-Email", str), ("Authorization", "Bearer {}".format)],
+)
+@pytest.mark.parametrize(("second", "outcome"), [("alice", "restored"), ("bobby", "missed")])
+def test_pseudonyms_keep_people_apart(name, spell, second, outcome, path):
+    steps, bench = loop(), Bench()
+    people = zip(steps.bodies, steps.streams, ("alice", second), strict=True)
+    record(path, [capture(bench, steps.url, body, stream, {name: spell(who)}) for body, stream, who in people])
+    assert spell("alice") not in path.read_text() and "alice" not in path.read_text()
+    assert replayed(path) == [outcome]
+
+
+def test_a_key_that_the_traffic_quotes_is_hidden_without_a_pattern(path):
+    record(path, loop(answer="Your key sk-shared is fine.").captures())
+    assert "sk-shared" not in readable(path) and "is fine" in readable(path)
+
+
+_AROUND = st.text('ab "\\\n{}:é😀', max_size=7)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=20)
+@given(before=_AROUND, after=_AROUND, ascii=st.booleans(), cut=st.integers(1, 200))
+def test_a_secret_is_hidden_wherever_events_and_chunks_cut_it(kind, path, before, after, ascii, cut):
+    text = f"x{before}ZQ-émile-QZ{after}x"
+    steps = loop(kind, text, text, {"to": text, "n": [text]}, json.dumps({"found": text}), text, ascii)
+    bodies = map(b"".join, steps.streams)
+    steps.streams = [[body[at : at + cut] for at in range(0, len(body), cut)] for body in bodies]
+    assert "mile" in readable(record(path, steps.captures()))
+    assert "mile" not in readable(record(path, steps.captures(), "ZQ-émile-QZ"))
+    assert replayed(path) == ["restored"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("arguments", "pattern", "secret"),
+    [({"pin": 73519402}, r"\b73\d{6}\b", "73519402"), ({"token": "ghp_zzyzx"}, r"ghp_\S+", "zzyzx")],
+)
+def test_arguments_stay_json(kind, arguments, pattern, secret, path):
+    record(path, loop(kind, arguments=arguments).captures(), pattern)
+    assert secret not in readable(path)
+    assert replayed(path) == ["restored"]
+
+
+def test_arguments_that_are_not_json_are_redacted_too(path):
+    steps = loop()
+    steps.bodies[1]["messages"][1]["tool_calls"][0]["function"]["arguments"] = "{'to': 'zzyzx'}"
+    assert "zzyzx" not in readable(record(path, steps.captures(), "zzyzx"))
+
+
+def scrubbed(path, chunks, *patterns):
+    body = {"model": "m", "stream": True, "messages": [user("Hello.")]}
+    return read_fixture(record(path, [capture(Bench(), None, body, chunks)], *patterns)).captures[0]
+
+
+def test_a_stream_that_repeats_its_text_gives_away_no_beginning(path):
+    text = "The word is zzyzx."
+    made = scrubbed(path, deltas(*({"reasoning": text[:end]} for end in range(1, len(text) + 1))), "zzyzx")
+    assert "The word is " in joined(b"".join(made.chunks), "reasoning") and "zz" not in readable(path)
+
+
+def test_logprobs_go_when_they_would_spell_a_secret(path):
+    pieces = [{"delta": {"content": piece}, "logprobs": {"content": [{"token": piece}]}} for piece in ("zzy", "zx")]
+    chunks = [event({"choices": [piece]}) for piece in pieces]
+    assert events_of(b"".join(scrubbed(path, chunks).chunks))[0]["choices"][0]["logprobs"]
+    scrubbed(path, chunks, "zzyzx")
+    assert "zzy" not in readable(path)
+
+
+def test_what_holds_no_secret_keeps_its_bytes(path):
+    chunks = chat_stream("Nothing to hide.", "None.")
+    made = scrubbed(path, chunks, "zzyzx")
+    assert made.chunks == chunks and body_of(made.sent)["messages"] == [user("Hello.")]
