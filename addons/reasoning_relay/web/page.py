@@ -6,7 +6,7 @@ from mitmproxy.tools.web import app
 
 # mitmweb gives a comment 150 pixels, and lets a long line of a view run out of its pane.
 _STYLE = b"""<style>
-.flow-table .col-comment { width: 62%; }
+.flow-table .col-comment { width: 56%; }
 .flow-table .col-status { width: 56px; }
 .flow-table .col-time { width: 60px; }
 .contentview pre > div { white-space: pre-wrap; word-break: normal; padding-left: 12ch; text-indent: -12ch; }

@@ -6,7 +6,7 @@ from ..core.logtext import printable
 from ..core.report import Report
 from ..fixtures.capture import Capture
 
-MISS, FAILURE, HEALED = ":warning:", ":x:", ":adhesive_bandage:"
+MISS, FAILURE, HEALED = ":large_orange_diamond:", ":x:", ":adhesive_bandage:"
 
 
 def headline(report: Report) -> list[str]:

@@ -53,14 +53,14 @@ def _losses(verdicts: Sequence[Verdict]) -> list[str]:
     for step, verdict in enumerate(verdicts, 1):
         if verdict.lost:
             steps[verdict.reason].append(str(step))
-    return [line for why, lost in steps.items() for line in entry("⚠ lost", f"{why}: step {', '.join(lost)}", _OLDER)]
+    return [line for why, lost in steps.items() for line in entry("LOST", f"{why}: step {', '.join(lost)}", _OLDER)]
 
 
 def _heading(message: Message, verdict: Verdict | None) -> str:
     form = ", ".join(form for form in message.reasoning if form != forms.MIRROR)
     if not verdict:
         return f"assistant, with {form}" if form else "assistant"
-    sign = "⚠ " if verdict.lost else "✔ " if verdict.outcome == "restored" else ""
+    sign = "🔶 " if verdict.lost else "✅ " if verdict.outcome == "restored" else ""
     what = [sign + verdict.outcome.upper(), verdict.size and format_size(verdict.size), form and f"as {form}"]
     why = f"{'evidence' if verdict.outcome == 'restored' else 'why'}: {verdict.reason}"
     return f"{' '.join(word for word in what if word)} · {why} · rule: {printable(verdict.rule)}"

@@ -1,0 +1,27 @@
+"""mitmweb's API, as its page uses it."""
+
+from urllib.parse import quote
+
+from tests.support.proxy import until
+
+
+def flows(proxy):
+    """Once each has ended, or waits at an intercept."""
+
+    def settled():
+        found = proxy.web("GET", "/flows")
+        ended = (
+            flow["intercepted"] or flow.get("error") or flow.get("response", {}).get("contentHash") for flow in found
+        )
+        return all(ended) and found
+
+    return until(settled, "the flows to end")
+
+
+def view(proxy, flow, side="request", name="auto"):
+    return proxy.web("GET", f"/flows/{flow['id']}/{side}/content/{quote(name)}.json")["text"]
+
+
+def command(proxy, name, *arguments):
+    answer = proxy.web("POST", f"/commands/{name}", {"arguments": list(map(str, arguments))})
+    return answer.get("error") or answer["value"]
