@@ -1,25 +1,20 @@
 """`stats` and `forget`."""
 
+import glob
+import re
 import sys
 import time
 from argparse import Namespace
 from contextlib import closing
-from pathlib import Path
 
 from .. import store
 from ..core.matching.scope import label
 from ..core.units import format_size
-from ..store.backend import Backend, Selection, StoreRefused
-
-
-def _existing(location: str) -> Backend:
-    if "://" not in location and not Path(location).expanduser().exists():
-        raise StoreRefused(f"there is no store at {location}; name the relay's with --store")
-    return store.connect(location)
+from ..store.backend import Selection
 
 
 def stats(arguments: Namespace) -> int:
-    with closing(_existing(arguments.store)) as backend:
+    with closing(store.connect(arguments.store, mend=False)) as backend:
         found = backend.stats()
     print(f"store:    {backend.where}\nreplies:  {found.replies}")
     print(f"texts:    {found.texts}\nsize:     {format_size(found.size)}")
@@ -33,14 +28,16 @@ def forget(arguments: Namespace) -> int:
     selection = Selection(
         None if age is None else time.time() - age,
         user and label(user),
-        chat and label(chat.rstrip("/").rpartition("/c/")[2]),  # the chat's whole address will do
+        chat and label(re.sub(r"^.*/c/([^/?#]+).*", r"\1", chat)),  # the chat's whole address will do
     )
     if arguments.all == (selection != Selection()):
         print("say what to forget: --all, or any of --older-than, --user and --chat", file=sys.stderr)
         return 2
-    with closing(_existing(arguments.store)) as backend:
+    with closing(store.connect(arguments.store, mend=False)) as backend:
         count = backend.forget(selection)
     print(f"forgot {count} {'reply' if count == 1 else 'replies'}")
     if not count and (user or chat):
         print("Users and chats are known by id, and only with Open WebUI's ENABLE_FORWARD_USER_INFO_HEADERS=true.")
+    for path in sorted(glob.glob(glob.escape(backend.where) + ".corrupt-*")):
+        print(f"{path} was set aside, and may still hold reasoning; delete it yourself")
     return 0

@@ -1,16 +1,21 @@
 """Where replies are kept: `guarded` puts `memory` in front of a `backend`, which is `sqlite` or `redis`."""
 
+import os
 from pathlib import Path
 
 from .backend import Backend, StoreRefused
 from .sqlite import SqliteBackend
 
+_SCHEMES = ("redis", "rediss", "valkey", "valkeys")
 
-def connect(location: str) -> Backend:
+
+def connect(location: str, mend: bool = True) -> Backend:
+    """Without `mend`, a file that is missing or corrupt is refused, and left as it is."""
     scheme, mark, rest = location.partition("://")
-    if not mark:
-        return SqliteBackend(Path(location).expanduser().resolve())
-    if scheme.lower() not in ("redis", "rediss", "valkey", "valkeys"):
+    # A mistyped URL is no file name: its password would be logged.
+    if not mark and not location.lower().startswith(tuple(f"{name}:" for name in _SCHEMES)):
+        return SqliteBackend(Path(os.path.realpath(os.path.expanduser(location))), mend)
+    if scheme.lower() not in _SCHEMES:
         raise StoreRefused("reasoning_store takes a file's path, or a redis:// or rediss:// URL")
     try:
         from .redis import RedisBackend

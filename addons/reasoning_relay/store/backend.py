@@ -19,6 +19,10 @@ class StoreUnavailable(Exception):
     """For now. The message is safe to log."""
 
 
+class StoreSetAside(StoreUnavailable):
+    """The file was corrupt, and an empty one has taken its place."""
+
+
 class StoreRefused(Exception):
     """Until someone acts: it is another program's file, or a later version's."""
 

@@ -10,7 +10,7 @@ from itertools import islice
 
 from ..core.logtext import describe
 from ..core.matching.record import Found, Record
-from .backend import Backend, StoreRefused, StoreUnavailable
+from .backend import Backend, StoreRefused, StoreSetAside, StoreUnavailable
 from .memory import Memory
 from .worker import Worker
 
@@ -38,6 +38,7 @@ class Store:
         self._writing = False
         self._touched: set[str] = set()
         self._epoch: str | None = None
+        self._just_forgot = False
         self._loop = asyncio.get_running_loop()
         backend = connect()
         self.where = backend.where
@@ -76,7 +77,7 @@ class Store:
             while self._unwritten_size > _UNWRITTEN and len(self._unwritten) > 1:
                 self._dequeue(next(iter(self._unwritten)))
             idle, self._writing = not self._writing, True
-        if idle and "write" not in self.faults:
+        if idle:  # a write that fails stays "in progress", and the upkeep tries it again
             self._writer.submit(self._write_or_report)
 
     def touch(self, records: list[Record]) -> None:
@@ -147,22 +148,34 @@ class Store:
                 self._mended("read")
 
     async def _tidy(self) -> None:
-        epoch = await self._on_writer(lambda db: db.epoch())
-        if epoch and epoch != self._epoch and self._epoch is not None:  # someone ran `forget`
-            self._memory, self._touched = Memory(), set()
-        self._epoch = epoch
-        await self._on_writer(self._write)
-        more = True
-        while more:  # uses are noted first, so that a live chat is never the least recently used
+        self._heed(await self._on_writer(lambda db: db.epoch()))
+        try:
+            await self._note_uses()  # first, so that a live chat is never the least recently used
+            await self._on_writer(self._write)
+        except StoreUnavailable:
+            await self._evict()  # a store that is full needs it most
+            raise
+        while await self._evict():
             await self._note_uses()
-            more = await self._on_writer(lambda db: db.evict(time.time() - self.max_age, self.max_size))
+
+    def _heed(self, epoch: str) -> None:
+        """Empties the memory after a `forget`. Twice, since a request in flight can bring back what it had found."""
+        forgot = bool(epoch) and self._epoch not in (None, epoch)
+        if forgot or self._just_forgot:
+            self._memory = Memory()
+            with self._lock:
+                self._memory.touch(list(self._unwritten.values()))
+        self._epoch, self._just_forgot = epoch, forgot
+
+    async def _evict(self) -> bool:
+        return await self._on_writer(lambda db: db.evict(time.time() - self.max_age, self.max_size))
 
     async def _note_uses(self) -> None:
         if not (touched := list(self._touched)):
             return
         missing = await self._on_writer(lambda db: db.touch(touched, time.time()))
         self._touched.difference_update(touched)
-        if missing and await self._on_writer(lambda db: db.epoch()) == self._epoch:
+        if missing and not self._just_forgot and await self._on_writer(lambda db: db.epoch()) == self._epoch:
             for record in filter(None, map(self._memory.get, missing)):  # the database was replaced under a live chat
                 self.put(record)
 
@@ -176,7 +189,8 @@ class Store:
         self.errors += 1
         known = isinstance(error, StoreUnavailable | StoreRefused)
         cause = str(error) if known else "it does not answer" if isinstance(error, TimeoutError) else describe(error)
-        if not self.faults:
+        needs_a_person = isinstance(error, StoreRefused | StoreSetAside) and cause not in self.faults.values()
+        if not self.faults or needs_a_person:
             log.warning("the store %s is unavailable (%s); chats go on from memory until it is back", self.where, cause)
         self.faults[kind] = cause
 

@@ -1,9 +1,10 @@
 """The store for replicas: Redis or Valkey. Each operation is one script, so it is atomic and one round trip."""
 
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import batched
+from itertools import batched, chain
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -88,6 +89,7 @@ _SCRIPTS = {
         return 1""",
     "forget": """
         local count = 0
+        redis.call('DEL', P..'epoch')  -- a full Redis lets a script write only if it begins by deleting
         for at = 5, #ARGV do
           local user, chat = unpack(redis.call('HMGET', P..'reply:'..ARGV[at], 'user', 'chat'))
           local used = redis.call('ZSCORE', P..'uses', ARGV[at])
@@ -110,7 +112,8 @@ class RedisBackend:
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
-            if "@" in parts.path + parts.fragment or not parts.hostname:
+            # An unencoded / # or ? would make the password's start pass for the host and port, which are logged.
+            if "@" in parts.query + parts.fragment or not re.fullmatch(r"/?\d*", parts.path) or not parts.hostname:
                 raise ValueError
             self.where = f"{parts.scheme}://{parts.hostname}:{parts.port or 6379}{parts.path}"
             # One more try gets past a connection that the server closed while it was idle.
@@ -149,10 +152,10 @@ class RedisBackend:
         conditions = [
             "*" if value is None else value for value in (selection.unused_since, selection.user, selection.chat)
         ]
-        self.epoch()
         with self._guard():
             batches = batched((id for id, _ in self._client.zscan_iter(PREFIX + "uses", count=_BATCH)), _BATCH)
-            return sum(self._run("forget", secrets.token_hex(8), *conditions, *ids) for ids in batches)
+            # The empty batch changes the epoch even if Redis holds nothing, as a relay's memory still may.
+            return sum(self._run("forget", secrets.token_hex(8), *conditions, *ids) for ids in chain([()], batches))
 
     def epoch(self) -> str:
         return str(self._run("epoch").decode())

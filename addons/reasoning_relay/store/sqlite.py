@@ -6,19 +6,34 @@ import logging
 import os
 import secrets
 import sqlite3
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from ..core.matching.record import TWINS, Found, Record
-from .backend import FORMAT, Selection, Stats, StoreRefused, StoreUnavailable, newer_format, pack, pack_text, unpack
+from .backend import (
+    FORMAT,
+    Selection,
+    Stats,
+    StoreRefused,
+    StoreSetAside,
+    StoreUnavailable,
+    newer_format,
+    pack,
+    pack_text,
+    unpack,
+)
 
 log = logging.getLogger(__name__)
 
 _APPLICATION = int.from_bytes(b"RRly")
 _SIDE_FILES = ("-wal", "-shm")
 _BATCH = 200
+_BUSY_TIME = 2
+_FILES = threading.RLock()  # the reader and the writer often find at the same moment that the file needs replacing
 _SCHEMA = (
     "CREATE TABLE texts (n INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL)",
     "CREATE TABLE replies (n INTEGER PRIMARY KEY, text INTEGER NOT NULL, user TEXT, chat TEXT, packed BLOB NOT NULL)",
@@ -34,8 +49,8 @@ _SCHEMA = (
 
 
 class SqliteBackend:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, mend: bool = True) -> None:
+        self._path, self._mend = path, mend
         self.where = str(path)
         self._db: sqlite3.Connection | None = None
         self._inode = 0
@@ -89,19 +104,26 @@ class SqliteBackend:
         return True
 
     def forget(self, selection: Selection) -> int:
-        chosen = """SELECT n FROM replies JOIN uses ON reply = n WHERE n > ?4
-                    AND (?1 IS NULL OR used < ?1) AND (?2 IS NULL OR user = ?2) AND (?3 IS NULL OR chat = ?3)
-                    ORDER BY n LIMIT ?5"""
+        chosen = """SELECT n FROM replies JOIN uses ON reply = n WHERE n > :after
+                    AND (:unused_since IS NULL OR used < :unused_since)
+                    AND (:user IS NULL OR user = :user) AND (:chat IS NULL OR chat = :chat)
+                    ORDER BY n LIMIT :batch"""
         count, numbers = 0, [0]
-        while numbers:  # in batches, so that a running relay can write in between
+        while numbers:
+            time.sleep(0.01)  # SQLite's lock has no queue: a running relay can write only in a gap
             with self._transaction() as db:
-                conditions = selection.unused_since, selection.user, selection.chat, numbers[-1], _BATCH
+                conditions = asdict(selection) | {"after": numbers[-1], "batch": _BATCH}
                 numbers = [n for (n,) in db.execute(chosen, conditions)]
                 self._remove(db, numbers)
                 db.execute("INSERT OR REPLACE INTO facts VALUES ('epoch', ?)", (secrets.token_hex(8),))
             count += len(numbers)
         with self._guard() as db:
-            db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+            db.executescript("PRAGMA incremental_vacuum")
+            if not _patiently(lambda: not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]):
+                raise StoreUnavailable(
+                    f"forgot {count}, but the text stays in {self.where} while another program is reading it; "
+                    "close that, and forget again"
+                )
         return count
 
     def epoch(self) -> str:
@@ -130,7 +152,7 @@ class SqliteBackend:
             for text, packed in db.execute("SELECT text, packed FROM replies WHERE n = ?", (n,)).fetchall():
                 db.execute("DELETE FROM replies WHERE n = ?", (n,))
                 db.execute(
-                    "DELETE FROM texts WHERE n = ?1 AND NOT EXISTS (SELECT 1 FROM replies WHERE text = ?1)", (text,)
+                    "DELETE FROM texts WHERE n = ? AND NOT EXISTS (SELECT 1 FROM replies WHERE text = ?)", (text, text)
                 )
                 if record := unpack(packed, None):
                     db.executemany(
@@ -157,31 +179,32 @@ class SqliteBackend:
         try:
             if self._db and self._inode != _inode(self._path):  # SQLite would go on writing to a deleted file
                 self.close()
-                if not self._path.exists():
-                    log.warning("the store %s is gone; starting a new one", self.where)
             yield self._db or self._connect()
         except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise StoreUnavailable(self._set_aside()) from None
+            if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise self._set_aside() from None
+            if _code(error) not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL):
+                self.close()  # one that was opened read-only, or whose file was emptied, would never work again
             raise StoreUnavailable(str(error)) from None
         except OSError as error:
             kind = StoreUnavailable if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO) else StoreRefused
             raise kind(f"cannot open {self.where}: {error.strerror}") from None
 
     def _connect(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self._path.is_dir():
             raise StoreRefused(f"{self.where} is a folder; reasoning_store names a file")
-        with suppress(FileExistsError):
-            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-            for suffix in _SIDE_FILES:  # left by a store that was deleted
-                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+        if not self._mend and not self._path.exists():
+            raise StoreRefused(f"there is no store at {self.where}; name the relay's with --store")
+        if self._create() and self._inode:
+            log.warning("the store %s is gone; starting a new one", self.where)
         self._inode = _inode(self._path)
-        db = self._db = sqlite3.connect(self._path, timeout=2, isolation_level=None, check_same_thread=False)
+        db = self._db = sqlite3.connect(self._path, timeout=_BUSY_TIME, isolation_level=None, check_same_thread=False)
         try:
             if self._is_new(db):
                 self._path.chmod(0o600)
-                db.executescript("PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+                db.executescript("PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL")
+                if not _patiently(lambda: _start_wal(db)):
+                    raise StoreUnavailable("database is locked")
                 with db:
                     db.execute("BEGIN IMMEDIATE")
                     for statement in _SCHEMA if self._is_new(db) else ():  # another process may have been first
@@ -194,6 +217,16 @@ class SqliteBackend:
             raise
         return db
 
+    def _create(self) -> bool:
+        """Whether there was no file."""
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _FILES, suppress(FileExistsError):
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            for suffix in _SIDE_FILES:  # left by a store that was deleted
+                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+            return True
+        return False
+
     def _is_new(self, db: sqlite3.Connection) -> bool:
         application, version, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
@@ -204,16 +237,46 @@ class SqliteBackend:
             raise newer_format(self.where, version)
         return not tables
 
-    def _set_aside(self) -> str:
+    def _set_aside(self) -> Exception:
+        if not self._mend:
+            return StoreRefused(f"{self.where} is corrupt, or is not a store")
         aside = f"{self._path}.corrupt-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        if self._inode == _inode(self._path):  # or someone else has done it
-            for suffix in (*_SIDE_FILES, ""):
+        try:
+            with _FILES:
+                if self._inode != _inode(self._path):  # another connection was first
+                    return StoreUnavailable("the file was corrupt, and has been replaced")
+                for suffix in (*_SIDE_FILES, ""):
+                    with suppress(FileNotFoundError):
+                        os.rename(f"{self._path}{suffix}", aside + suffix)
                 with suppress(OSError):
-                    os.rename(f"{self._path}{suffix}", aside + suffix)
-        self.close()
-        return (
-            f"the file is corrupt, and was set aside as {aside if os.path.exists(aside) else f'{self._path}.corrupt-*'}"
-        )
+                    self._create()  # now, or the next connection would report it gone
+            return StoreSetAside(f"the file is corrupt, and was set aside as {aside}")
+        except OSError as error:
+            return StoreUnavailable(f"the file is corrupt, and cannot be set aside: {error.strerror}")
+        finally:
+            self.close()
+
+
+def _code(error: sqlite3.Error) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _patiently(attempt: Callable[[], bool]) -> bool:
+    """For the locks that SQLite does not wait for itself."""
+    deadline = time.monotonic() + _BUSY_TIME
+    while not (done := attempt()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return done
+
+
+def _start_wal(db: sqlite3.Connection) -> bool:
+    try:
+        db.executescript("PRAGMA journal_mode = WAL")
+    except sqlite3.Error as error:
+        if _code(error) != sqlite3.SQLITE_BUSY:
+            raise
+        return False
+    return True
 
 
 def _inode(path: Path) -> int:
