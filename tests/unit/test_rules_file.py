@@ -56,6 +56,8 @@ BOMB = "rules:\n  - set:\n      a0: &a0 [1]\n" + "".join(
         ("rules:\n  - on_miss: “ ”", 2, "straight quotes"),
         ("rules:\n  - match: {host: “a.example”}", 2, "straight quotes"),
         ("rules:\n  - on_miss: none", 2, "null"),
+        ("rules:\n  - turns:\n", 2, "has no value"),
+        ("rules:\n  - match:\xa0{host: a}", 2, "no-break spaces"),
         ("rules:\n  - budget: lots", 2, "expected a size"),
         ("rules:\n  - field: reasoning\n    strip: reasoning", 3, "which `field` asks for"),
         ("rules:\n  - set: {when: 2026-12-31}", 2, "no JSON form"),

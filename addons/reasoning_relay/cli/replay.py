@@ -1,6 +1,5 @@
 """`replay`: 0 if every fixture matches, 1 if one differs, 2 if one cannot be read."""
 
-import io
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -11,8 +10,6 @@ from ..fixtures.replay import brief, replay
 
 
 def run(arguments: Namespace) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a diff quotes the chat, which the terminal may be unable to spell
-        sys.stdout.reconfigure(errors="backslashreplace")
     book = load_rules(arguments.rules)
     tally: Counter[str] = Counter()
     for path in find_fixtures(arguments.paths):

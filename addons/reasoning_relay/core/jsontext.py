@@ -60,7 +60,7 @@ def objects(value: Json) -> list[Object]:
 
 
 class Spelt(str):
-    """A text that came out of the JSON `{key: text}`. Escaping it anew would be most of the cost of writing a request."""
+    """A text that came out of the JSON `{key: text}`. Escaping it anew is most of the cost of writing a request."""
 
     key: str
     source: bytes

@@ -160,7 +160,7 @@ class Restorer:
             return {}, Verdict(at, "skipped", "only a summary", policy.rule_for("summary_only"))
         if not stored:
             return {}, Verdict(at, "skipped", "nothing in it can go back here", self._rule)
-        size = len(record.payload) if stored is record.reasoning else len(encode(dumps(stored)))
+        size = sum([len(encode(value if isinstance(value, str) else dumps(value))) for value in stored.values()])
         return stored, Verdict(at, "restored", match.why, self._rule, size)
 
 

@@ -67,6 +67,7 @@ def parse_rules(data: bytes, name: str) -> RuleFile:
         line, cause = 1, f"nested deeper than the limit of {MAX_NESTING}"
     except (ValueError, OverflowError):  # PyYAML's scanner, on an escape such as "\U99999999"
         line, cause = 1, "an escape in a quoted text names no character"
+    cause += "; the file has no-break spaces, which YAML takes for letters" if "\xa0".encode() in data else ""
     raise RulesError(f"{name}:{line}: {printable(cause, 400)}")
 
 
@@ -126,6 +127,9 @@ def _error_pattern(node: Node) -> ErrorPattern:
 
 def _settings(fields: dict[str, Node]) -> Object:
     """`null` takes a key back to its default."""
+    for key, node in fields.items():
+        if _is_null(node) and not node.value:
+            raise _Invalid(node, f"`{key}` has no value; to go back to its default, write null")
     return {key: getattr(Policy(), key) if _is_null(node) else _SETTINGS[key](node) for key, node in fields.items()}
 
 
