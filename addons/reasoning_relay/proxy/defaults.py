@@ -12,6 +12,7 @@ _DEFAULTS = {
     "flow_detail": 0,  # mitmdump's line for a flow can show ?key=
     "tcp_timeout": 3600,  # ten minutes would cut off a model that thinks in silence
     "stream_large_bodies": str(limits.BODY),  # bounds what mitmproxy gathers, whether or not a length was declared
+    "connection_strategy": "lazy",  # or reverse mode would drop a refused client before it can be told why
     "web_columns": ["icon", "path", "status", "comment", "time"],
 }
 _CHATTER = ("client connect", "client disconnect", "server connect", "server disconnect", "Streaming re")
