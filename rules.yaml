@@ -109,7 +109,7 @@ rules:
   # Only K2.6 takes the flag; later models always preserve. Source: platform.kimi.com/docs/guide/use-kimi-k2-thinking-model
   - name: kimi-k2.6
     match: {host: [api.moonshot.ai, api.moonshot.cn, api.kimi.com], model: "*k2.6*", path: "*/chat/completions"}
-    set: {thinking.keep: all}
+    set_if_thinking: {thinking.keep: all}
 
   # 400 without it on any tool call. Source: platform.xiaomimimo.com/docs/en-US/usage-guide/passing-back-reasoning_content
   - name: mimo
@@ -296,6 +296,11 @@ errors:
     means: missing
     learn: {thinking_off_on_miss: true}
 
+  # gpt-oss's own template.
+  - text: 'cannot pass both content and thinking'
+    means: refused
+    learn: {turns: current_silent}
+
   # Gemini; Anthropic; OpenAI Responses.
   - text: '(corrupted|invalid) thought.signature|thought.signature is not valid'
     means: bad_signature
@@ -315,6 +320,6 @@ errors:
     learn: {ask_encrypted: never}
 
   # Mistral, Fireworks and Azure; Groq and Cerebras; DeepSeek R1; validators at large.
-  # With no `learn`, the relay strips those of the request's reasoning fields that the error names.
+  # With no `learn`, the relay drops those of the request's reasoning fields, and of its own flags, that the error names.
   - text: 'extra inputs are not permitted|extra_forbidden|is unsupported|remove the reasoning_content|(unknown|unrecognized|unexpected|unsupported|additional) (field|key|name|parameter|propert|request argument)|not (allowed|permitted|supported)'
     means: refused

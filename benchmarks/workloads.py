@@ -88,28 +88,38 @@ def step_reply(seed, made):
 
 
 async def grow_loop(relay, upstream, steps):
-    """A short first turn, then a tool loop, as the relay would have seen them. Returns the last request."""
+    """A short first turn, then a tool loop. Returns the requests from ten steps before `steps` to ten after."""
     history = [user("Hello")]
     async with connect(relay, upstream) as client:
         upstream.always(event({"reasoning_content": "A greeting."}), ending({"content": "OK."}))
         await client.send(request(history))
         history += [assistant("OK."), user(f"Do it in {steps} steps.")]
-        for step in range(steps):
+        for step in range(steps + 10):
             made = call(arguments=json.dumps({"query": f"step {step}"}))
             upstream.always(*step_reply(step, made))
             await client.send(request(history))
             history += [assistant("", made), result(made, prose(4000, -step))]
-    return request(history)
+    return [request(history[: 3 + 2 * step]) for step in range(steps - 10, steps + 11)]
 
 
-def repeat(proxy, upstream, body, count):
+def repeat(proxy, upstream, bodies, times):
     async def work():
         async with connect(proxy, upstream) as client:
-            for _ in range(count):
+            for body in bodies * times:
                 upstream.always(*step_reply(secrets.token_hex(), call()))
                 await client.send(body)
         assert proxy.folder.name == "bare" or all(reasoning_in(json.loads(upstream.last)))
-        return count
+        return len(bodies) * times
+
+    return proxy, work
+
+
+def unlike_any_before(proxy, upstream, body):
+    """As when the client rewrites the start of each request, so that nothing of the last one can be taken over."""
+
+    async def work():
+        bodies = [b'{"seed": %d, %s' % (secrets.randbits(32), body[1:]) for _ in range(100)]
+        return await repeat(proxy, upstream, bodies, 1)[1]()
 
     return proxy, work
 
@@ -117,13 +127,14 @@ def repeat(proxy, upstream, body, count):
 async def loops(folder, upstream):
     with proxies(folder, "bare", "relay") as (bare, relay):
         short, long = await grow_loop(relay, upstream, 50), await grow_loop(relay, upstream, 500)
-        jobs = (
-            repeat(bare, upstream, short, 100),
-            repeat(relay, upstream, short, 100),
-            repeat(relay, upstream, long, 20),
+        (base, _), (cost, ratio), (cold_cost, cold_ratio), (long_cost, long_ratio) = await taking_turns(
+            repeat(bare, upstream, short, 5),
+            repeat(relay, upstream, short, 5),
+            unlike_any_before(relay, upstream, short[10]),
+            repeat(relay, upstream, long, 1),
         )
-        (base, _), (cost, ratio), (long_cost, long_ratio) = await taking_turns(*jobs)
     yield "50 steps, CPU a request", f"{ratio:.2f}x bare ({cost * 1e3:.2f} against {base * 1e3:.2f} ms)", "2x"
+    yield "50 steps, read afresh each time", f"{cold_ratio:.2f}x bare ({cold_cost * 1e3:.2f} ms)", "2x"
     yield "500 steps", f"{long_ratio / ratio:.1f}x the 50-step cost ({long_cost * 1e3:.1f} ms)", "12x"
 
 
@@ -152,7 +163,7 @@ def fill(path, upstream, count, twins):
 async def full_store(folder, upstream):
     fill(folder / "full/data/reasoning-relay/store.db", upstream, 1_000_000, 10_000)
     with proxies(folder, "empty", "full") as both:
-        jobs = [repeat(relay, upstream, await grow_loop(relay, upstream, 50), 100) for relay in both]
+        jobs = [repeat(relay, upstream, await grow_loop(relay, upstream, 50), 5) for relay in both]
         (base, _), (cost, ratio) = await taking_turns(*jobs)
     yield (
         "50 steps, 1,000,000 stored",

@@ -26,7 +26,7 @@ def noise(seed, size=2000):
 
 
 def record(name, text=None, *keys, created=1.0, user="", chat=""):
-    asked = Asked(5, "whole", "first", "last")
+    asked = Asked(5, "whole", "first", "last", 0)
     payload = json.dumps({"reasoning_content": f"thought {name}" if text is None else text}).encode()
     keys = key(name), *map(key, keys)
     return Record(

@@ -177,7 +177,7 @@ def test_effort_or_budget_as_the_model_requires(model, fields, thinking, effort,
         ({"stop": "\n"}, "stop"),
         ({"messages": [system("S")]}, "messages"),
         ({"messages": [user([{"type": "input_audio"}])]}, "messages[0].content[0]"),
-        ({"messages": [user("a"), assistant("", call(arguments='{"a'))]}, "messages[1].tool_calls[0]"),
+        ({"messages": [user("a"), assistant("", call(name=""))]}, "messages[1].tool_calls[0]"),
         ({"messages": [user("a"), result(call())]}, "messages[1].tool_call_id"),
     ],
 )
@@ -196,6 +196,14 @@ def test_a_call_that_was_stopped_gets_a_failed_result():
     assert turn.body["messages"][2] == user(
         [{"type": "tool_result", "tool_use_id": made["id"], "is_error": True, "content": "No result."}]
     )
+
+
+def test_cut_arguments_and_surplus_results_are_mended_without_loss():
+    made = call(arguments='{"a')
+    turn = anthropic().chat([user("a"), assistant("", made), result(made, "one"), result(made, "two")])
+    _, (used,), (answer, _, surplus) = (message["content"] for message in turn.body["messages"])
+    assert (used["input"], answer["content"], surplus) == ({"invalid_arguments": '{"a'}, [text("one")], text("two"))
+    assert len(turn.exchange.report.notes) == 3
 
 
 USAGE = {"input_tokens": 5, "cache_read_input_tokens": 100, "cache_creation_input_tokens": 10}

@@ -72,6 +72,31 @@ def test_a_host_that_refuses_a_field_does_not_get_it_again(field, status, compla
     assert bench.chat([user("z"), assistant("Hi.", **{field: "mine"})]).reasoning(field) == [None]
 
 
+def test_a_refused_flag_is_dropped():
+    bench = Bench(host="gateway.test:8000", model="qwen3.6-27b")
+    assert refuse(bench, error("Extra inputs are not permitted, field: 'chat_template_kwargs'")).status == 307
+    assert bench.chat(HISTORY).untouched
+
+
+def test_gpt_oss_s_template_gets_no_reasoning_beside_text():
+    bench, later = Bench(model="gpt-oss-20b"), call()
+    history = [*HISTORY, assistant("Looking.", later), result(later)]
+    bench.chat(history[:1], chat_stream("R1", "", MADE))
+    bench.chat(history[:3], chat_stream("R2", "Looking.", later))
+    complaint = error("Cannot pass both content and thinking in an assistant message with tool calls!")
+    assert refuse(bench, complaint, history).status == 307
+    assert bench.chat(history).reasoning() == ["R1", None]
+
+
+@pytest.mark.parametrize(("status", "later"), [(200, None), (429, "R")])
+def test_a_refusal_is_believed_for_long_only_if_the_retry_passes(status, later):
+    bench = Bench()
+    bench.chat([user("a")], chat_stream("R", "", MADE))
+    refuse(bench, REFUSED)
+    bench.chat(HISTORY, chat_stream(), status=status)
+    assert bench.chat(HISTORY, at=time.time() + 3600).reasoning() == [later]
+
+
 def test_a_missing_thought_signature_gets_the_dummy():
     bench = Bench()
     assert (

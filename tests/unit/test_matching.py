@@ -113,6 +113,8 @@ def test_an_id_that_only_looks_random_is_no_evidence():
         ],
         *[(id, False) for id in ("call_1767225600123", "functions.getV2WeatherData:0", "getWeatherForecast_12")],
         *[(id, True) for id in ("call_00_sXqYgMESDht7pQ2mN8vB", "toolu_01L8DKSzJDJUgS", "call_x7k2m9qa", "D681PevKs")],
+        ("call_-7807249954186984837", True),
+        ("call_1767225600123456789", False),
         ("fc_3f2b8c1e-7a4d-4e9b-b1c2-9d8e7f6a5b4c", True),
     ],
 )
@@ -175,6 +177,20 @@ def test_twins_from_different_prompts_are_a_miss_when_neither_prompt_is_at_hand(
     assert bench.chat([memory("alice, changed"), user("When?"), assistant(LONG), user("b")]).reasoning() == [None]
 
 
+@pytest.mark.parametrize("bob", [{"model": "other"}, {"prompt": [memory("bob")]}, {"crowd": TWINS}])
+def test_after_a_shared_start_a_stranger_s_twin_is_not_taken_for_one_s_own(bob):
+    """As in a cloned chat. Each asks about their own file and is told "Yes."; then the template goes."""
+    bench, made = Bench(), call()
+    start = [user("a"), assistant("", made), result(made)]
+    bench.chat(start[:1], chat_stream("R", "", made))
+    own = [*bob.get("prompt", ()), *start, cited("Safe?", "bob's file")]
+    bench.chat(own, chat_stream("bob", "Yes."), model=bob.get("model", "model-a"))
+    for number in range(bob.get("crowd", 0)):
+        bench.chat([*start, user(f"Question {number}")], chat_stream("crowd", "Yes."))
+    bench.chat([*start, cited("Safe?", "alice's file")], chat_stream("alice", "Yes."))
+    assert bench.chat([*start, user("Safe?"), assistant("Yes."), user("Why?")]).reasoning() == ["R", None]
+
+
 def test_an_unexpanded_chat_id_template_is_no_evidence():
     bench, headers = Bench(), {"X-OpenWebUI-Chat-Id": "{{CHAT_ID}}"}
     bench.chat([memory("alice"), user("a")], chat_stream("R", "Yes."), headers=headers)
@@ -204,15 +220,21 @@ def test_a_template_added_mid_loop_keeps_the_client_s_text_and_spelling():
     assert bench.chat([user("not a"), *history[1:]]).reasoning() == [None]
 
 
-def test_guessable_ids_survive_citations_that_grow_at_each_step():
+@pytest.mark.parametrize("file", ["", "<source>a file</source>"])
+def test_guessable_ids_survive_citations_that_grow_at_each_step(file):
     bench, steps = Bench(), []
     for number in range(4):
-        question = cited("Find it.", "source " * number) if number else user("Find it.")
+        question = cited("Find it.", file + "\n<source/>" * number) if number or file else user("Find it.")
         made = call(f"search:{number}")
         turn = bench.chat([question, *steps], chat_stream(f"R{number}", "", made))
         assert turn.reasoning() == [f"R{earlier}" for earlier in range(number)]
         steps += [assistant("", made), result(made, f"page {number}")]
-    assert bench.chat([user("Find it."), *steps, user("Next")]).reasoning() == ["R0", "R1", "R2", "R3"]
+    assert bench.chat([cited("Find it.", "<source>another file</source>" * 9), *steps]).reasoning()[0] == (
+        None if file else "R0"
+    )
+    bench.chat([cited("Find it.", file + "\n<source/>" * 4), *steps], chat_stream("R4", LONG))
+    later = bench.chat([user("Find it."), *steps, assistant(LONG), user("Next")])
+    assert later.reasoning() == ["R0", "R1", "R2", "R3", "R4"]
 
 
 def test_calls_split_over_two_messages_get_the_reasoning_once():

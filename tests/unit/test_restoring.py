@@ -175,11 +175,28 @@ def test_a_quoted_tag_that_the_client_kept_is_not_doubled():
 
 
 @pytest.mark.parametrize(
-    ("budget", "expected"), [("0", [" ", " ", "R3"]), ("70", [" ", " ", "R3"]), ("1kB", ["R1", "R2", "R3"])]
+    ("budget", "expected"), [("0", [" ", " ", "R3"]), ("30", [" ", " ", "R3"]), ("1kB", ["R1", "R2", "R3"])]
 )
 def test_a_budget_leaves_out_whole_older_turns_and_never_the_running_one(budget, expected):
     turn = two_turns(Bench(f'rules: [{{budget: {budget}, on_miss: " "}}]'))
     assert turn.reasoning() == expected
+
+
+def test_the_running_turn_does_not_count_against_the_budget():
+    assert two_turns(Bench("rules: [{budget: 60}]")).reasoning() == ["R1", "R2", "R3"]
+
+
+def test_markup_that_the_client_cut_from_an_answer_is_not_turned_into_reasoning():
+    bench, answer = Bench(host="api.groq.com"), "<fault><reason>timeout</reason></fault>"
+    bench.chat([user("a")], chat_stream(None, answer))
+    assert bench.chat([user("a"), assistant("<fault></fault>"), user("b")]).body["messages"][1] == assistant(answer)
+
+
+def test_an_answer_that_opens_with_a_tag_still_gets_its_reasoning():
+    bench, answer = Bench(host="api.deepseek.com"), "<think>x</think> is the tag."
+    bench.chat([user("a")], chat_stream("R", answer))
+    sent = bench.chat([user("a"), assistant(answer), user("b")]).body["messages"][1]
+    assert sent == assistant(answer, reasoning_content="R")
 
 
 def test_set_adds_only_what_the_client_left_unset():

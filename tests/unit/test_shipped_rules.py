@@ -64,6 +64,12 @@ def test_contract(host, model, arrives, field, expected, flags):
     assert body == {"model": model, "messages": history, "stream": True, **flags}
 
 
+def test_kimi_is_not_told_to_keep_reasoning_that_it_will_not_get():
+    options = {"host": "api.moonshot.ai", "model": "kimi-k2.6"}
+    assert Bench(**options).chat([user("a")], thinking={"type": "disabled"}).untouched
+    assert Bench("rules: [{turns: none}]", **options).chat([user("a")]).untouched
+
+
 def test_minimax_gets_tags_and_mistral_chunks():
     assert conversation("api.minimax.io", "MiniMax-M3", RC)[1]["messages"][3] == assistant("<think>R1</think>One.")
     chunk = {"type": "thinking", "thinking": [{"type": "text", "text": "R1"}]}

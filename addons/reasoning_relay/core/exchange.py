@@ -93,6 +93,8 @@ class Exchange:
         reading = self.reading
         if not 200 <= status < 300:
             return not (status in healing.STATUSES or (reading.translation and status >= 400))
+        if self.retry and self.teaches:
+            self._lessons.confirm(reading.lesson_key, reading.request.time)
         kind, coding = headers.get("content-type", "").lower(), headers.get("content-encoding", "")
         streamed = (
             "event-stream" in kind
@@ -156,15 +158,14 @@ class Exchange:
         patterns = healing.complaints(self._book.errors, error)
         if not patterns or not self.teaches or reading.request.target.startswith("//"):
             return False
-        known = self._lessons.recall(reading.lesson_key, now)
+        now = max(now, time.time())  # a replay's clock is the recording's
+        known = self._lessons.recall(reading.lesson_key, reading.request.time)
         count, before = (retry.count, retry.before) if retry else (0, known)
         for pattern in patterns if count < healing.MAX_RETRIES else ():
             lesson = healing.draw(pattern, error, known, reading.policy, self._restored, not count, now)
             if self._restore(self._book.policy(reading.target, lesson.settings), lesson).body != self._restored.body:
                 self._lessons.teach(reading.lesson_key, lesson)
-                self._lessons.expect_retry(
-                    retry_key(reading), count + 1, self.report.loop, before, max(now, time.time())
-                )
+                self._lessons.expect_retry(retry_key(reading), count + 1, self.report.loop, before, now)
                 self.healed, self.advice = pattern.means, healing.advice(pattern, reading.target, lesson)
                 return True
         if retry:

@@ -4,7 +4,7 @@ import json
 import re
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from . import forms
 from .jsontext import objects
@@ -51,6 +51,10 @@ class Lessons:
     def teach(self, key: str, lesson: Lesson) -> None:
         _insert(self._lessons, key, lesson)
 
+    def confirm(self, key: str, now: float) -> None:
+        if lesson := self._lessons.get(key):
+            self._lessons[key] = replace(lesson, expires=now + LIFETIME)
+
     def awaits_retry(self, now: float) -> bool:
         while self._retries and next(iter(self._retries.values())).expires <= now:
             self._retries.popitem(last=False)
@@ -86,17 +90,26 @@ def draw(
     if pattern.means == "missing" and (wanted := pattern.learn.get("field")) in policy.strip:
         settings["strip"] = tuple(form for form in policy.strip if form != wanted)
     elif pattern.means == "refused" and not pattern.learn:
-        present = {form for _, reasoning in sent.carried for form in reasoning if form in forms.CHAT_FORMS}
-        if named := sorted(form for form in present - {forms.TAGS} if re.search(rf"\b{form}\b", _text(error))):
-            settings["strip"] = (*policy.strip, *named)
+        settings |= _without_what_it_names(_text(error), known, policy, sent)
     elif pattern.means == "bad_signature":
         refused = [seal for reasoning in _suspects(_text(error), sent, first) for seal in _seals(reasoning)]
         banned = tuple(dict.fromkeys((*banned, *refused)))[-_MOST:]
-    return Lesson(settings, banned, now + LIFETIME)
+    # A word in an unrelated error can look like a refusal, so that lesson lasts only if the retry bears it out.
+    return Lesson(settings, banned, now + (_RETRY_WINDOW if pattern.means == "refused" else LIFETIME))
+
+
+def _without_what_it_names(error: str, known: Lesson, policy: Policy, sent: Restored) -> Object:
+    words = set(re.findall(r"\w+", error))
+    present = {form for _, reasoning in sent.carried for form in reasoning if form in forms.CHAT_FORMS} - {forms.TAGS}
+    named = sorted(form for form in present if ("thinking" if form == forms.CHUNKS else form) in words)
+    if named:
+        return {"strip": (*policy.strip, *named)}
+    flags = [path for path in (*policy.set, *policy.set_if_thinking) if not words.isdisjoint(path.split("."))]
+    return {"set": known.settings.get("set", {}) | dict.fromkeys(flags)} if flags else {}
 
 
 def _seals(reasoning: Reasoning) -> list[str]:
-    return sorted(set().union(*map(seal_digests, reasoning.values())))
+    return sorted(seal_digests(*reasoning.values()))
 
 
 def _suspects(error: str, sent: Restored, first: bool) -> list[Reasoning]:
@@ -126,7 +139,7 @@ def advice(pattern: ErrorPattern, target: Target, lesson: Lesson) -> str:
     who = f"{printable(target.model)} at {printable(target.host, 255)}"
     if pattern.means == "bad_signature":
         return f"{who} refused a signature; the client will retry without that reasoning"
-    what = "demands reasoning" if pattern.means == "missing" else "refuses reasoning in this form"
+    what = "demands reasoning" if pattern.means == "missing" else "refuses a field"
     keep = "This holds for a day; to keep it, add to your rules file:"
     return f"{who} {what}; the client will retry. {keep}\n{_as_yaml(target, lesson.settings)}"
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from . import limits
 from .limits import Unreadable
@@ -79,10 +80,22 @@ def loads_spelt(data: bytes) -> Object:
     return found
 
 
+@dataclass(frozen=True)
+class Head:
+    """A document up to the last element of one of its lists."""
+
+    data: bytes
+    start: int  # of the list, in the text
+    elements: list[Json]
+    spans: list[Span]
+
+
 class Document:
     """A JSON object that remembers where its members, and the elements of its lists, stand in the text."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, head: Head | None = None) -> None:
+        """If `data` starts with a `head`, its elements are taken over and not parsed again."""
+        self._head = head
         self._member_spans: dict[int, dict[str, Span]] = {}
         self._element_spans: dict[int, list[Span]] = {}
         try:
@@ -94,7 +107,16 @@ class Document:
             raise Unreadable(_TOO_DEEP) from None
         except (ValueError, StopIteration):
             raise Unreadable("the body is not a JSON object") from None
-        _check_nesting(self.value)
+        known = len(head.elements) if head else 0
+        spans = self._member_spans[0]
+        _check_nesting([v[known:] if head and spans[key][0] == head.start else v for key, v in self.value.items()])
+
+    def head(self, key: str) -> Head | None:
+        start, elements = self._member_spans[0][key][0], self.value[key]
+        if not isinstance(elements, list) or not elements or not isinstance(elements[-1], dict):
+            return None  # a number, unlike an object, could go on in the next document
+        spans = self._element_spans[start]
+        return Head(self._text[: spans[-1][1]].encode(), start, elements, spans)
 
     def render(self, edited: Object) -> bytes:
         """`edited` as JSON. Whatever it shares with `self.value`, by identity, is copied from the text."""
@@ -163,9 +185,14 @@ class Document:
         return members, at
 
     def _elements(self, start: int) -> tuple[list[Json], int]:
-        text, elements = self._text, []
+        text = self._text
+        elements: list[Json] = []
         spans = self._element_spans[start] = []
         at, mark = self._open(start, "[]")
+        if self._head and self._head.start == start:
+            elements += self._head.elements
+            spans += self._head.spans
+            at, mark = self._after(spans[-1][1], "]")
         while mark == ",":
             element, end = _scan(text, at)
             elements.append(element)

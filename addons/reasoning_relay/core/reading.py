@@ -8,9 +8,10 @@ from .healing import Lesson, Lessons
 from .jsontext import Document, dumps, encode
 from .matching.history import History, source_of
 from .matching.scope import Scope, digest
+from .recent import Recent, Step
 from .response.inflate import inflate_whole
 from .rules.policy import Policy, RuleBook, Target
-from .values import Object, Request
+from .values import Message, Object, Request
 
 
 @dataclass
@@ -42,17 +43,18 @@ class Reading:
         return replace(request, headers=headers, body=self.document.render(body))
 
 
-def read_request(request: Request, book: RuleBook, lessons: Lessons) -> Reading | None:
+def read_request(request: Request, book: RuleBook, lessons: Lessons, recent: Recent | None = None) -> Reading | None:
     """None if this is no chat request. Raises Unreadable, or bridge.Untranslatable."""
     if not (dialect := dialect_for(request.path)):
         return None
     if len(request.body) > limits.BODY:
         raise limits.too_large("the request", limits.BODY)
-    document = Document(inflate_whole(request.headers.get("content-encoding", ""), request.body))
+    scope, data = Scope.of(request), inflate_whole(request.headers.get("content-encoding", ""), request.body)
+    last = recent.find(scope.secret, data) if recent else None
+    document = Document(data, last.head if last else None)
     body = document.value
     if dialect.items(body) is None:
         return None
-    scope = Scope.of(request)
     target = Target(request.host, request.port, request.path, dialect.model(body, request.path))
     lesson_key = digest(scope.account, target.path, target.model)
     lesson = lessons.recall(lesson_key, request.time)
@@ -61,5 +63,25 @@ def read_request(request: Request, book: RuleBook, lessons: Lessons) -> Reading 
     if dialect.name == "chat" and bridge.applies(body, policy):
         translation = bridge.translate_request(body, policy)
         dialect, body = DIALECTS["messages"], translation.body
-    history = History(dialect.read(body, policy), scope, source_of(scope, target.path, target.model), policy.pairs)
+    source = source_of(scope, target.path, target.model)
+    if last and not translation and (messages := _read_on(last, dialect, body, policy, source)):
+        history = History(messages, scope, source, policy.pairs, last.history)
+    else:
+        history = History(dialect.read(body, policy), scope, source, policy.pairs)
+    if recent and recent.wants(data) and not translation and (head := document.head(dialect.history_key)):
+        recent.replace(last, Step(head, policy, history))
     return Reading(request, document, target, lesson_key, lesson, policy, dialect, body, history, translation)
+
+
+def _read_on(last: Step, dialect: Dialect, body: Object, policy: Policy, source: str) -> list[Message] | None:
+    """The last step's messages and the new ones, if reading them all would give the same."""
+    items, known, earlier = body[dialect.history_key], len(last.head.elements), last.history.messages
+    if policy != last.policy or source != last.history.source or earlier[-1].role == "assistant":
+        return None  # a reply can span several items, so the last one may go on
+    if not isinstance(items, list) or len(items) < known or items[known - 1] is not last.head.elements[-1]:
+        return None
+    new = dialect.read(body | {dialect.history_key: items[known:]}, policy)
+    preamble = [message for message in new if not message.end]
+    if preamble != [message for message in earlier if not message.end]:
+        return None
+    return [*earlier, *(replace(m, start=m.start + known, end=m.end + known) for m in new[len(preamble) :])]

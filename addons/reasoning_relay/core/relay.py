@@ -9,6 +9,7 @@ from .healing import Lessons
 from .matching.matcher import Match, match
 from .matching.record import Records
 from .reading import Reading, read_request
+from .recent import Recent
 from .rules.policy import RuleBook
 from .values import Request
 
@@ -19,11 +20,12 @@ class Relay:
     def __init__(self, store: Records) -> None:
         self.store = store
         self.lessons = Lessons()
+        self._recent = Recent()
 
     async def open(self, request: Request, book: RuleBook) -> Exchange | None:
         """None if this is no chat request. Raises Unreadable, or bridge.Untranslatable."""
         large = len(request.body) > _LARGE or "content-encoding" in request.headers
-        reading = await _run(large, lambda: read_request(request, book, self.lessons))
+        reading = await _run(large, lambda: read_request(request, book, self.lessons, self._recent))
         if not reading:
             return None
         matches = await self._match(reading)

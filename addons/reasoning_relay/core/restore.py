@@ -8,7 +8,7 @@ from . import forms
 from .binding import Prefix
 from .dialects import Dialect
 from .forms import details
-from .jsontext import dumps, encode, objects
+from .jsontext import dumps, encode, mapping, objects
 from .matching.history import History
 from .matching.matcher import Match
 from .matching.scope import digest
@@ -30,10 +30,10 @@ class Restored:
     notes: list[str]
 
 
-def seal_digests(value: Json) -> set[str]:
+def seal_digests(*values: Json) -> set[str]:
     """How signed reasoning is named once a provider has refused it. An item that is only an id counts too."""
-    ids = [entry["item"].get("id") for entry in objects(value) if isinstance(entry.get("item"), dict)]
-    return {digest(str(seal)) for seal in (*forms.seals(value), *ids) if seal}
+    ids = [mapping(entry.get("item")).get("id") for value in values for entry in objects(value)]
+    return {digest(str(seal)) for seal in (*forms.seals(list(values)), *ids) if seal}
 
 
 class Restorer:
@@ -77,18 +77,20 @@ class Restorer:
         result.notes += [f"gave up the reasoning of {count} ({reason})" for reason, count in given_up.items()]
         if changed:
             body = body | {dialect.history_key: out + items[done:]}
-        for path, value in policy.set.items():
+        thinks = policy.turns != "none" and mapping(body.get("thinking")).get("type") != "disabled"
+        for path, value in {**(policy.set_if_thinking if thinks else {}), **policy.set}.items():
             body = body if value is None else _with_default(body, path.split("."), value)
         result.body = dialect.adjust(body, policy, result.notes)
         return result
 
     def _oldest_affordable_turn(self, matches: list[Match], ages: list[int]) -> int:
+        """Not counting the running turn, or the cut could move in mid-loop and change its blocks' prefix."""
         if self._policy.budget is not None:
             spent = 0
             for match, age in zip(reversed(matches), reversed(ages), strict=True):
-                if match.record and match.record.source == self._history.source and match.record.reasoning:
+                if age and match.record and match.record.source == self._history.source and match.record.reasoning:
                     spent += len(match.record.payload)
-                if age and spent > self._policy.budget:
+                if spent > self._policy.budget:
                     return age - 1
         return max(ages, default=0)
 
@@ -117,7 +119,7 @@ class Restorer:
         policy, record = self._policy, match.record
         foreign: set[str] = set()
         if record and record.source != self._history.source and not self._dialect.polices_signatures:
-            foreign = seal_digests(record.reasoning)
+            foreign = seal_digests(*record.reasoning.values())
         verdict = Verdict(message.start, "kept", "sent by the client", self._rule)
         kept = {}
         for form, value in message.reasoning.items():
@@ -152,9 +154,7 @@ class Restorer:
             stored = {form: value for form, value in stored.items() if form not in policy.strip}
             if not stored:
                 return {}, Verdict(at, "skipped", "this host must not get its form", policy.rule_for("strip"))
-        if self._banned and not seal_digests(stored).union(*map(seal_digests, stored.values())).isdisjoint(
-            self._banned
-        ):
+        if self._banned and not seal_digests(*stored.values()).isdisjoint(self._banned):
             return {}, Verdict(at, "skipped", REFUSED, "learned", lost=True)
         if not stored and policy.summary_only and not forms.is_sealed(record.reasoning):
             return {}, Verdict(at, "skipped", "only a summary", policy.rule_for("summary_only"))
@@ -165,15 +165,18 @@ class Restorer:
 
 
 def _left_out(turns: str, message: Message, age: int) -> str:
-    if turns == "none" or (turns == "current" and age) or (turns == "tool_calls" and not message.calls):
-        return f"turns: {turns}"
-    return ""
+    if turns == "all":
+        return ""
+    included = {"current": not age, "tool_calls": message.calls, "current_silent": not (age or message.text.strip())}
+    return "" if included.get(turns) else f"turns: {turns}"
 
 
 def _missing_from(sent: Reasoning, stored: Reasoning) -> Reasoning:
     """What to add to a message on which the client has sent something."""
     if all(map(forms.is_blank, sent.values())):
         return {} if stored == sent else stored
+    if sent.keys() == {forms.TAGS} and forms.text_of(sent).strip() not in forms.text_of(stored):
+        return {form: value for form, value in stored.items() if form != forms.TAGS}  # the answer opens with a tag
     added = {form: value for form, value in stored.items() if forms.is_sealed(value) and forms.is_blank(sent.get(form))}
     theirs, ours = objects(sent.get(forms.DETAILS)), stored.get(forms.DETAILS)
     if theirs and ours and theirs != ours and details.is_copy(theirs, ours):

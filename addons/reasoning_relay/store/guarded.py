@@ -21,6 +21,7 @@ _LOOKUP_TIME = 0.5
 _PAUSES = (0.005, 0.015, 0.04, 0.1)
 _UNWRITTEN = 64 * 2**20  # bytes of reasoning that may wait for a store that is down
 _BATCH = 200
+_LINGER = 0.02  # after a write, so that under load several replies share the next commit
 
 
 class Store:
@@ -127,6 +128,8 @@ class Store:
                 for record in batch:
                     if self._unwritten.get(record.id) is record:
                         self._dequeue(record.id)
+            if len(batch) < _BATCH:
+                time.sleep(_LINGER)
 
     def _write_or_report(self, db: Backend) -> None:
         try:

@@ -5,7 +5,7 @@ import re
 from ..dialects.base import arguments_text
 from ..dialects.messages import is_thinking
 from ..forms import is_sealed
-from ..jsontext import loads, mapping, objects, string
+from ..jsontext import encode, loads, mapping, objects, string
 from ..values import Json, Object
 from .errors import Untranslatable
 
@@ -18,38 +18,24 @@ def translate_messages(given: list[Json], notes: list[str]) -> tuple[list[Object
     """The system prompt's blocks, and the messages."""
     system: list[Object] = []
     messages: list[Object] = []
-    calls = _Calls()
+    calls = _Calls(notes)
     for at, message in enumerate(map(mapping, given)):
         role, param = message.get("role"), f"messages[{at}]"
         blocks = _content(message.get("content"), f"{param}.content", text_only=role not in ("user", "tool"))
+        if message.get("name") and role != "tool":
+            _note(notes, "left out the names on messages")
         if role in ("system", "developer"):
             system += blocks
-            continue
-        if role == "tool":
+        elif role == "tool":
             calls.answer(string(message.get("tool_call_id")), blocks, param)
-            continue
-        if role not in ("user", "assistant"):
+        elif role in ("user", "assistant"):
+            messages += calls.results()
+            blocks = _assistant(message, blocks, calls, param) if role == "assistant" else blocks
+            if blocks:  # an empty message is refused, and says nothing
+                messages.append({"role": role, "content": blocks})
+        else:
             raise Untranslatable(f"{param}.role", "must be system, developer, user, assistant or tool")
-        for key in ("audio", "function_call"):
-            if message.get(key):
-                raise Untranslatable(f"{param}.{key}", "has no equivalent there")
-        if message.get("name") and (note := "left out the names on messages") not in notes:
-            notes.append(note)
-        messages += calls.results(notes)
-        if role == "assistant":
-            blocks += _content(message.get("refusal"), f"{param}.refusal", text_only=True)
-            blocks += [
-                calls.use(call, f"{param}.tool_calls[{n}]") for n, call in enumerate(objects(message.get("tool_calls")))
-            ]
-            signed = [
-                block for block in objects(message.get("thinking_blocks")) if is_thinking(block) and is_sealed(block)
-            ]
-            blocks = (
-                blocks and [{key: block[key] for key in _THINKING_KEYS if key in block} for block in signed] + blocks
-            )
-        if blocks:  # an empty message is refused, and says nothing
-            messages.append({"role": role, "content": blocks})
-    messages += calls.results(notes)
+    messages += calls.results()
     if not messages:
         raise Untranslatable("messages", "must hold a user message that is not empty")
     if messages[-1]["role"] == "assistant":  # an answer to be continued may not end in white space
@@ -57,47 +43,75 @@ def translate_messages(given: list[Json], notes: list[str]) -> tuple[list[Object
     return system, messages
 
 
-class _Calls:
-    """Ids must be unique and plain, and each call must have its result in the very next message."""
+def _note(notes: list[str], note: str) -> None:
+    if note not in notes:
+        notes.append(note)
 
-    def __init__(self) -> None:
+
+def _assistant(message: Object, texts: list[Object], calls: "_Calls", param: str) -> list[Object]:
+    for key in ("audio", "function_call"):
+        if message.get(key):
+            raise Untranslatable(f"{param}.{key}", "has no equivalent there")
+    blocks = texts + _content(message.get("refusal"), f"{param}.refusal", text_only=True)
+    blocks += [calls.use(call, f"{param}.tool_calls[{n}]") for n, call in enumerate(objects(message.get("tool_calls")))]
+    signed = [
+        {key: block[key] for key in _THINKING_KEYS if key in block}
+        for block in objects(message.get("thinking_blocks"))
+        if is_thinking(block) and is_sealed(block)
+    ]
+    return signed + blocks if blocks else []
+
+
+class _Calls:
+    """Ids must be unique and plain, inputs objects, and each call must have one result in the very next message.
+
+    Open WebUI leaves histories that break these rules. Unless mended, such a chat would be refused for good.
+    """
+
+    def __init__(self, notes: list[str]) -> None:
+        self._notes = notes
+        self._given: set[str] = set()
         self._used: set[str] = set()
         self._waiting: list[tuple[str, str]] = []  # the client's id, and ours
         self._results: list[Object] = []
+        self._surplus: list[Object] = []
 
     def use(self, call: Object, param: str) -> Object:
         function, given = mapping(call.get("function")), string(call.get("id"))
+        if not string(function.get("name")):
+            raise Untranslatable(param, "must be a call to a named function")
+        spelt = arguments_text(function.get("arguments"))
         try:
-            arguments = loads(arguments_text(function.get("arguments")).strip().encode() or b"{}")
+            arguments = loads(encode(spelt.strip()) or b"{}")
         except ValueError:
             arguments = None
-        if not isinstance(arguments, dict) or not string(function.get("name")):
-            raise Untranslatable(param, "must have a name, and arguments that are a JSON object")
+        if not isinstance(arguments, dict):
+            _note(self._notes, "wrapped arguments that are not a JSON object")
+            arguments = {"invalid_arguments": spelt}
         id = re.sub(r"[^A-Za-z0-9_-]", "_", given) or "call"
         while id in self._used:
             id += f"_{len(self._used)}"
+        self._given.add(given)
         self._used.add(id)
         self._waiting.append((given, id))
         return {"type": "tool_use", "id": id, "name": function["name"], "input": arguments}
 
     def answer(self, given: str, blocks: list[Object], param: str) -> None:
-        waiting = next((pair for pair in self._waiting if pair[0] == given), None)
-        if not waiting:
-            raise Untranslatable(f"{param}.tool_call_id", "answers no call of the message before it")
-        self._waiting.remove(waiting)
-        self._results.append(
-            {"type": "tool_result", "tool_use_id": waiting[1], **({"content": blocks} if blocks else {})}
-        )
+        if waiting := next((pair for pair in self._waiting if pair[0] == given), None):
+            self._waiting.remove(waiting)
+            content = {"content": blocks} if blocks else {}
+            self._results.append({"type": "tool_result", "tool_use_id": waiting[1], **content})
+        elif given in self._given:
+            _note(self._notes, "sent a further result of a call as text")
+            self._surplus += [{"type": "text", "text": "A further result of the tool call:"}, *blocks]
+        else:
+            raise Untranslatable(f"{param}.tool_call_id", "answers no earlier call")
 
-    def results(self, notes: list[str]) -> list[Object]:
-        """A call that was stopped while it ran would otherwise have the chat refused for good."""
-        if self._waiting and (note := "marked a call without a result as failed") not in notes:
-            notes.append(note)
-        stopped = [
-            {"type": "tool_result", "tool_use_id": id, "is_error": True, "content": "No result."}
-            for _, id in self._waiting
-        ]
-        blocks, self._results, self._waiting = self._results + stopped, [], []
+    def results(self) -> list[Object]:
+        for _, id in self._waiting:  # stopped while it ran
+            _note(self._notes, "marked a call without a result as failed")
+            self._results.append({"type": "tool_result", "tool_use_id": id, "is_error": True, "content": "No result."})
+        blocks, self._results, self._surplus, self._waiting = self._results + self._surplus, [], [], []
         return [{"role": "user", "content": blocks}] if blocks else []
 
 

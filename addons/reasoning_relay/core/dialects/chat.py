@@ -72,7 +72,11 @@ class ChatCompletions(Dialect):
         elif DETAILS in structured and field in TEXT_FIELDS and not plain and not forms.is_sealed(stored[DETAILS]):
             plain[field] = forms.text_of(stored)
         if plain and field and field not in plain and field not in (DETAILS, SIGNATURES):
-            plain = _as_form(field, forms.text_of(plain), policy)
+            # A tag in mid-answer may be markup that the client cut out. It goes back where it stood.
+            inline = [block for block in plain.get(TAGS, ()) if block["at"]]
+            opening = plain | {TAGS: [block for block in plain.get(TAGS, ()) if not block["at"]]}
+            converted = _as_form(field, forms.text_of(opening), policy) if not inline or opening[TAGS] else {}
+            plain = ({TAGS: inline} if inline else {}) | converted
         return plain | structured
 
     def respell(self, sent: Reasoning, policy: Policy) -> Reasoning:

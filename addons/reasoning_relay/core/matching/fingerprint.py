@@ -84,6 +84,8 @@ def _python_literal(arguments: str) -> Json:
 def unguessable(call: Call) -> bool:
     """Whether an id holds a random run, as opposed to names, counters and timestamps. When in doubt, it does not."""
     for word in _WORD.findall(call.id[:200].replace(call.name, "_") if len(call.name) > 3 else call.id[:200]):
+        if word.isdigit() and len(word) >= 17 and not word.startswith(("1", "20")):  # 64 random bits, and no clock
+            return True
         kinds = ["0" if letter.isdigit() else "A" if letter.isupper() else "a" for letter in word]
         changes = sum(a != b for a, b in pairwise(kinds))
         # Without a digit, a few changes of case are only a camelCase name.

@@ -12,15 +12,24 @@ from .scope import Scope, digest
 
 
 class History:
-    def __init__(self, messages: Sequence[Message], scope: Scope, source: str, pairs: Pairs) -> None:
+    def __init__(
+        self, messages: Sequence[Message], scope: Scope, source: str, pairs: Pairs, start: "History | None" = None
+    ) -> None:
+        """`start` is a history whose messages are the first of these, to spare working out their digests again."""
         self.messages, self.scope, self.source, self._pairs = messages, scope, source, pairs
-        self.replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
         self.end = len(messages)
         # The client asks for more of its last message, and will join the two.
         self.continues = bool(messages) and messages[-1].role == "assistant" and not messages[-1].calls
         self.places: dict[int, Place] = {}
-        self._seals = [seal(message) for message in messages]
         self._shapes: dict[int, list[str]] = {}
+        self.replies: list[int] = list(start.replies) if start else []
+        self.call_keys: list[list[str]] = list(start.call_keys) if start else []  # for each reply
+        self._seals: list[bytes] = list(start._seals) if start else []
+        for at in range(len(self._seals), self.end):
+            self._seals.append(seal(messages[at]))
+            if messages[at].role == "assistant":
+                self.replies.append(at)
+                self.call_keys.append([scope.key("call", call.id) for call in messages[at].calls if call.id])
 
     def locate(self, positions: Collection[int]) -> None:
         """Most requests need only the last place, so places are worked out on demand."""
@@ -38,9 +47,6 @@ class History:
             elif message.role == "user":
                 age += opens_turn(message, self.messages[at - 1] if at else None)
         return ages[::-1]
-
-    def call_keys(self, at: int) -> list[str]:
-        return [self.scope.key("call", call.id) for call in self.messages[at].calls if call.id]
 
     def shapes(self, at: int) -> list[str]:
         if at not in self._shapes:

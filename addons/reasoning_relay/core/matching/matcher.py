@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from .history import History
-from .record import Found, Record, Records
+from .record import TWINS, Found, Record, Records
 
 NEVER_SEEN = "never seen"
 NO_EVIDENCE = "not enough evidence"
+_SAME_CONTEXT = "same context"  # the one kind of evidence that two strangers can share by chance
 _PARENT_ROUNDS = 8  # lookups for named parents that had dropped out of the newest twins
 
 
@@ -18,19 +20,26 @@ class Match:
     anchors: tuple[str, ...] = ()  # records that a stranger could not have proven here
 
 
+class _Rank(NamedTuple):
+    exact: bool  # the same calls or text, from the very same request
+    holds_all: bool  # or what a client makes of them
+    at_hand: bool  # or with a template around the question
+    follows: bool
+    own_chat: bool
+    own_model: bool
+
+
 @dataclass(slots=True)
 class _Candidate:
     record: Record
     why: str
-    anchored: bool
-    rank: tuple[bool, ...]
+    rank: _Rank
 
 
 async def match(history: History, store: Records) -> list[Match]:
     """One match for each assistant message. The lookups of each round are one batch."""
-    call_keys = [history.call_keys(at) for at in history.replies]
-    found = await store.find([key for keys in call_keys for key in keys], unique=True)
-    matches = [_by_call_id(keys, found) for keys in call_keys]
+    found = await store.find([key for keys in history.call_keys for key in keys], unique=True)
+    matches = [_by_call_id(keys, found) for keys in history.call_keys]
     if named := [n for n, (this, child) in enumerate(pairwise(matches)) if not this.record and _parent_id(child)]:
         found = await store.find([_parent_id(matches[n + 1]) for n in named], unique=True)
         for n in named:
@@ -38,10 +47,10 @@ async def match(history: History, store: Records) -> list[Match]:
     unproven = [(n, at) for n, at in enumerate(history.replies) if not matches[n].record]
     history.locate([at for _, at in unproven])
     if unproven:
-        keys = {at: (history.exact_keys(at), history.trail_keys(at) + history.shape_keys(at)) for _, at in unproven}
-        found = await store.find([key for exact, loose in keys.values() for key in exact + loose])
+        kinds = history.exact_keys, history.trail_keys, history.shape_keys
+        found = await store.find([key for _, at in unproven for keys in kinds for key in keys(at)])
         for n, at in unproven:
-            matches[n] = _weigh(history, at, *keys[at], found, matches[n - 1].anchors if n else ())
+            matches[n] = _weigh(history, at, found, matches[n - 1].anchors if n else ())
         known = {record.id: record for records in found.values() for record in records}
         await _follow_parents(history, matches, {n for n, _ in unproven}, known, store)
     _use_each_once(matches)
@@ -56,39 +65,44 @@ def _by_call_id(keys: list[str], found: Found) -> Match:
     return Match(None, NEVER_SEEN)
 
 
-def _weigh(
-    history: History, at: int, exact: list[str], loose: list[str], found: Found, anchors: tuple[str, ...]
-) -> Match:
-    place, chat, long = history.places[at], history.scope.chat, history.is_long(at)
-    records = {record.id: record for key in exact + loose for record in found.get(key, ())}
-    proven = []
-    for record in records.values():
-        same_context = record.context == place.context
-        holds_all = any(key in record.keys for key in exact)
-        agrees = holds_all or place.agrees(record.asked)
-        # The same words can answer two turns of one chat.
-        in_place = agrees and (record.depth == place.depth or record.previous == place.previous)
-        follows = agrees and record.parent in anchors and record.results == place.results
-        if follows:
-            why = "follows a proven reply"
-        elif in_place and chat and record.chat == chat:
-            why = "chat id"
-        elif in_place and long:
-            why = "long text"
-        elif holds_all or (same_context and (place.holds(record.asked) or place.holds(record.origin))):
-            why = "same context"
-        else:
-            continue
-        rank = exact[0] in record.keys, holds_all, same_context, follows, record.source == history.source
-        proven.append(_Candidate(record, why, why != "same context", rank))
+def _weigh(history: History, at: int, found: Found, anchors: tuple[str, ...]) -> Match:
+    exact, trail = history.exact_keys(at), history.trail_keys(at)
+    records = {record.id: record for key in exact + trail + history.shape_keys(at) for record in found.get(key, ())}
+    long = history.is_long(at)
+    proven = [proof for record in records.values() if (proof := _prove(history, at, record, exact, anchors, long))]
     if not proven:
         return Match(None, NO_EVIDENCE if records else NEVER_SEEN)
     best = max(proven, key=lambda candidate: (candidate.rank, candidate.record.created))
-    twins = [candidate for candidate in proven if candidate.rank == best.rank]
-    origins = {(twin.record.context, twin.record.asked.whole) for twin in twins}
-    if len(origins) > 1 and not best.rank[1] and not (chat and all(twin.record.chat == chat for twin in twins)):
-        return Match(None, NO_EVIDENCE)  # they came from different prompts, so at most one is this person's
-    return Match(best.record, best.why, tuple(twin.record.id for twin in twins if twin.anchored))
+    if not best.rank.holds_all:
+        # Twins from different prompts are different people's. Which model wrote one does not say whose it is.
+        rivals = [rival.record for rival in proven if rival.rank[:-1] == best.rank[:-1]]
+        disputed = len({(rival.context, rival.asked.whole) for rival in rivals}) > 1
+        crowded = not best.rank.at_hand and len(found.get(trail[0], ())) >= TWINS  # the right one may be out of sight
+        if (disputed or crowded) and not best.rank.own_chat:
+            return Match(None, NO_EVIDENCE)
+    anchored = [twin.record.id for twin in proven if twin.rank == best.rank and twin.why != _SAME_CONTEXT]
+    return Match(best.record, best.why, tuple(anchored))
+
+
+def _prove(
+    history: History, at: int, record: Record, exact: list[str], anchors: tuple[str, ...], long: bool
+) -> _Candidate | None:
+    place = history.places[at]
+    holds_all = any(key in record.keys for key in exact)
+    at_hand = holds_all or (record.context == place.context and any(map(place.holds, (record.asked, record.origin))))
+    agrees = holds_all or place.agrees(record.asked)
+    # The same words can answer two turns of one chat.
+    in_place = agrees and (record.depth == place.depth or record.previous == place.previous)
+    follows = agrees and record.parent in anchors and record.results == place.results
+    own_chat = bool(record.chat) and record.chat == history.scope.chat
+    evidence = {
+        "follows a proven reply": follows,
+        "chat id": in_place and own_chat,
+        "long text": in_place and long,
+        _SAME_CONTEXT: at_hand,
+    }
+    rank = _Rank(exact[0] in record.keys, holds_all, at_hand, follows, own_chat, record.source == history.source)
+    return next((_Candidate(record, why, rank) for why, holds in evidence.items() if holds), None)
 
 
 async def _follow_parents(

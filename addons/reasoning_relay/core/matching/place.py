@@ -19,6 +19,7 @@ _CLOCK = re.compile(
 )
 # From here on a system prompt is someone's own, and a date in it is a fact about them.
 _PERSONAL = re.compile(r"<memory_context>|<context>|User Context:|\[CONVERSATION SUMMARY\]")
+_SOURCES_END = "</context>"
 
 
 class Asked(NamedTuple):
@@ -28,6 +29,7 @@ class Asked(NamedTuple):
     whole: str
     first_line: str
     last_line: str
+    sources_end: int  # where a template's retrieved sources end, if it has any
 
 
 @dataclass
@@ -45,19 +47,26 @@ class Place:
 
     @cached_property
     def asked(self) -> Asked:
-        inner = self.question.rpartition("</context>")[2].lstrip()
+        sources, _, inner = self.question.rpartition(_SOURCES_END)
+        inner = inner.lstrip()
         lines = inner.partition("\n")[0], inner.rpartition("\n")[2]
-        return Asked(len(self.question), self._short(self.question), *(self._short(line.strip())[:8] for line in lines))
+        first, last = (self._short(line.strip())[:8] for line in lines)
+        return Asked(len(self.question), self._short(self.question), first, last, len(sources.rstrip()))
 
     def _short(self, text: str) -> str:
         return self.scope.key("text", text)[:16]
 
     def holds(self, asked: Asked) -> bool:
-        """Whether the user's text here is that one, perhaps with a template before or after it."""
+        """Whether the user's text here is that one, perhaps inside a template, or with more sources in its template."""
         text, size = self.question, asked.length
         if size >= len(text) or not size:
             return asked.whole == self.asked.whole
         before, after = text[:-size], text[size:]
+        if (
+            asked.sources_end
+            and self._short(text[: asked.sources_end] + text[asked.sources_end - size :]) == asked.whole
+        ):
+            return True
         return (before.rstrip(" ").endswith(("\n", ">")) and self._short(text[-size:]) == asked.whole) or (
             after.lstrip(" ").startswith(("\n", "<")) and self._short(text[:size]) == asked.whole
         )
@@ -65,7 +74,7 @@ class Place:
     def agrees(self, asked: Asked) -> bool:
         """The same, or that one with its template removed or rendered anew."""
         mine = self.asked
-        if "</context>" in self.question and (asked.first_line, asked.last_line) == (mine.first_line, mine.last_line):
+        if mine.sources_end and (asked.first_line, asked.last_line) == (mine.first_line, mine.last_line):
             return True
         unwrapped = asked.length > mine.length and (
             asked.first_line == mine.first_line or asked.last_line == mine.last_line

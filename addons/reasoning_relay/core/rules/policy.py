@@ -11,7 +11,7 @@ from typing import Literal
 from ..forms import tags as inline
 from ..values import Json, Object
 
-_MERGED = ("set", "repair")  # mappings whose own keys are overridden one by one
+_MERGED = ("set", "set_if_thinking", "repair")  # mappings whose own keys are overridden one by one
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,10 @@ class Policy:
     """docs/rules.md explains each key."""
 
     field: str | None = None
-    turns: Literal["all", "current", "tool_calls", "none"] = "all"
+    turns: Literal["all", "current", "tool_calls", "current_silent", "none"] = "all"
     on_miss: str | None = None
     set: Mapping[str, Json] = dataclasses.field(default_factory=dict)
+    set_if_thinking: Mapping[str, Json] = dataclasses.field(default_factory=dict)
     strip: tuple[str, ...] = ()
     tags: inline.Pairs = ()
     repair: Mapping[str, bool] = dataclasses.field(default_factory=dict)

@@ -258,9 +258,10 @@ def _request_fields(node: Node, prefix: str = "") -> Object:
 
 _SETTINGS: dict[str, Callable[[Node], Json]] = {
     "field": _one_of(*forms.TEXT_FIELDS, forms.TAGS, forms.DETAILS, forms.CHUNKS, forms.SIGNATURES),
-    "turns": _one_of("all", "current", "tool_calls", "none"),
+    "turns": _one_of("all", "current", "tool_calls", "current_silent", "none"),
     "on_miss": _filler,
     "set": _request_fields,
+    "set_if_thinking": _request_fields,
     "strip": _list_of(_one_of(*forms.CHAT_FORMS)),
     "tags": _tag_pairs,
     "repair": _repairs,
