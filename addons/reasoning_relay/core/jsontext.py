@@ -25,10 +25,15 @@ def encode(text: str) -> bytes:
 
 def loads(data: bytes) -> Json:
     """Raises ValueError for what is not JSON, and Unreadable for what is nested too deeply."""
+    text = data.decode().strip("\ufeff \t\r\n")
     try:
-        value = json.loads(data.decode("utf-8-sig" if data[:1] == b"\xef" else "utf-8"))
+        value, end = _scan(text, 0)
     except RecursionError:
         raise Unreadable(_TOO_DEEP) from None
+    except StopIteration:
+        raise ValueError("not JSON") from None
+    if end != len(text):
+        raise ValueError("more than one JSON value")
     if len(data) > 2 * limits.NESTING:
         _check_nesting(value)
     return value

@@ -1,6 +1,7 @@
 """The last request of each running conversation. The next repeats it, and reading that is most of its cost."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 from .jsontext import Head
 from .matching.history import History
@@ -34,6 +35,5 @@ class Recent:
 
     def replace(self, old: Step | None, new: Step) -> None:
         steps = [new, *(step for step in self._steps if step is not old)][:_MOST]
-        while sum(len(step.head.data) for step in steps) > _CAPACITY:
-            steps.pop()
-        self._steps = tuple(steps)
+        sizes = accumulate(len(step.head.data) for step in steps)
+        self._steps = tuple(step for step, size in zip(steps, sizes, strict=True) if size <= _CAPACITY)

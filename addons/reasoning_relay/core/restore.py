@@ -160,8 +160,13 @@ class Restorer:
             return {}, Verdict(at, "skipped", "only a summary", policy.rule_for("summary_only"))
         if not stored:
             return {}, Verdict(at, "skipped", "nothing in it can go back here", self._rule)
-        size = sum([len(encode(value if isinstance(value, str) else dumps(value))) for value in stored.values()])
+        size = sum(map(_size, stored.values()))
         return stored, Verdict(at, "restored", match.why, self._rule, size)
+
+
+def _size(value: Json) -> int:
+    text = value if isinstance(value, str) else dumps(value)
+    return len(text) if text.isascii() else len(encode(text))
 
 
 def _left_out(turns: str, message: Message, age: int) -> str:

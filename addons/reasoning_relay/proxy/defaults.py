@@ -1,5 +1,6 @@
 """mitmproxy's own defaults, changed where they would leak, stall or grow. What the user has set stays."""
 
+import gc
 import io
 import logging
 import sys
@@ -39,6 +40,9 @@ class Defaults:
             logging.getLogger("mitmproxy.proxy.server").addFilter(_is_news)
         if isinstance(sys.stdout, io.TextIOWrapper):  # only the flow lines, now gone, used to flush it
             sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+
+    def running(self) -> None:
+        gc.freeze()  # each full collection would walk all that was imported again
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         assert flow.websocket

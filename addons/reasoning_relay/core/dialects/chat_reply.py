@@ -23,10 +23,14 @@ class ChatAssembler(Assembler):
             self.usage = mapping(event["usage"]) or self.usage
         if "error" in event:
             self.error = event["error"] or self.error
-        for at, entry in enumerate(objects(event.get("choices"))):
-            choice = self._choices[position(entry.get("index"), at)]
-            if "delta" in entry:  # some hosts send a running `message` beside it
-                choice.add(mapping(entry["delta"]))
+        entries = event.get("choices")
+        for at, entry in enumerate(entries if type(entries) is list else ()):  # runs for each token, so no helpers
+            if type(entry) is not dict:
+                continue
+            index, delta = entry.get("index"), entry.get("delta")
+            choice = self._choices[index if type(index) is int else at]
+            if type(delta) is dict:  # some hosts send a running `message` beside it
+                choice.add(delta)
             elif "message" in entry and not choice.started:
                 choice.add(mapping(entry["message"]), whole=True)
             self.started = self.started or choice.started

@@ -91,14 +91,15 @@ class Tee:
         return delivered if self._rewriter and delivered != data else None
 
     def close(self, clean: bool = True) -> bytes:
-        if self._closed or self.fault:
-            return b""
-        self._closed = True
+        delivered = b""
         try:
-            delivered = self._finish(clean)
-            self._on_reply()
+            if not (self._closed or self.fault):
+                delivered = self._finish(clean)
+                self._on_reply()
         except Exception as error:
             delivered = self._stop(error)
+        # The callback leads back to the request, which would otherwise stay until the garbage collector's next round.
+        self._closed, self._on_reply = True, lambda: None
         return delivered if self._rewriter else b""
 
     def _take(self, data: bytes) -> bytes:
