@@ -173,7 +173,7 @@ async def full_store(folder, upstream):
 
 
 async def concurrency(folder, upstream):
-    streams, events, rate = 200, 150, 30
+    streams, events, rate = 200, 300, 30
 
     async def respond(body):
         name, start = json.loads(body)["messages"][0]["content"], time.perf_counter()
@@ -190,7 +190,9 @@ async def concurrency(folder, upstream):
         return name, [(mark, at) for chunk, at in timed for mark in re.findall("<.*?>", chunk.decode())]
 
     async def p99(proxy):
-        heard = dict(await asyncio.gather(*(listen(proxy, secrets.token_hex(4), n / streams) for n in range(streams))))
+        heard = dict(
+            await asyncio.gather(*(listen(proxy, secrets.token_hex(4), 3 * n / streams) for n in range(streams)))
+        )
         async with connect(proxy, upstream) as client:
             for name, marks in heard.items():
                 assert [mark[1:].split()[:2] for mark, _ in marks] == [[name, str(n)] for n in range(events)]

@@ -10,6 +10,7 @@ from .limits import Unreadable
 from .values import Json, Object
 
 type Span = tuple[int, int]
+type Piece = bytes | memoryview
 
 dumps: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # raw_decode without its Python frame
@@ -71,8 +72,12 @@ class Spelt(str):
     key: str
     source: bytes
 
-    def member(self, key: str) -> str:
-        return "," + self.source[1:-1].decode() if key == self.key else f",{dumps(key)}:{dumps(self)}"
+    def member(self, key: str) -> Piece:
+        return memoryview(self.source)[1:-1] if key == self.key else _member(key, self)
+
+
+def _member(key: str, value: Json) -> bytes:
+    return encode(f"{dumps(key)}:{dumps(value)}")
 
 
 def loads_spelt(data: bytes) -> Object:
@@ -89,7 +94,7 @@ def loads_spelt(data: bytes) -> Object:
 class Head:
     """A document up to the last element of one of its lists."""
 
-    data: bytes
+    data: Piece
     start: int  # of the list, in the text
     elements: list[Json]
     spans: list[Span]
@@ -112,6 +117,7 @@ class Document:
             raise Unreadable(_TOO_DEEP) from None
         except (ValueError, StopIteration):
             raise Unreadable("the body is not a JSON object") from None
+        self._ascii = memoryview(data) if len(data) == len(self._text) else None  # then offsets are those of the bytes
         known = len(head.elements) if head else 0
         spans = self._member_spans[0]
         _check_nesting([v[known:] if head and spans[key][0] == head.start else v for key, v in self.value.items()])
@@ -121,58 +127,60 @@ class Document:
         if not isinstance(elements, list) or not elements or not isinstance(elements[-1], dict):
             return None  # a number, unlike an object, could go on in the next document
         spans = self._element_spans[start]
-        return Head(self._text[: spans[-1][1]].encode(), start, elements, spans)
+        return Head(self._copy(0, spans[-1][1]), start, elements, spans)
 
     def render(self, edited: Object) -> bytes:
         """`edited` as JSON. Whatever it shares with `self.value`, by identity, is copied from the text."""
-        pieces: list[str] = []
+        pieces: list[Piece] = []
         self._write(edited, self.value, (0, len(self._text)), pieces)
-        return encode("".join(pieces))
+        return b"".join(pieces)
 
-    def _write(self, new: Json, old: Json, span: Span, out: list[str]) -> None:
+    def _copy(self, start: int, end: int) -> Piece:
+        return self._ascii[start:end] if self._ascii else self._text[start:end].encode()
+
+    def _write(self, new: Json, old: Json, span: Span, out: list[Piece]) -> None:
         if new is old:
-            out.append(self._text[span[0] : span[1]])
+            out.append(self._copy(*span))
         elif new and old and type(new) is type(old) is dict:
             self._write_object(new, old, span, out)
         elif new and old and type(new) is type(old) is list:
             self._write_list(new, old, span, out)
         else:
-            out.append(dumps(new))
+            out.append(encode(dumps(new)))
 
-    def _write_object(self, new: Object, old: Object, span: Span, out: list[str]) -> None:
+    def _write_object(self, new: Object, old: Object, span: Span, out: list[Piece]) -> None:
         for key, value in old.items():
             if new.get(key, ...) is not value:
                 break
         else:  # the usual edit only adds members, and needs no second scan
-            out.append(self._text[span[0] : span[1] - 1])
+            out.append(self._copy(span[0], span[1] - 1))
             for key, value in new.items():
                 if key not in old:
-                    out.append(value.member(key) if type(value) is Spelt else f",{dumps(key)}:{dumps(value)}")
-            out.append("}")
+                    out += b",", value.member(key) if type(value) is Spelt else _member(key, value)
+            out.append(b"}")
             return
         if span[0] not in self._member_spans:
             self._members(span[0])
         spans = self._member_spans[span[0]]
         for position, (key, value) in enumerate(new.items()):
-            out.append(f"{',' if position else '{'}{dumps(key)}:")
+            out += b"," if position else b"{", encode(dumps(key)), b":"
             self._write(value, old.get(key, ...), spans.get(key, span), out)
-        out.append("}")
+        out.append(b"}")
 
-    def _write_list(self, new: list[Json], old: list[Json], span: Span, out: list[str]) -> None:
+    def _write_list(self, new: list[Json], old: list[Json], span: Span, out: list[Piece]) -> None:
         if span[0] not in self._element_spans:
             self._elements(span[0])
         spans = self._element_spans[span[0]]
-        origins = {id(element): position for position, element in enumerate(old)}
+        # An edit keeps each element in its place, or adds and removes whole ones.
+        origins = None if len(new) == len(old) else {id(element): position for position, element in enumerate(old)}
         for position, element in enumerate(new):
-            out.append("," if position else "[")
-            origin = origins.get(id(element), position if len(new) == len(old) else None)
+            out.append(b"," if position else b"[")
+            origin = position if origins is None else origins.get(id(element))
             if origin is None:
-                out.append(dumps(element))
-            elif element is old[origin]:
-                out.append(self._text[spans[origin][0] : spans[origin][1]])
+                out.append(encode(dumps(element)))
             else:
                 self._write(element, old[origin], spans[origin], out)
-        out.append("]")
+        out.append(b"]")
 
     def _members(self, start: int) -> tuple[Object, int]:
         text, members = self._text, {}

@@ -1,6 +1,5 @@
 """What a dialect provides."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -33,7 +32,7 @@ class Assembler(ABC):
 class Dialect(ABC):
     name: str
     endpoint: str
-    ending: re.Pattern[bytes]  # occurs in every event that can end a reply
+    endings: tuple[bytes, ...]  # an event that holds one of these is read at once, as it may end the reply
     history_key = "messages"
     preamble_keys: tuple[str, ...] = ("tools",)  # what else a signature can be bound to
     json_lines = False

@@ -25,7 +25,7 @@ _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 class ChatCompletions(Dialect):
     name = "chat"
     endpoint = "/chat/completions"
-    ending = re.compile(rb'\[DONE\]|_reason"\s*:\s*"[^"]')
+    endings: tuple[bytes, ...] = (b"[DONE]", b'_reason":"', b'_reason": "')
     text_field = "reasoning_content"
 
     def model(self, body: Object, path: str) -> str:

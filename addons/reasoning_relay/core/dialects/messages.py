@@ -1,6 +1,5 @@
 """Anthropic Messages, where reasoning is signed blocks among a message's content."""
 
-import re
 from collections import defaultdict
 
 from ..forms import CONTENT_BLOCKS, is_sealed, layout
@@ -21,7 +20,7 @@ def _blocks(content: Json) -> list[Object]:
 class Messages(Dialect):
     name = "messages"
     endpoint = "/v1/messages"
-    ending = re.compile(rb"message_stop|message_delta")
+    endings = (b"message_",)
     preamble_keys = ("system", "tools")
     polices_signatures = True
 

@@ -1,7 +1,5 @@
 """Ollama's /api/chat: Chat Completions' messages, with one choice a line and `thinking` as the only field."""
 
-import re
-
 from ..forms import TAGS
 from ..jsontext import mapping, string
 from ..rules.policy import Policy
@@ -14,7 +12,7 @@ from .chat_reply import Choice
 class OllamaChat(ChatCompletions):
     name = "ollama"
     endpoint = "/api/chat"
-    ending = re.compile(rb'"done"\s*:\s*true')
+    endings = (b'"done":true', b'"done": true')
     json_lines = True
     text_field = "thinking"
 

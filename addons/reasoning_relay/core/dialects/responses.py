@@ -1,6 +1,5 @@
 """OpenAI Responses, where one reply is a run of items and reasoning is an item among them."""
 
-import re
 from collections import defaultdict
 from itertools import groupby
 
@@ -28,7 +27,7 @@ def _is_output(item: Json) -> bool:
 class Responses(Dialect):
     name = "responses"
     endpoint = "/responses"
-    ending = re.compile(rb"response\.(?:completed|incomplete|failed)")
+    endings = tuple(kind.encode() for kind in _ENDINGS)
     history_key = "input"
     preamble_keys = ("instructions", "tools")
     polices_signatures = True

@@ -16,7 +16,7 @@ from .repairs import Rewriter
 log = logging.getLogger(__name__)
 
 _BATCH = 48  # chunks read in one go, while the parser is warm in the CPU's cache
-_BATCH_BYTES = 2**15
+_TOKEN = 2**11  # bytes; a larger chunk is read at once
 
 
 class Tee:
@@ -41,14 +41,15 @@ class Tee:
         self.fault = ""  # why it stopped reading
         self.received: list[bytes] = []  # decompressed; only with `keep`
         self._on_reply, self._rewriter, self._keep, self._coding = on_reply, rewriter, keep, coding
-        self._ending = dialect.ending.search
+        self._endings = dialect.endings
         self._json_lines = dialect.json_lines and streamed
         self._framer = Framer(self._json_lines)
         self._is_stream: bool | None = None  # judged by the first byte, as content types are unreliable
         self._unread: list[bytes] = []
         self._held: list[bytes] = []  # what a rewriter has been given, or will be, and the client has not
-        self._size = self._read_size = 0
-        self._aligned = False  # all that was read ended with a line
+        self._size = 0
+        self._patience = 0  # how many more chunks may wait unread
+        self._counted = 0  # how many of the unread ones are in `_size` and `received`
         self._closed = False
         self._inflate: Callable[[bytes], bytes] | None = None
         try:
@@ -62,6 +63,14 @@ class Tee:
         return self._rewriter is not None
 
     def feed(self, chunk: bytes) -> bytes:
+        if self._patience and len(chunk) < _TOKEN and chunk[-1:] == b"\n":  # the path of nearly every token
+            for ending in self._endings:
+                if ending in chunk:
+                    break
+            else:
+                self._patience -= 1
+                self._unread.append(chunk)
+                return chunk
         if self.fault and not self._rewriter:
             return chunk
         try:
@@ -99,31 +108,33 @@ class Tee:
         except Exception as error:
             delivered = self._stop(error)
         # The callback leads back to the request, which would otherwise stay until the garbage collector's next round.
-        self._closed, self._on_reply = True, lambda: None
+        self._closed, self._patience, self._on_reply = True, 0, lambda: None
         return delivered if self._rewriter else b""
 
     def _take(self, data: bytes) -> bytes:
         self._unread.append(data)
-        self._size += len(data)
-        if self._keep and data:
-            self.received.append(data)
-        if self._size > limits.BODY:
-            raise limits.too_large("the response", limits.BODY)
-        if self._aligned:  # the path of nearly every token
-            waits = len(self._unread) < _BATCH and self._size - self._read_size < _BATCH_BYTES
-            if waits and data[-1:] == b"\n" and not self._ending(data):
-                return data
-        elif self._is_stream is None:
+        self._count()
+        if self._is_stream is None:
             start = data.lstrip(b" \t\r\n\xef\xbb\xbf")[:1]
             if not start:  # some providers keep the connection alive with blank lines
-                return self._unread.pop()
+                self._unread, self._counted = [], 0
+                return data
             self._is_stream = self._json_lines or start not in b"{["
         if not self._is_stream:
             return b""
-        data, self._unread, self._read_size = b"".join(self._unread), [], self._size
+        data, self._unread, self._counted = b"".join(self._unread), [], 0
         delivered = self._read(self._framer.lines(data))
-        self._aligned = self.assembler.started and not self._rewriter and data[-1:] == b"\n"
+        plain = self.assembler.started and not (self._rewriter or self._inflate) and data[-1:] == b"\n"
+        self._patience = _BATCH if plain else 0
         return delivered
+
+    def _count(self) -> None:
+        new, self._counted = self._unread[self._counted :], len(self._unread)
+        self._size += sum(map(len, new))
+        if self._keep:
+            self.received += filter(None, new)
+        if self._size > limits.BODY:
+            raise limits.too_large("the response", limits.BODY)
 
     def _read(self, lines: list[bytes]) -> bytes:
         assembler, framer, rewriter = self.assembler, self._framer, self._rewriter
@@ -134,7 +145,7 @@ class Tee:
             if event is not None:
                 assembler.add(event)
             if assembler.ended or framer.done:
-                ends = ends or bool(self._ending(line))
+                ends = ends or any(ending in line for ending in self._endings)
             if rewriter:
                 delivered.append(rewriter.line(line, event))
         if self.first_token is None and assembler.started:
@@ -146,6 +157,7 @@ class Tee:
         return b"".join(delivered)
 
     def _finish(self, clean: bool) -> bytes:
+        self._count()
         data, self._unread = b"".join(self._unread), []
         if self._is_stream:
             delivered = self._read([*self._framer.lines(data), *filter(None, [self._framer.flush()])])
@@ -172,6 +184,6 @@ class Tee:
             self.fault = describe(error)
             log.warning("a response passes unread: %s", self.fault)
         owed = b"".join([*self._held, self._framer.flush(), *self._unread]) if self._rewriter else b""
-        self._held, self._unread, self.received, self._aligned = [], [], [], False
+        self._held, self._unread, self.received, self._patience = [], [], [], 0
         self._framer = Framer(self._json_lines)
         return owed
