@@ -5,7 +5,9 @@ import json
 import random
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
+CHAT = "/v1/chat/completions"
 # Words of real prose, in random order: it compresses no better than reasoning does.
 _WORDS = (Path(__file__).parents[1] / "rules.yaml").read_text().split()
 
@@ -26,6 +28,10 @@ def ending(delta):
     return event(delta, "stop") + b"data: [DONE]\n\n"
 
 
+def chunked(data):
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
 def request(messages):
     return json.dumps({"model": "bench", "stream": True, "messages": messages}).encode()
 
@@ -34,6 +40,7 @@ class Upstream:
     """`respond(body)` is an async generator of chunks; each is one write."""
 
     async def __aenter__(self):
+        self.writers = WeakKeyDictionary()  # of each connection's task
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=512)
         self.address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         return self
@@ -42,6 +49,7 @@ class Upstream:
         self._server.close()
 
     async def _serve(self, reader, writer):
+        self.writers[asyncio.current_task()] = writer
         with suppress(ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError):
             while True:
                 head = (await reader.readuntil(b"\r\n\r\n")).lower()
@@ -50,7 +58,7 @@ class Upstream:
                     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
                 )
                 async for chunk in self.respond(body):
-                    writer.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+                    writer.write(chunked(chunk))
                     await writer.drain()
                 writer.write(b"0\r\n\r\n")
         writer.close()
@@ -68,12 +76,23 @@ class Client:
     def __init__(self, reader, writer, upstream):
         self._reader, self._writer, self._address = reader, writer, upstream.address
 
-    async def stream(self, body, path="/v1/chat/completions"):
+    async def _start(self, body, path):
         head = f"POST http://{self._address}{path} HTTP/1.1\r\nHost: {self._address}\r\nAuthorization: Bearer bench\r\n"
         self._writer.write(
             f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
         )
         assert (await self._reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
+
+    async def reads(self, body):
+        """The response as it comes off the socket."""
+        await self._start(body, CHAT)
+        while data := await self._reader.read(2**20):
+            yield data
+            if data.endswith(b"0\r\n\r\n"):
+                return
+
+    async def stream(self, body, path=CHAT):
+        await self._start(body, path)
         while size := int(await self._reader.readline(), 16):
             yield (await self._reader.readexactly(size + 2))[:-2]
         await self._reader.readline()

@@ -9,13 +9,13 @@ import secrets
 import time
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import batched
+from itertools import batched, product
 from pathlib import Path
 from statistics import median, quantiles
 
 import psutil
 
-from benchmarks.traffic import connect, ending, event, prose, request
+from benchmarks.traffic import chunked, connect, ending, event, prose, request
 from reasoning_relay.core.matching.history import History, source_of
 from reasoning_relay.core.matching.scope import Scope
 from reasoning_relay.core.values import Message, Reply, Request
@@ -173,44 +173,60 @@ async def full_store(folder, upstream):
 
 
 async def concurrency(folder, upstream):
+    """One clock drives all the streams, and nothing is parsed until they end, to leave the CPU to the proxy."""
     streams, events, rate = 200, 300, 30
+    template = event({"reasoning_content": "<%s %d %f>"})
 
     async def respond(body):
-        name, start = json.loads(body)["messages"][0]["content"], time.perf_counter()
+        name = json.loads(body)["messages"][0]["content"]
         restored[name] = reasoning_in(json.loads(body))
-        for number in range(0 if restored[name] else events):
-            await asyncio.sleep(start + number / rate - time.perf_counter())
-            yield event({"reasoning_content": f"<{name} {number} {time.perf_counter()}>"})
+        if not restored[name]:
+            yield event({"role": "assistant"})
+            waiting.append((name.encode(), upstream.writers[asyncio.current_task()], finished := asyncio.Event()))
+            await finished.wait()
         yield ending({"content": "OK."})
 
-    async def listen(proxy, name, pause):
-        await asyncio.sleep(pause)
+    async def tick():
+        start = time.perf_counter()
+        for number, (slot, group) in product(range(events), enumerate(batched(waiting, streams // 10))):
+            await asyncio.sleep(start + (number + slot / 10) / rate - time.perf_counter())
+            for name, writer, _ in group:
+                writer.write(chunked(template % (name, number, time.perf_counter())))
+        await asyncio.sleep(0.5)
+        for *_, finished in waiting:
+            finished.set()
+
+    async def listen(proxy, name):
         async with connect(proxy, upstream) as client:
-            timed = [(chunk, time.perf_counter()) async for chunk in client.stream(request([user(name)]))]
-        return name, [(mark, at) for chunk, at in timed for mark in re.findall("<.*?>", chunk.decode())]
+            timed = [(data, time.perf_counter()) async for data in client.reads(request([user(name)]))]
+        return name, timed
 
     async def p99(proxy):
-        heard = dict(
-            await asyncio.gather(*(listen(proxy, secrets.token_hex(4), 3 * n / streams) for n in range(streams)))
-        )
+        waiting.clear()
+        listeners = asyncio.gather(*(listen(proxy, secrets.token_hex(4)) for _ in range(streams)))
+        while len(waiting) < streams:
+            await asyncio.sleep(0.5)
+        before, start = cpu(proxy), time.perf_counter()
+        await tick()
+        load, delays = (cpu(proxy) - before) / (time.perf_counter() - start - 0.5), []
+        heard = await listeners
         async with connect(proxy, upstream) as client:
-            for name, marks in heard.items():
+            for name, timed in heard:
+                marks = [(mark, at) for data, at in timed for mark in re.findall("<.*?>", data.decode())]
                 assert [mark[1:].split()[:2] for mark, _ in marks] == [[name, str(n)] for n in range(events)]
                 await client.send(request([user(name), assistant("OK."), user("b")]))
                 assert proxy is bare or restored[name] == ["".join(mark for mark, _ in marks)]
-        delays = [at - float(mark[:-1].split()[2]) for marks in heard.values() for mark, at in marks]
-        return quantiles(delays, n=100)[98]
+                delays += [at - float(mark[:-1].split()[2]) for mark, at in marks]
+        return quantiles(delays, n=100)[98] * 1e3, load
 
-    upstream.respond, restored = respond, {}
+    upstream.respond, restored, waiting = respond, {}, []
     with proxies(folder, "bare", "relay") as (bare, relay):
-        rounds = [(await p99(bare), await p99(relay)) for _ in range(ROUNDS)]
-    base, delay = (median(side) * 1e3 for side in zip(*rounds, strict=True))
-    ratio = median(b / a for a, b in rounds)
-    yield (
-        "200 streams, p99 delay",
-        f"{ratio:.2f}x bare ({delay:.1f} against {base:.1f} ms); none lost or crossed",
-        "1.3x",
-    )
+        rounds = [(*await p99(bare), *await p99(relay)) for _ in range(ROUNDS)]
+    base, base_load, delay, load = map(median, zip(*rounds, strict=True))
+    ratios = sorted(delay / base for base, _, delay, _ in rounds)
+    spread = f"rounds {ratios[0]:.2f}x to {ratios[-1]:.2f}x; {load:.0%} against {base_load:.0%} of a core"
+    figure = f"{median(ratios):.2f}x bare ({delay:.1f} against {base:.1f} ms; {spread})"
+    yield "200 streams, p99 delay", f"{figure}; none lost or crossed", "1.3x"
 
 
 async def footprint(folder, upstream):

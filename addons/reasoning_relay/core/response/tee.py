@@ -1,6 +1,7 @@
 """Passes a response on, and reads a copy."""
 
 import logging
+import random
 import time
 from collections.abc import Callable
 
@@ -15,7 +16,9 @@ from .repairs import Rewriter
 
 log = logging.getLogger(__name__)
 
-_BATCH = 48  # chunks read in one go, while the parser is warm in the CPU's cache
+# Chunks are read in batches, while the parser is warm in the CPU's cache. Were the batches of one size, streams that
+# run in step would all be read at the same moment, and every token would wait for that.
+_BATCH = range(4, 29)
 _TOKEN = 2**11  # bytes; a larger chunk is read at once
 
 
@@ -125,7 +128,7 @@ class Tee:
         data, self._unread, self._counted = b"".join(self._unread), [], 0
         delivered = self._read(self._framer.lines(data))
         plain = self.assembler.started and not (self._rewriter or self._inflate) and data[-1:] == b"\n"
-        self._patience = _BATCH if plain else 0
+        self._patience = random.choice(_BATCH) if plain else 0
         return delivered
 
     def _count(self) -> None:
