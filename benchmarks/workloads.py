@@ -173,8 +173,13 @@ async def full_store(folder, upstream):
 
 
 async def concurrency(folder, upstream):
+    for streams in (200, 100):
+        yield await streams_at_once(folder, upstream, streams)
+
+
+async def streams_at_once(folder, upstream, streams):
     """One clock drives all the streams, and nothing is parsed until they end, to leave the CPU to the proxy."""
-    streams, events, rate = 200, 300, 30
+    events, rate = 180, 30
     template = event({"reasoning_content": "<%s %d %f>"})
 
     async def respond(body):
@@ -226,7 +231,7 @@ async def concurrency(folder, upstream):
     ratios = sorted(delay / base for base, _, delay, _ in rounds)
     spread = f"rounds {ratios[0]:.2f}x to {ratios[-1]:.2f}x; {load:.0%} against {base_load:.0%} of a core"
     figure = f"{median(ratios):.2f}x bare ({delay:.1f} against {base:.1f} ms; {spread})"
-    yield "200 streams, p99 delay", f"{figure}; none lost or crossed", "1.3x"
+    return f"{streams} streams, p99 delay", f"{figure}; none lost or crossed", "1.3x"
 
 
 async def footprint(folder, upstream):
