@@ -87,6 +87,13 @@ rules:
     thinking: adaptive
     max_tokens: 64000
 
+  # Open models that are named after their teacher share none of its ways.
+  - name: distills
+    match: {model: "*distill*"}
+    summary_only: false
+    prefix_bound: false
+    thinking: null
+
   # ---- Hosts that demand reasoning
 
   # 400 unless every earlier assistant message has it. V4 Pro has refused "" and taken " ".

@@ -49,10 +49,10 @@ def memory(proxy):
     return psutil.Process(proxy.process.pid).memory_info().rss / MB
 
 
-async def taking_turns(*jobs):
+async def taking_turns(*jobs, rounds=ROUNDS):
     """For each (proxy, work) its median CPU a unit, and the median ratio to the first within a round."""
     costs = [[] for _ in jobs]
-    for _ in range(ROUNDS + 1):
+    for _ in range(rounds + 1):
         for found, (proxy, work) in zip(costs, jobs, strict=True):
             before = cpu(proxy)
             units = await work()
@@ -62,7 +62,7 @@ async def taking_turns(*jobs):
 
 
 async def streaming(folder, upstream):
-    events, arrived = 4000, asyncio.Queue()
+    events, arrived = 1000, asyncio.Queue()
 
     async def respond(_):
         for _ in range(events):
@@ -79,7 +79,9 @@ async def streaming(folder, upstream):
 
     upstream.respond, token = respond, event({"reasoning_content": " word"})
     with proxies(folder, "bare", "relay") as (bare, relay):
-        (base, _), (cost, ratio) = await taking_turns((bare, lambda: work(bare)), (relay, lambda: work(relay)))
+        (base, _), (cost, ratio) = await taking_turns(
+            (bare, lambda: work(bare)), (relay, lambda: work(relay)), rounds=60
+        )
     yield "Streaming, CPU an event", f"{ratio:.2f}x bare ({cost * 1e6:.0f} against {base * 1e6:.0f} µs)", "1.15x"
 
 

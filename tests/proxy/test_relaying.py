@@ -2,14 +2,16 @@
 
 import gzip
 import json
+import shutil
 import threading
 from contextlib import closing
 from http.client import HTTPConnection, IncompleteRead
+from pathlib import Path
 
 import pytest
 
 from reasoning_relay.core import limits
-from tests.support.proxy import Proxy, free_port, until
+from tests.support.proxy import ROOT, Proxy, free_port, until
 from tests.support.upstream import Answer, Upstream
 from tests.support.wire import (
     CHAT,
@@ -281,3 +283,36 @@ def test_a_silent_model_is_cut_off_only_by_a_timeout_that_the_user_set(start_pro
     impatient.await_log("the reply was cut short")
     options = start_proxy(web=True).web("GET", "/options")
     assert options["tcp_timeout"]["value"] > 30 * 60
+
+
+def test_a_lower_stream_large_bodies_is_named_as_the_reason_that_nothing_is_restored(start_proxy, upstream):
+    upstream.script(chat_stream())
+    proxy = start_proxy(via=upstream, stream_large_bodies="1k")
+    assert proxy.chat("http://api.deepseek.com/chat/completions", [user("a" * 2000), assistant("Old.")]).status == 200
+    assert reasoning_in(upstream.received[0].body) == [None]
+    assert "stream_large_bodies" in proxy.log
+
+
+def test_a_reply_that_mitmproxy_serves_from_a_saved_flow_is_read_too(start_proxy, upstream, tmp_path):
+    """Server replay never calls the stream function."""
+    made = call()
+    upstream.script(chat_stream("R", "", made), chat_stream())
+    saving = start_proxy("-w", tmp_path / "saved", via=upstream, addon=False)
+    saving.chat(URL, [user("a")])
+    saving.stop()
+    proxy = start_proxy("-S", tmp_path / "saved", via=upstream)
+    proxy.chat(URL, [user("a")])
+    proxy.chat(URL, [user("a"), assistant("", made), result(made)])
+    assert [reasoning_in(received.body) for received in upstream.received] == [[], ["R"]]
+
+
+def test_the_addon_outlives_a_reload_of_its_script(start_proxy, upstream, tmp_path):
+    made, script = call(), Path(shutil.copy(ROOT / "addons" / "reasoning.py", tmp_path))
+    upstream.script(chat_stream("R", "", made), chat_stream())
+    proxy = start_proxy("-s", script, via=upstream, addon=False)
+    proxy.chat(URL, [user("a")])
+    script.touch()
+    until(lambda: proxy.log.count("reasoning-relay is running") == 2, "the reload")
+    proxy.chat(URL, [user("a"), assistant("", made), result(made)])
+    assert reasoning_in(upstream.received[-1].body) == ["R"]
+    assert "Traceback" not in proxy.log

@@ -52,7 +52,10 @@ def conversation(host, model, arrives):
             ("gateway.test", model, RC, RC, [None] * 3, {})
             for model in ("o3", "o4-mini", "openai/o3-pro", "gpt-5", "openai.gpt-5.6-luna", "azure/GPT-6", "gpt-10")
         ],
-        *[("gateway.test", model, RC, RC, ALL, {}) for model in ("olmo3", "marco-o1", "kimi-linear", "mimo3")],
+        *[
+            ("gateway.test", model, RC, RC, ALL, {})
+            for model in ("olmo3", "marco-o1", "kimi-linear", "mimo3", "Qwen3-4B-GPT-5-Distill")
+        ],
     ],
 )
 def test_contract(host, model, arrives, field, expected, flags):

@@ -68,7 +68,7 @@ class Tee:
     def feed(self, chunk: bytes) -> bytes:
         if self._patience and len(chunk) < _TOKEN and chunk[-1:] == b"\n":  # the path of nearly every token
             for ending in self._endings:
-                if ending in chunk:
+                if chunk.find(ending) >= 0:  # `in` first tries bytes as an integer, and raises an exception
                     break
             else:
                 self._patience -= 1
