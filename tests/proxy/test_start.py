@@ -5,6 +5,13 @@ import pytest
 from tests.support.proxy import Proxy
 
 
+def test_options_can_stand_in_config_yaml_as_people_write_them(tmp_path):
+    (tmp_path / "config.yaml").write_text("reasoning_web_flows: 500\nreasoning_allow: 10.1.0.0/16\n")
+    with Proxy(tmp_path, web=True, confdir=tmp_path) as proxy:
+        options = proxy.web("GET", "/options")
+    assert (options["reasoning_web_flows"]["value"], options["reasoning_allow"]["value"]) == ("500", ["10.1.0.0/16"])
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [

@@ -143,5 +143,7 @@ def test_check_shows_the_policy_and_where_each_key_comes_from(tmp_path, capsys):
     )
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert {"HTTPS: decrypted", 'turns: "current" # mine.yaml:2', 'on_miss: " " # deepseek'} <= set(lines)
+    assert main(["check", "--host", "http://api.z.ai/v1/responses"]) == 0
+    assert capsys.readouterr().out.splitlines()[1] == "matching rules: default"
     assert main(["check", "--rules", str(tmp_path / "absent.yaml")]) == 2
     assert "absent.yaml:1: cannot read" in capsys.readouterr().err

@@ -38,7 +38,7 @@ async def eventually(check):
 class Direct:
     """A backend as the core's store, on a clock that the test sets."""
 
-    patience = ()
+    retry_pauses = ()
 
     def __init__(self, backend, now):
         self._backend, self._now = backend, now

@@ -4,6 +4,7 @@ import argparse
 import io
 import sys
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 
 from .. import paths
@@ -36,6 +37,12 @@ def _age(text: str) -> float:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _port(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**16:
+        raise argparse.ArgumentTypeError("must be from 1 to 65535")
+    return int(text)
+
+
 def _name(text: str) -> str:
     if not text.strip():  # an unset shell variable must not widen what is forgotten
         raise argparse.ArgumentTypeError("must not be empty")
@@ -46,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="reasoning-relay", description="Gives models back the reasoning that Open WebUI drops."
     )
+    parser.add_argument("--version", action="version", version=version("reasoning-relay"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(
@@ -64,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("env", env.run, "write a CA bundle, and print the settings that send Open WebUI through the proxy")
     sub.add_argument("--shell", action="store_true", help="print shell exports instead of `docker run` flags")
-    sub.add_argument("--port", type=int, default=8080, help="the proxy's port (default: 8080)")
+    sub.add_argument("--port", type=_port, default=8080, help="the proxy's port (default: 8080)")
     sub.add_argument("--host", help="the proxy's address, if it is on another machine")
     sub.add_argument(
         "--confdir", type=Path, default=Path("~/.mitmproxy"), help="the proxy's confdir (default: ~/.mitmproxy)"
@@ -75,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)
     sub.add_argument("--host", help="a host name, host:port or a base URL")
     sub.add_argument("--model")
-    sub.add_argument("--path", default="/v1/chat/completions", help="default: %(default)s")
+    sub.add_argument("--path", help="default: the URL's, or /v1/chat/completions")
 
     sub = command("replay", replay.run, "run fixtures offline, and compare what is forwarded and delivered")
     sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)

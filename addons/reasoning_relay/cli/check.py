@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from urllib.parse import urlsplit
 
+from ..core.dialects import dialect_for
 from ..core.rules.files import load_rules
 from ..core.rules.policy import Target
 
@@ -17,8 +18,9 @@ def run(arguments: Namespace) -> int:
         return 0
     try:
         url = urlsplit(arguments.host if "//" in (arguments.host or "") else f"//{arguments.host or ''}")
+        path = arguments.path or (url.path if dialect_for(url.path) else "/v1/chat/completions")
         target = Target(
-            url.hostname or "", url.port or (80 if url.scheme == "http" else 443), arguments.path, arguments.model or ""
+            url.hostname or "", url.port or (80 if url.scheme == "http" else 443), path, arguments.model or ""
         )
     except ValueError as error:
         print(f"--host: {error}", file=sys.stderr)
@@ -27,9 +29,12 @@ def run(arguments: Namespace) -> int:
     print(
         "matching rules:", ", ".join(rule.name for rule in book.shipped.rules + book.user.rules if rule.matches(target))
     )
-    if target.host:
+    if target.host and url.scheme != "http":
         named = book.names_host(target.host, target.port)
-        print("HTTPS:", "decrypted" if named else "tunnelled, so nothing below applies to it: no rule names this host")
+        print(
+            "HTTPS:",
+            "decrypted" if named else "tunnelled, as no rule names it; the policy is for HTTP and reverse mode",
+        )
     unset = {"field": "the form it arrived in", "on_miss": "leave the message alone"}
     for key in dict.fromkeys(("field", "turns", "on_miss", *policy.origins)):
         value = getattr(policy, key)

@@ -158,7 +158,7 @@ class Exchange:
         patterns = healing.complaints(self._book.errors, error)
         if not patterns or not self.teaches or reading.request.target.startswith("//"):
             return False
-        now = max(now, time.time())  # a replay's clock is the recording's
+        now = max(now, time.time())  # the refusal may come long after the request
         known = self._lessons.recall(reading.lesson_key, reading.request.time)
         count, before = (retry.count, retry.before) if retry else (0, known)
         for pattern in patterns if count < healing.MAX_RETRIES else ():

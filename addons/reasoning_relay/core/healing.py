@@ -60,11 +60,11 @@ class Lessons:
             self._retries.popitem(last=False)
         return bool(self._retries)
 
-    def expect_retry(self, request: str, count: int, loop: str, before: Lesson, now: float) -> None:
-        _insert(self._retries, request, Retry(count, loop, before, now + _RETRY_WINDOW))
+    def expect_retry(self, key: str, count: int, loop: str, before: Lesson, now: float) -> None:
+        _insert(self._retries, key, Retry(count, loop, before, now + _RETRY_WINDOW))
 
-    def take_retry(self, request: str) -> Retry | None:
-        return self._retries.pop(request, None)
+    def take_retry(self, key: str) -> Retry | None:
+        return self._retries.pop(key, None)
 
 
 def _insert[T](table: OrderedDict[str, T], key: str, value: T) -> None:

@@ -40,8 +40,8 @@ class Relay:
     async def _match(self, reading: Reading) -> list[Match]:
         """Another process may still be writing the last reply, which the client has had before the store."""
         matches = await match(reading.history, self.store)
-        for pause in self.store.patience if reading.policy.turns != "none" else ():
-            if not matches or matches[-1].record or not self.store.patience:
+        for pause in self.store.retry_pauses if reading.policy.turns != "none" else ():
+            if not matches or matches[-1].record or not self.store.retry_pauses:
                 break
             await asyncio.sleep(pause)
             matches = await match(reading.history, self.store)

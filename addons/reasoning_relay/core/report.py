@@ -12,7 +12,7 @@ Outcome = Literal["restored", "kept", "filled", "stripped", "missed", "skipped"]
 
 @dataclass(slots=True)
 class Verdict:
-    message: int  # its position in the client's list
+    message: int  # its position in the client's list (the translated one, if bridged)
     outcome: Outcome
     reason: str  # for `restored`, the evidence
     rule: str

@@ -30,7 +30,7 @@ _OPTIONS: dict[str, tuple[str | list[str] | None, str]] = {
     "reasoning_rules": (None, "A rules file to lay over the shipped rules."),
     "reasoning_store": (
         None,
-        "The store: a file's path or a redis:// URL. Default: store.db in the user's data folder.",
+        "The store: a file's path or a redis:// URL. Default: $REASONING_STORE, or the user's own.",
     ),
     "reasoning_max_age": ("90d", "Evict replies that have not been used for this long."),
     "reasoning_max_size": ("1GB", "Evict the least recently used replies above this size."),
@@ -65,7 +65,9 @@ class Settings:
         for name, (default, meaning) in _OPTIONS.items():
             kind: Any = Sequence[str] if isinstance(default, list) else Optional[str]  # noqa: UP045
             loader.add_option(name, kind, default, meaning)
-        for name in ctx.options.deferred:
+        for name, value in ctx.options.deferred.items():
+            if name in _OPTIONS and type(value) in (int, float, str):  # config.yaml's number, or list of one
+                ctx.options.deferred[name] = [str(value)] if _OPTIONS[name][0] == [] else str(value)
             if name.startswith("reasoning") and name not in _OPTIONS:
                 stop(f"unknown option {name}; {suggestion(name, _OPTIONS)}")
         try:

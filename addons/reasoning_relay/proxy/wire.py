@@ -1,6 +1,7 @@
 """Between mitmproxy's messages and the core's values."""
 
 import time
+from http import HTTPStatus
 
 from mitmproxy import http
 
@@ -28,7 +29,7 @@ def update_request(request: http.Request, old: Request, new: Request) -> None:
 
 def update_response(response: http.Response, old: Response, new: Response) -> None:
     if new.status != old.status:
-        response.status_code, response.reason = new.status, "Temporary Redirect"
+        response.status_code, response.reason = new.status, HTTPStatus(new.status).phrase
     _update(response, old, new)
 
 

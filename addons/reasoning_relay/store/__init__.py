@@ -20,5 +20,5 @@ def connect(location: str, mend: bool = True) -> Backend:
     try:
         from .redis import RedisBackend
     except ModuleNotFoundError:
-        raise StoreRefused("a Redis store needs the `redis` extra: install reasoning-relay[redis]") from None
+        raise StoreRefused("a Redis store needs the `redis` extra: install again, as '.[redis]'") from None
     return RedisBackend(f"{scheme.lower().replace('valkey', 'redis')}://{rest}")

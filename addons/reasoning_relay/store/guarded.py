@@ -55,7 +55,7 @@ class Store:
         self._upkeep = self._loop.create_task(self._keep_up())
 
     @property
-    def patience(self) -> Sequence[float]:
+    def retry_pauses(self) -> Sequence[float]:
         return () if self.faults else _PAUSES
 
     async def find(self, keys: list[str], unique: bool = False) -> Found:

@@ -15,7 +15,7 @@ def _cost(record: Record) -> int:
 
 
 class Memory:
-    patience: Sequence[float] = ()
+    retry_pauses: Sequence[float] = ()
 
     def __init__(self, capacity: float = CAPACITY) -> None:
         self._capacity, self._size = capacity, 0

@@ -43,7 +43,7 @@ class Records(Protocol):
     """What the core needs of a store."""
 
     @property
-    def patience(self) -> Sequence[float]:
+    def retry_pauses(self) -> Sequence[float]:
         """Pauses after which a reply that another process has just seen may have arrived."""
 
     async def find(self, keys: list[str], unique: bool = False) -> Found:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 # Chunks are read in batches, while the parser is warm in the CPU's cache. Were the batches of one size, streams that
 # run in step would all be read at the same moment, and every token would wait for that.
-_BATCH = range(4, 29)
+_BATCH_SIZES = range(4, 29)
 _TOKEN = 2**11  # bytes; a larger chunk is read at once
 
 
@@ -51,7 +51,7 @@ class Tee:
         self._unread: list[bytes] = []
         self._held: list[bytes] = []  # what a rewriter has been given, or will be, and the client has not
         self._size = 0
-        self._patience = 0  # how many more chunks may wait unread
+        self._may_wait = 0  # how many more chunks may wait unread
         self._counted = 0  # how many of the unread ones are in `_size` and `received`
         self._closed = False
         self._inflate: Callable[[bytes], bytes] | None = None
@@ -66,12 +66,12 @@ class Tee:
         return self._rewriter is not None
 
     def feed(self, chunk: bytes) -> bytes:
-        if self._patience and len(chunk) < _TOKEN and chunk[-1:] == b"\n":  # the path of nearly every token
+        if self._may_wait and len(chunk) < _TOKEN and chunk[-1:] == b"\n":  # the path of nearly every token
             for ending in self._endings:
                 if chunk.find(ending) >= 0:  # `in` first tries bytes as an integer, and raises an exception
                     break
             else:
-                self._patience -= 1
+                self._may_wait -= 1
                 self._unread.append(chunk)
                 return chunk
         if self.fault and not self._rewriter:
@@ -111,7 +111,7 @@ class Tee:
         except Exception as error:
             delivered = self._stop(error)
         # The callback leads back to the request, which would otherwise stay until the garbage collector's next round.
-        self._closed, self._patience, self._on_reply = True, 0, lambda: None
+        self._closed, self._may_wait, self._on_reply = True, 0, lambda: None
         return delivered if self._rewriter else b""
 
     def _take(self, data: bytes) -> bytes:
@@ -128,7 +128,7 @@ class Tee:
         data, self._unread, self._counted = b"".join(self._unread), [], 0
         delivered = self._read(self._framer.lines(data))
         plain = self.assembler.started and not (self._rewriter or self._inflate) and data[-1:] == b"\n"
-        self._patience = random.choice(_BATCH) if plain else 0
+        self._may_wait = random.choice(_BATCH_SIZES) if plain else 0
         return delivered
 
     def _count(self) -> None:
@@ -187,6 +187,6 @@ class Tee:
             self.fault = describe(error)
             log.warning("a response passes unread: %s", self.fault)
         owed = b"".join([*self._held, self._framer.flush(), *self._unread]) if self._rewriter else b""
-        self._held, self._unread, self.received, self._patience = [], [], [], 0
+        self._held, self._unread, self.received, self._may_wait = [], [], [], 0
         self._framer = Framer(self._json_lines)
         return owed

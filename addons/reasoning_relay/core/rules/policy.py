@@ -62,7 +62,7 @@ class Target:
 class Rule:
     name: str
     settings: Object
-    hosts: tuple[str, ...] = ()  # globs in lower case; none matches anything
+    hosts: tuple[str, ...] = ()  # globs in lower case; empty matches everything
     models: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
 
