@@ -47,6 +47,10 @@ def _show(upstream: StrictUpstream, folder: str, web: bool, options: list[str]) 
                     print("\nmitmweb is open on this loop, at the address above. Press Ctrl-C to stop.", flush=True)
                     if proxy.wait():
                         return 2
+        except OSError:
+            with suppress(subprocess.TimeoutExpired):
+                proxy.wait(10)  # it is stopping by itself, and a signal now would bury its reason under a traceback
+            raise
         finally:
             proxy.terminate()
     return 0 if failed and passed else 1
