@@ -37,6 +37,24 @@ def upstream(authority):
         yield server
 
 
+@pytest.fixture(scope="session")
+def _shared(tmp_path_factory, authority, confdir):
+    with Upstream(authority) as upstream:
+        settings = {"confdir": confdir, "ssl_verify_upstream_trusted_ca": authority.certificate}
+        with Proxy(tmp_path_factory.mktemp("proxy"), "--mode", f"upstream:{upstream.url}", **settings) as proxy:
+            yield proxy, upstream
+
+
+@pytest.fixture
+def shared(_shared):
+    """A proxy with default settings that many tests use, and the upstream that every host leads to."""
+    proxy, upstream = _shared
+    upstream.received.clear()
+    upstream.respond, before = None, len(proxy.log)
+    yield proxy, upstream
+    assert "Traceback" not in proxy.log[before:]
+
+
 @pytest.fixture
 def start_proxy(tmp_path, confdir, authority):
     """Proxies started in one test share a data folder, and so a store. With `via`, every host leads there."""

@@ -2,17 +2,15 @@
 
 import gzip
 import json
-import shutil
 import threading
 from contextlib import closing
 from http.client import HTTPConnection, IncompleteRead
-from pathlib import Path
 
 import pytest
 
 from reasoning_relay.core import limits
-from tests.support.proxy import ROOT, Proxy, free_port, until
-from tests.support.upstream import Answer, Upstream
+from tests.support.proxy import free_port, read_until, until
+from tests.support.upstream import Answer, Upstream, held
 from tests.support.wire import (
     CHAT,
     DONE,
@@ -37,40 +35,14 @@ URL = f"http://llm.test{CHAT}"
 MISSING = error("The `reasoning_content` in the thinking mode must be passed back to the API.")
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory, authority, confdir):
-    with Upstream(authority) as upstream:
-        settings = {"confdir": confdir, "ssl_verify_upstream_trusted_ca": authority.certificate}
-        with Proxy(tmp_path_factory.mktemp("proxy"), "--mode", f"upstream:{upstream.url}", **settings) as proxy:
-            yield proxy, upstream
-            assert "Traceback" not in proxy.log
+@pytest.fixture
+def proxy(shared):
+    return shared[0]
 
 
 @pytest.fixture
-def proxy(running):
-    return running[0]
-
-
-@pytest.fixture
-def upstream(running):
-    running[1].received.clear()
-    running[1].respond = None
-    return running[1]
-
-
-def held(first, rest, gate):
-    """A body whose rest is sent only once the gate opens."""
-    yield from first
-    gate.wait(30)
-    yield from rest
-
-
-def read_until(response, marker):
-    data = b""
-    while marker not in data:
-        data += (chunk := response.read1())
-        assert chunk, f"the body ended before {marker}"
-    return data
+def upstream(shared):
+    return shared[1]
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -86,8 +58,10 @@ def test_a_loop_and_a_follow_up_turn(proxy, upstream, scheme):
     assert reasoning_in(upstream.received[-1].body) == [" ", "private R1", "R2"]
     assert upstream.received[-1].headers["accept-encoding"] == "identity"
     lines = [line.partition("] ")[2] for line in proxy.log[before:].splitlines()]
+    loop = lines[0].partition("loop ")[2][:4]
     assert lines == [
-        f"deepseek-v4-pro: {counts}" for counts in ("filled 1", "restored 1, filled 1", "restored 2, filled 1")
+        f"deepseek-v4-pro: {counts}; loop {loop} at api.deepseek.com: never seen"
+        for counts in ("filled 1", "restored 1, filled 1", "restored 2, filled 1")
     ]
 
 
@@ -304,15 +278,3 @@ def test_a_reply_that_mitmproxy_serves_from_a_saved_flow_is_read_too(start_proxy
     proxy.chat(URL, [user("a")])
     proxy.chat(URL, [user("a"), assistant("", made), result(made)])
     assert [reasoning_in(received.body) for received in upstream.received] == [[], ["R"]]
-
-
-def test_the_addon_outlives_a_reload_of_its_script(start_proxy, upstream, tmp_path):
-    made, script = call(), Path(shutil.copy(ROOT / "addons" / "reasoning.py", tmp_path))
-    upstream.script(chat_stream("R", "", made), chat_stream())
-    proxy = start_proxy("-s", script, via=upstream, addon=False)
-    proxy.chat(URL, [user("a")])
-    script.touch()
-    until(lambda: proxy.log.count("reasoning-relay is running") == 2, "the reload")
-    proxy.chat(URL, [user("a"), assistant("", made), result(made)])
-    assert reasoning_in(upstream.received[-1].body) == ["R"]
-    assert "Traceback" not in proxy.log

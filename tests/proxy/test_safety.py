@@ -50,7 +50,7 @@ def test_a_client_that_rejects_our_certificate_is_told_the_fix_and_the_fix_works
     ran = cli("env", "--confdir", tmp_path / "new", "--bundle", bundle, "--port", 9999)
     printed = ran.stdout
     assert "Making a new CA" in ran.stderr
-    assert "needs its quotes" in ran.stderr
+    assert "need their quotes" in ran.stderr
     assert f"-v '{bundle}:" in printed
     assert "-e HTTPS_PROXY=http://host.docker.internal:9999" in printed
     assert bundle.read_text().count("BEGIN CERTIFICATE") > 50

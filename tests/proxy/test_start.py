@@ -1,5 +1,7 @@
 """A mistake stops the start. mitmproxy's own way is to run on without the addon, as an open relay."""
 
+import sys
+
 import pytest
 
 from tests.support.proxy import Proxy
@@ -35,3 +37,12 @@ def test_it_exits_with_the_cause_and_no_traceback(settings, cause, tmp_path, con
     assert cause in proxy.log
     assert "Traceback" not in proxy.log
     assert "listening" not in proxy.log
+
+
+def test_a_mitmproxy_without_pyyaml_is_told_how_to_get_it(tmp_path, confdir):
+    without_yaml = "import sys; sys.modules['yaml'] = None; from mitmproxy.tools.main import mitmdump; mitmdump()"
+    proxy = Proxy(tmp_path, confdir=confdir)
+    proxy.command[:1] = sys.executable, "-c", without_yaml
+    assert proxy.launch().process.wait(30) == 2
+    [said] = [line for line in proxy.log.splitlines() if "Loading script" not in line]
+    assert said.endswith("uv tool install mitmproxy --with pyyaml")

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -13,6 +12,9 @@ from itertools import pairwise
 
 import pytest
 
+from reasoning_relay.cli.web_fetch import web_fetch
+from reasoning_relay.network import parse_address
+from tests.support.compose import configured, wire
 from tests.support.namespaces import Machine
 from tests.support.proxy import BIN, ROOT, cli, until
 from tests.support.stores import HEALTH, stats
@@ -26,15 +28,6 @@ CLIENT = "import sys, urllib.request as u; u.urlopen(sys.argv[1], sys.argv[2].en
 
 def instructions(name):
     return [line.split() for line in re.findall(rf"^{name} (.*)", DOCKERFILE, re.M)]
-
-
-def configured(**variables):
-    program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-    command = [*program, "--env-file", os.devnull, "-f", ROOT / "compose.yaml", "config", "--format", "json"]
-    environment = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ} | variables
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return json.loads(done.stdout.replace("$$", "$"))
 
 
 class Container:
@@ -79,12 +72,10 @@ def deploy(tmp_path):
 
         def deploy(**variables):
             config, machines = configured(**variables), [stack.enter_context(Machine()) for _ in range(2)]
-            network = config["networks"]["default"]["ipam"]["config"][0]["subnet"].removesuffix(".0/24")
-            machines[0].link(machines[1], "eth0", network)
-            machines[1].run(f"echo '{network}.1 relay' >> /etc/hosts")
+            address = wire(config, *machines)
             image = [word.split("=") for line in instructions("ENV") for word in line]
             relay = Container(machines[0], config["services"]["relay"], tmp_path, image)
-            return relay, Container(machines[1], config["services"]["open-webui"], tmp_path), f"{network}.1"
+            return relay, Container(machines[1], config["services"]["open-webui"], tmp_path), address
 
         yield deploy
 
@@ -106,9 +97,32 @@ def test_only_loopback_is_published_and_only_the_bundle_is_shared():
 
 
 def test_open_webui_gets_what_env_prints(tmp_path, confdir):
-    words = cli("env", "--host", "relay", "--confdir", confdir, "--bundle", tmp_path / "bundle.pem").stdout.split()
+    arguments = "--host", "relay", "--confdir", confdir, "--bundle", tmp_path / "bundle.pem"
+    words = cli("env", *arguments, env={}).stdout.split()
     printed = dict(word.split("=") for flag, word in pairwise(words) if flag == "-e")
-    assert printed and printed.items() <= configured()["services"]["open-webui"]["environment"].items()
+    services = configured(WEB_FETCH_FILTER_LIST="!ads.test")["services"]
+    address = parse_address(services["relay"]["networks"]["proxy"]["ipv4_address"])
+    printed |= web_fetch((0, 12, 4), address, [], "!relay,!ads.test").settings
+    given = {name: value.replace(" ", "") for name, value in services["open-webui"]["environment"].items()}
+    assert printed.items() <= given.items()
+
+
+def test_another_version_of_open_webui_keeps_its_guard_until_told_otherwise():
+    for variables, expected in (({}, False), ({"WEB_FETCH_BY_PROXY": "true"}, True)):
+        given = configured(OPEN_WEBUI_VERSION="0.10.2", **variables)["services"]["open-webui"]["environment"]
+        assert [given[name] == "true" for name in ("ENABLE_LOCAL_WEB_FETCH", "WEB_SEARCH_TRUST_ENV")] == [expected] * 2
+
+
+def test_the_systemd_unit_is_valid_and_both_wait_longer_than_the_relay_drains(tmp_path):
+    unit = re.search(r"```ini\n(.*?)```", (ROOT / "docs" / "deployment.md").read_text(), re.S)[1]
+    path = tmp_path / "reasoning-relay.service"
+    path.write_text(unit.replace("/opt/reasoning-relay/bin", str(BIN)))
+    done = subprocess.run(["systemd-analyze", "verify", path], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    options = cli("run", "--options").stdout
+    drain = int(re.search(r"^reasoning_drain: (\d+)s", options, re.M)[1])
+    minutes, seconds = re.fullmatch(r"(\d+)m(\d+)s", configured()["services"]["relay"]["stop_grace_period"]).groups()
+    assert drain + 6 < int(minutes) * 60 + int(seconds) == int(re.search(r"TimeoutStopSec=(\d+)", unit)[1])
 
 
 def test_the_image_is_not_root_and_has_what_the_wheel_needs():
@@ -124,7 +138,7 @@ def test_the_image_is_not_root_and_has_what_the_wheel_needs():
 def test_a_bare_up_serves_open_webui_and_nobody_else(deploy, tmp_path, authority):
     (relay, webui, address), log = deploy(), tmp_path / "log"
     trust = ["--set", f"ssl_verify_upstream_trusted_ca={authority.certificate}"]
-    relay.machine.run("echo '127.0.0.1 api.deepseek.com host.docker.internal' >> /etc/hosts")
+    relay.machine.run("echo '172.17.0.1 host.docker.internal' >> /etc/hosts")
     assert not relay.succeeds(HEALTH_CHECK)
     with relay.machine.entered(), Upstream(authority) as upstream, Machine() as stranger:
         upstream.respond = lambda _: chat_stream("a thought", "hello")
@@ -151,9 +165,11 @@ def test_a_bare_up_serves_open_webui_and_nobody_else(deploy, tmp_path, authority
 def test_a_password_and_a_subnet_of_ones_own(deploy, tmp_path):
     password, log = 'two "words"', tmp_path / "log"
     relay, webui, address = deploy(MITMWEB_PASSWORD=password, RELAY_SUBNET="192.168.77.0/24")
-    with up(relay, log, relay.service["command"]):
+    with up(relay, log, relay.service["command"]), Machine() as sibling:
         until(lambda: "Web server listening" in log.read_text(), "mitmweb")
-        assert address == "192.168.77.1" and get(webui.machine, address, 8080, HEALTH) == 200
+        relay.machine.link(sibling, "eth1", "192.168.77")
+        assert get(sibling, "192.168.77.1", 8080, HEALTH) == get(webui.machine, address, 8080, HEALTH) == 200
+        assert relay.succeeds(["reasoning-relay", "doctor"])
         assert get(webui.machine, address, 8081, "/flows", Authorization=f"Bearer {password}") == 200
         assert get(webui.machine, address, 8081, "/flows", Authorization="Bearer ") == 403
     assert password not in log.read_text()

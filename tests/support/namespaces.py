@@ -33,14 +33,15 @@ class Machine:
     def run(self, script):
         subprocess.run([*self.prefix, "sh", "-ec", script], check=True)
 
-    def link(self, other, interface, network, bridge=False):
-        """`network` is three octets. This machine becomes its .1, on `interface`, and the other its .2."""
+    def link(self, other, interface, network, bridge=False, ends=None):
+        """`network` is three octets. This machine becomes its .1, on `interface`, and the other its .2, or `ends`."""
+        near, far = ends or (f"{network}.1", f"{network}.2")
         end = "veth0" if bridge else interface
         self.run(f"ip link add {end} up type veth peer name eth0 netns {other._shell.pid}")
         if bridge:
             self.run(f"ip link add {interface} up type bridge; ip link set {end} master {interface}")
-        self.run(f"ip address add {network}.1/24 dev {interface}")
-        other.run(f"ip address add {network}.2/24 dev eth0; ip link set eth0 up")
+        self.run(f"ip address add {near}/24 dev {interface}")
+        other.run(f"ip address add {far}/24 dev eth0; ip link set eth0 up")
 
     @contextmanager
     def entered(self):

@@ -37,6 +37,14 @@ def listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def read_until(response, marker):
+    data = b""
+    while marker not in data:
+        data += (chunk := response.read1())
+        assert chunk, f"the body ended before {marker}"
+    return data
+
+
 def cli(*arguments, **options):
     command = [BIN / "reasoning-relay", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
@@ -47,6 +55,10 @@ class Got:
     status: int
     headers: dict
     body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
 
 
 class Proxy:
@@ -107,7 +119,10 @@ class Proxy:
         until(lambda: text in self.log, f"{text!r} in the log")
 
     def open(self, url, body=None, headers=None, trust=None):
-        """Sends a request through the proxy. Returns the connection, with the response still to be read."""
+        """Sends a request through the proxy. Returns the connection, with the response still to be read.
+
+        A `url` that starts with a slash is sent to the relay as to a server, as a client with a base URL would.
+        """
         parts, headers = urlsplit(url), {"Authorization": "Bearer sk-test-key-0123456789", **(headers or {})}
         if parts.scheme == "https":
             context = ssl.create_default_context(cafile=trust or self.certificate)

@@ -53,6 +53,13 @@ class Answer:
     cut: bool = False  # close the connection instead of ending the body
 
 
+def held(first, rest, gate):
+    """A body whose rest is sent only once the gate opens."""
+    yield from first
+    gate.wait(30)
+    yield from rest
+
+
 @dataclass
 class Received:
     method: str
@@ -61,6 +68,7 @@ class Received:
     headers: dict  # with lower-case names
     raw: bytes
     status: int = 0
+    client_port: int = 0  # tells one connection from another
 
     @property
     def path(self):
@@ -76,8 +84,9 @@ class Upstream(ThreadingHTTPServer):
 
     request_queue_size = 512
 
-    def __init__(self, authority=None, tls=False, address="127.0.0.1"):
-        super().__init__((address, 0), _Handler)
+    def __init__(self, authority=None, tls=False, address="127.0.0.1", port=0):
+        """`tls` is True, or the name that its certificate is to bear."""
+        super().__init__((address, port), _Handler)
         self.authority, self.tls = authority, tls
         self.url = f"{'https' if tls else 'http'}://{address}:{self.server_port}"
         self.received, self.respond, self._script = [], None, deque()
@@ -107,7 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def handle(self):
         if self.server.tls:
-            self._start_tls(self.server.server_address[0])
+            self._start_tls(self.server.server_address[0] if self.server.tls is True else self.server.tls)
         super().handle()
 
     def _start_tls(self, host):
@@ -128,6 +137,7 @@ class _Handler(BaseHTTPRequestHandler):
         url, headers = urlsplit(self.path), {name.lower(): value for name, value in self.headers.items()}
         target = url.path + (f"?{url.query}" if url.query else "")
         received = Received(self.command, headers.get("host", ""), target, headers, self._body(headers))
+        received.client_port = self.client_address[1]
         self.server.received.append(received)
         answer = self.server.answer(received)
         received.status = answer.status

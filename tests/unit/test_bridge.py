@@ -119,7 +119,7 @@ def test_a_whole_request():
         "thinking": {"type": "adaptive", "display": "summarized"},
         "output_config": {"effort": "high", "format": {"type": "json_schema", "schema": {"type": "object"}}},
     }
-    assert "left out temperature, which thinking forbids" in turn.exchange.report.line()
+    assert "left out temperature, which thinking forbids" in turn.exchange.report.line("llm.test")
 
 
 def budget(tokens):
@@ -278,7 +278,7 @@ def test_a_lost_block_switches_manual_thinking_off_for_the_running_turn_only():
     history = [user("a"), assistant("", made), result(made)]
     turn = bench.chat(history, reasoning_effort="low")
     assert turn.body["thinking"] == OFF
-    assert "thinking is off for this step" in turn.exchange.report.line()
+    assert "thinking is off for this step" in turn.exchange.report.line("llm.test")
     assert bench.chat([*history, assistant("Done."), user("b")], reasoning_effort="low").body["thinking"] == budget(
         2048
     )
@@ -290,7 +290,7 @@ def test_a_changed_prefix_gives_the_block_up_and_says_so():
     turn = bench.chat([system("At 10:05"), user("a"), assistant("", as_call(made)), result(made)])
     assert turn.body["messages"][1] == assistant([made])
     assert turn.reasons == ["the prompt that its signature is bound to has changed"]
-    assert "gave up the reasoning of 1 (the prompt" in turn.exchange.report.line()
+    assert "gave up the reasoning of 1 (the prompt" in turn.exchange.report.line("llm.test")
 
 
 def test_a_refused_signature_is_healed_at_the_client_s_own_path():

@@ -38,7 +38,7 @@ def test_reasoning_returns_exactly_in_the_field_it_came_in(field, streamed):
     bench.chat([user("a")], response)
     turn = bench.chat([user("a"), assistant("", made), result(made)])
     assert turn.body["messages"] == [user("a"), assistant("", made, **{field: EXACT}), result(made)]
-    assert turn.exchange.report.line() == "model-a: restored 1"
+    assert turn.exchange.report.line("llm.test") == "model-a: restored 1"
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_azure_has_the_model_in_its_path():
     bench, url = Bench(), "https://gateway.test/openai/deployments/my%20model/chat/completions?api-version=1"
     bench.send({"messages": [user("a")], "stream": True}, chat_stream("R", "Hi."), url=url)
     turn = bench.send({"messages": [user("a"), assistant("Hi."), user("b")]}, url=url)
-    assert (turn.reasoning(), turn.exchange.report.line()) == (["R"], "my model: restored 1")
+    assert (turn.reasoning(), turn.exchange.report.line("llm.test")) == (["R"], "my model: restored 1")
 
 
 @pytest.mark.parametrize("host", ["localhost:11434", "llm.test"])
@@ -125,7 +125,8 @@ def test_a_miss_keeps_every_message_and_shows(rules, filler, line):
     made = call("c1")
     turn = Bench(rules).chat([user("a"), assistant("", made), result(made)])
     assert (turn.reasoning(), len(turn.body["messages"])) == ([filler], 3)
-    assert turn.exchange.report.line() == f"model-a: {line}"
+    report = turn.exchange.report
+    assert report.line("llm.test") == f"model-a: {line}; loop {report.loop[:4]} at llm.test: never seen"
 
 
 def test_an_echoed_filler_is_not_stored_as_reasoning():
@@ -233,4 +234,7 @@ def test_an_emoji_split_between_two_events_is_whole_again():
 
 
 def test_a_model_s_name_cannot_forge_a_log_line():
-    assert Bench().chat([user("a")], model="m\n\x1b[2Jx").exchange.report.line() == r"m\n\x1b[2Jx: no earlier replies"
+    assert (
+        Bench().chat([user("a")], model="m\n\x1b[2Jx").exchange.report.line("llm.test")
+        == r"m\n\x1b[2Jx: no earlier replies"
+    )

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import re
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -12,7 +13,8 @@ from ..core.rules.reader import RulesError
 from ..core.units import parse_age
 from ..fixtures.format import FixtureError
 from ..store.backend import StoreRefused, StoreUnavailable
-from . import check, demo, env, launch, replay, upkeep
+from . import check, demo, doctor, env, launch, replay, upkeep
+from .bundle import BundleError
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -25,7 +27,7 @@ def main(argv: list[str] | None = None) -> int:
     arguments.rest = rest
     try:
         return int(arguments.run(arguments))
-    except (RulesError, FixtureError, StoreRefused, StoreUnavailable, OSError) as error:
+    except (RulesError, FixtureError, BundleError, StoreRefused, StoreUnavailable, OSError) as error:
         print(error, file=sys.stderr)
         return 2
 
@@ -41,6 +43,13 @@ def _port(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**16:
         raise argparse.ArgumentTypeError("must be from 1 to 65535")
     return int(text)
+
+
+def _version(text: str) -> tuple[int, ...]:
+    found = re.fullmatch(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:-[\w.-]+)?", text.strip(), re.IGNORECASE)
+    if not found:
+        raise argparse.ArgumentTypeError("must be a version such as 0.12.4, as shown under Settings > About")
+    return tuple(int(number or 0) for number in found.groups())
 
 
 def _name(text: str) -> str:
@@ -78,6 +87,20 @@ def _parser() -> argparse.ArgumentParser:
         "--confdir", type=Path, default=Path("~/.mitmproxy"), help="the proxy's confdir (default: ~/.mitmproxy)"
     )
     sub.add_argument("--bundle", type=Path, metavar="FILE", help="where to write the bundle (default: in the confdir)")
+    sub.add_argument(
+        "--open-webui", type=_version, metavar="VERSION", help="Open WebUI's version, to keep its web fetching working"
+    )
+    sub.add_argument(
+        "--extra-ca", type=Path, action="append", default=[], metavar="FILE", help="add a private CA to the bundle"
+    )
+    sub.add_argument(
+        "--no-proxy", action="append", default=[], metavar="HOSTS", help="hosts to reach directly, beside $NO_PROXY"
+    )
+
+    sub = command("doctor", doctor.run, "ask the running relay what it has seen, and what is wrong")
+    sub.add_argument("--port", type=_port, default=8080, help="the proxy's port (default: 8080)")
+    sub.add_argument("--url", metavar="BASE_URL", help="also say what happens to a connection with this URL")
+    sub.add_argument("--proxyauth", metavar="USER:PASSWORD", help="if the relay was started with this option")
 
     sub = command("check", check.run, "validate the rules, and show the policy for a host and model")
     sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)

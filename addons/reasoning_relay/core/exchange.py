@@ -164,9 +164,9 @@ class Exchange:
         for pattern in patterns if count < healing.MAX_RETRIES else ():
             lesson = healing.draw(pattern, error, known, reading.policy, self._restored, not count, now)
             if self._restore(self._book.policy(reading.target, lesson.settings), lesson).body != self._restored.body:
-                self._lessons.teach(reading.lesson_key, lesson)
-                self._lessons.expect_retry(retry_key(reading), count + 1, self.report.loop, before, now)
                 self.healed, self.advice = pattern.means, healing.advice(pattern, reading.target, lesson)
+                self._lessons.teach(reading.lesson_key, replace(lesson, summary=self.advice))
+                self._lessons.expect_retry(retry_key(reading), count + 1, self.report.loop, before, now)
                 return True
         if retry:
             self._lessons.teach(reading.lesson_key, before)

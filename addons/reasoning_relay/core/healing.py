@@ -27,6 +27,7 @@ class Lesson:
     settings: Object = field(default_factory=dict)  # a rule's keys
     banned: tuple[str, ...] = ()  # digests of refused signatures
     expires: float = 0
+    summary: str = ""  # for the operator: what was refused, and the rule that makes the lesson permanent
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Lessons:
     def recall(self, key: str, now: float) -> Lesson:
         lesson = self._lessons.get(key)
         return lesson if lesson and lesson.expires > now else Lesson()
+
+    def summaries(self, now: float) -> list[str]:
+        """Of the lessons in force."""
+        live = [lesson.summary for lesson in self._lessons.values() if lesson.expires > now]
+        return list(dict.fromkeys(filter(None, live)))
 
     def teach(self, key: str, lesson: Lesson) -> None:
         _insert(self._lessons, key, lesson)

@@ -47,6 +47,8 @@ def read_request(request: Request, book: RuleBook, lessons: Lessons, recent: Rec
     """None if this is no chat request. Raises Unreadable, or bridge.Untranslatable."""
     if not (dialect := dialect_for(request.path)):
         return None
+    if _is_signed(request):
+        raise limits.Unreadable("it is signed with AWS SigV4, which covers its headers and body")
     if len(request.body) > limits.BODY:
         raise limits.too_large("the request", limits.BODY)
     scope, data = Scope.of(request), inflate_whole(request.headers.get("content-encoding", ""), request.body)
@@ -71,6 +73,11 @@ def read_request(request: Request, book: RuleBook, lessons: Lessons, recent: Rec
     if recent and recent.wants(data) and not translation and (head := document.head(dialect.history_key)):
         recent.replace(last, Step(head, policy, history))
     return Reading(request, document, target, lesson_key, lesson, policy, dialect, body, history, translation)
+
+
+def _is_signed(request: Request) -> bool:
+    """The signature is in a header, or in the query of a presigned URL."""
+    return request.headers.get("authorization", "").startswith("AWS4-") or "x-amz-signature=" in request.target.lower()
 
 
 def _read_on(last: Step, dialect: Dialect, body: Object, policy: Policy, source: str) -> list[Message] | None:

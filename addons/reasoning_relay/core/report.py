@@ -36,10 +36,18 @@ class Report:
         tally = Counter(verdict.outcome for verdict in self.verdicts)
         return [f"{outcome} {tally[outcome]}" for outcome in get_args(Outcome) if tally[outcome]]
 
-    def line(self, status: int = 200) -> str:
-        """With an error it gives the size too, which the client did not count and may be the cause."""
+    def misses(self) -> Counter[str]:
+        """How many messages were missed or given a filler, by reason."""
+        return Counter(verdict.reason for verdict in self.verdicts if verdict.outcome in ("missed", "filled"))
+
+    def line(self, host: str, status: int = 200) -> str:
+        """The log line. After an error it gives the size that the relay added, since that may be the cause."""
         counts = self.counts() or ["no earlier replies"]
         if status >= 400 and (size := sum(verdict.size for verdict in self.verdicts)):
             counts.append(f"{format_size(size)} added")
-        line = "; ".join([f"{printable(self.model) or 'unnamed model'}: {', '.join(counts)}", *self.notes])
+        parts = [f"{printable(self.model) or 'unnamed model'}: {', '.join(counts)}"]
+        if misses := self.misses():
+            reasons = ", ".join(reason if count == 1 else f"{reason} (x{count})" for reason, count in misses.items())
+            parts.append(f"loop {self.loop[:4]} at {printable(host, 255)}: {reasons}")
+        line = "; ".join(parts + self.notes)
         return line if status == 200 else f"{line} ({f'HTTP {status}' if status else 'no response'})"

@@ -1,17 +1,47 @@
-"""The mitmproxy addons. Their hooks are thin: what they decide, they ask the core."""
+"""The mitmproxy addons. Their hooks are thin: what they decide about a chat, they ask the core."""
+
+from functools import cache
 
 from ..web.flow_list import FlowList
 from .access import Access
 from .chats import Chats
 from .defaults import Defaults
-from .hosts import Hosts
+from .destinations import Destinations
+from .drain import Drain
+from .failures import Failures
+from .front_door import FrontDoor, Redirects
+from .hosts import ContainerHost, Tunnels
+from .http_layer import HttpLayers
+from .journal import Journal
+from .metrics import Metrics
+from .resolver import Resolver
 from .settings import Settings
-from .status import Metrics, Status
+from .status import Status
 
 
+@cache
 def build_addons() -> list[object]:
-    """In the order in which their hooks run."""
-    settings, metrics = Settings(), Metrics()
+    """The addons, in the order in which their hooks run.
+
+    A reload of the script gets the same objects again, so that it loses nothing that is in flight.
+    """
+    settings, metrics, journal, resolver = Settings(), Metrics(), Journal(), Resolver()
+    failures = Failures(journal)
+    layers = HttpLayers(failures.answer)
+    front_door = FrontDoor(settings, journal, resolver, layers, Status(settings, metrics, journal))
     flow_list = FlowList(settings)
-    chats = Chats(settings, metrics, flow_list)
-    return [settings, Defaults(), Access(settings), Hosts(settings), Status(settings, metrics), chats, flow_list]
+    return [
+        settings,
+        Defaults(),
+        layers,
+        Access(settings, journal),
+        Drain(settings),
+        front_door,
+        Destinations(settings, journal, resolver),
+        ContainerHost(resolver),
+        Tunnels(settings, journal),
+        failures,
+        Chats(settings, metrics, journal, flow_list),
+        Redirects(),
+        flow_list,
+    ]

@@ -1,17 +1,14 @@
 """Who may use the proxy. mitmproxy alone would relay for the whole LAN."""
 
-import ipaddress
-import logging
 from weakref import WeakKeyDictionary
 
 from mitmproxy import connection, ctx, http
 from mitmproxy.proxy import mode_specs, server_hooks
 
-from .neighbours import is_container
-from .once import Once
+from ..network import is_container, parse_address
+from .answers import refuse
+from .journal import Journal
 from .settings import Settings
-
-log = logging.getLogger(__name__)
 
 _AUTHENTICATED_MODES = (mode_specs.RegularMode, mode_specs.UpstreamMode, mode_specs.ReverseMode, mode_specs.Socks5Mode)
 
@@ -19,10 +16,9 @@ _AUTHENTICATED_MODES = (mode_specs.RegularMode, mode_specs.UpstreamMode, mode_sp
 class Access:
     name = "reasoning-access"
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, journal: Journal) -> None:
+        self._settings, self._journal = settings, journal
         self._refused: WeakKeyDictionary[connection.Client, str] = WeakKeyDictionary()
-        self._first = Once()
 
     def client_connected(self, client: connection.Client) -> None:
         host = client.peername[0].partition("%")[0]
@@ -30,8 +26,7 @@ class Access:
             ctx.options.proxyauth and isinstance(client.proxy_mode, _AUTHENTICATED_MODES)
         ):
             return
-        address = ipaddress.ip_address(host)
-        address = getattr(address, "ipv4_mapped", None) or address
+        address = parse_address(host)
         if (
             address.is_loopback
             or any(address in network for network in self._settings.allowed)
@@ -43,15 +38,14 @@ class Access:
             f"To admit it, start with --set reasoning_allow={address} (or its network), "
             "or with --proxyauth USER:PASSWORD."
         )
-        if self._first(host):
-            log.warning(message)
+        self._journal.trouble("client", host, message)
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
         self.requestheaders(flow)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if message := self._refused.get(flow.client_conn):
-            flow.response = http.Response.make(403, message + "\n", {"content-type": "text/plain"})
+            refuse(flow, 403, message)
         if flow.response:
             flow.request.stream = False  # mitmproxy cannot both answer and stream
         # Without `proxyauth` the header would go to the provider; with it, the password would go into saved flows.

@@ -19,8 +19,9 @@ from ..core.values import Response
 from ..fixtures.capture import Capture
 from ..web.flow_list import FlowList
 from . import wire
+from .journal import Journal
+from .metrics import Metrics
 from .settings import Settings
-from .status import Metrics
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +60,8 @@ class _Chat:
 class Chats:
     name = "reasoning-chats"
 
-    def __init__(self, settings: Settings, metrics: Metrics, flow_list: FlowList) -> None:
-        self._settings, self._metrics, self._flow_list = settings, metrics, flow_list
+    def __init__(self, settings: Settings, metrics: Metrics, journal: Journal, flow_list: FlowList) -> None:
+        self._settings, self._metrics, self._journal, self._flow_list = settings, metrics, journal, flow_list
         self._chats: WeakKeyDictionary[http.HTTPFlow, _Chat] = WeakKeyDictionary()
         self._copies: WeakKeyDictionary[http.HTTPFlow, _Copy] = WeakKeyDictionary()
 
@@ -118,7 +119,7 @@ class Chats:
             exchange, headers = chat.exchange, wire.headers_of(response)
             if _identity(flow.request) != chat.as_forwarded:
                 exchange.sent_instead(wire.request_of(flow.request))
-            log.info(exchange.report.line(response.status_code))
+            self._journal.chat(flow.request.host, exchange.report, response.status_code)
             if chat.capture:
                 chat.capture.status, chat.capture.headers = response.status_code, headers
             if not exchange.begin(response.status_code, headers, keep=bool(chat.capture)) and not too_large:
@@ -153,7 +154,7 @@ class Chats:
     def error(self, flow: http.HTTPFlow) -> None:
         """Also where a flow ends whose client hung up at [DONE]."""
         if (chat := self._chats.get(flow)) and not flow.response:
-            log.info(chat.exchange.report.line(status=0))
+            self._journal.chat(flow.request.host, chat.exchange.report, status=0)
         self._end(flow, clean=False)
 
     def _end(self, flow: http.HTTPFlow, clean: bool) -> None:

@@ -1,29 +1,34 @@
-"""Which hosts are decrypted, and how they are reached."""
+"""Which hosts are decrypted, and how a container's name for this machine is reached."""
 
-import asyncio
 import json
 import logging
-import socket
+from weakref import WeakKeyDictionary
 
-from mitmproxy import tls
+from mitmproxy import connection, tls
 from mitmproxy.proxy import mode_specs, server_hooks
 
 from ..core.logtext import printable
-from .once import Once
+from ..network import CONTAINER_HOST_NAMES
+from .journal import Journal
+from .resolver import Resolver
 from .settings import Settings
 
 log = logging.getLogger(__name__)
 
-_CONTAINER_HOST = ("host.docker.internal", "host.containers.internal")
+
+def how_to_name(host: str) -> str:
+    """Tells the operator how to write a rule that names a host."""
+    rule = f"- match: {{host: {json.dumps(host)}}}"
+    return f"add `{rule}` under `rules:` in a file, and start with --set reasoning_rules=FILE"
 
 
-class Hosts:
-    name = "reasoning-hosts"
+class Tunnels:
+    """Decrypts HTTPS only for the hosts that a rule names."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._first_tunnel, self._first_rejection = Once(), Once()
-        self._resolves: dict[str, bool] = {}
+    name = "reasoning-tunnels"
+
+    def __init__(self, settings: Settings, journal: Journal) -> None:
+        self._settings, self._journal = settings, journal
 
     def tls_clienthello(self, data: tls.ClientHelloData) -> None:
         """Goes by where the connection leads. The client's SNI is only its word, and an IP address has none."""
@@ -33,34 +38,52 @@ class Hosts:
         host, port = context.server.address[:2]
         if not self._settings.rules.current().names_host(host, port):
             data.ignore_connection = True
-            if self._first_tunnel(host):
-                log.info(
-                    "tunnelling %s without decrypting it. If it serves a model, add `- match: {host: %s}` "
-                    "under `rules:` in a file, and start with --set reasoning_rules=FILE",
-                    printable(host, 255),
-                    json.dumps(host),
-                )
+            name = printable(host, 255)
+            if self._journal.tunnel(name):
+                log.info("tunnelling %s without decrypting it. If it serves a model, %s", name, how_to_name(host))
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
-        server = data.context.server.address
-        host = printable(server[0] if server else data.conn.sni or "this proxy", 255)
-        if self._first_rejection(f"{data.context.client.peername[0]} {host}"):
-            log.warning(
-                "a client broke off TLS for %s, so it probably does not trust the relay's certificate. "
-                "Run `reasoning-relay env`, and restart Open WebUI with the settings that it prints",
-                host,
-            )
+        client, host = _ends_of(data)
+        self._journal.trouble(
+            "TLS",
+            f"{client} {host}",
+            f"the client at {client} broke off TLS for {host}, so it probably does not trust the relay's certificate. "
+            "Run `reasoning-relay env`, and restart Open WebUI with the settings that it prints",
+        )
+
+    def tls_established_client(self, data: tls.TlsData) -> None:
+        client, host = _ends_of(data)
+        self._journal.mended("TLS", f"{client} {host}")
+
+
+def _ends_of(data: tls.TlsData) -> tuple[str, str]:
+    server = data.context.server.address
+    return data.context.client.peername[0], printable(server[0] if server else data.conn.sni or "this proxy", 255)
+
+
+class ContainerHost:
+    """On Linux only containers know `host.docker.internal`. It then means the address at which they reached us."""
+
+    name = "reasoning-container-host"
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+        self._names: WeakKeyDictionary[connection.Server, tuple[str, int]] = WeakKeyDictionary()
 
     async def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
-        """On Linux only containers know this name. It means the address at which they reached us."""
         assert data.server.address
         host, port = data.server.address[:2]
-        if host not in _CONTAINER_HOST:
-            return
-        if host not in self._resolves:
-            try:
-                self._resolves[host] = bool(await asyncio.get_running_loop().getaddrinfo(host, port))
-            except socket.gaierror:
-                self._resolves[host] = False
-        if not self._resolves[host]:
+        if host.lower() in CONTAINER_HOST_NAMES and not await self._resolver.addresses(host):
+            self._names[data.server] = host, port
             data.server.address = data.client.sockname[0], port
+
+    def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
+        """Puts the name back. mitmproxy finds a connection by it, and would otherwise open one for each request."""
+        server = data.server
+        if name := self._names.pop(server, None):
+            state = server.state
+            server.state = connection.ConnectionState.CLOSED  # the address of an open connection is read-only
+            server.address = name
+            server.state = state
+
+    server_connect_error = server_connected

@@ -3,12 +3,10 @@
 import asyncio
 import ipaddress
 import logging
-import os
 import re
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, Optional
+from typing import Any, Optional
 
 from mitmproxy import ctx, exceptions
 from mitmproxy.addonmanager import Loader
@@ -20,6 +18,7 @@ from ..core.rules.files import LiveRules
 from ..core.rules.reader import RulesError
 from ..core.units import parse_age, parse_size
 from ..fixtures.record import Recorder
+from ..startup import stop
 from ..store.backend import StoreRefused
 from ..store.guarded import Store
 
@@ -35,19 +34,14 @@ _OPTIONS: dict[str, tuple[str | list[str] | None, str]] = {
     "reasoning_max_age": ("90d", "Evict replies that have not been used for this long."),
     "reasoning_max_size": ("1GB", "Evict the least recently used replies above this size."),
     "reasoning_allow": ([], "Also serve clients at these addresses or networks, such as 192.168.1.0/24."),
+    "reasoning_names": ([], "Also accept these host names for the relay in a base URL, such as relay.example.com."),
+    "reasoning_drain": ("60s", "After SIGTERM, give running replies this long to finish."),
     "reasoning_record": (None, "Record each conversation as a fixture in this folder."),
     "reasoning_redact": ([], "Hide text that matches these regular expressions in fixtures."),
     "reasoning_web_flows": ("1000", "Keep at most this many flows in mitmweb."),
     "reasoning_web_size": ("256MB", "Keep at most this much traffic in mitmweb."),
     "reasoning_view": (None, "Show this fixture, or folder of fixtures, in mitmweb."),
 }
-
-
-def stop(cause: object) -> NoReturn:
-    """Before the proxy listens. Any exception would leave a traceback, or a proxy without the addon."""
-    print(cause, file=sys.stderr, flush=True)
-    sys.stdout.flush()
-    os._exit(2)
 
 
 class Settings:
@@ -59,6 +53,7 @@ class Settings:
 
     def __init__(self) -> None:
         self._ready = False
+        self._applied: dict[str, object] = {}
         self._watch: asyncio.Task[None] | None = None
 
     def load(self, loader: Loader) -> None:
@@ -76,21 +71,25 @@ class Settings:
             stop(str(error).partition(": [")[0])  # the values may hold a password
 
     def configure(self, updated: set[str]) -> None:
-        if self._ready and _OPTIONS.keys().isdisjoint(updated):
+        # After a reload of the script mitmproxy calls every option updated, so compare the values instead.
+        values = {name: getattr(ctx.options, name) for name in _OPTIONS}
+        changed = {name for name in values if not self._ready or values[name] != self._applied[name]}
+        if not changed:
             return
         try:
-            self._apply(updated if self._ready else set(_OPTIONS))
+            self._apply(changed)
         except (RulesError, StoreRefused, exceptions.OptionsError) as error:
             if not self._ready:
                 stop(error)
             raise exceptions.OptionsError(str(error)) from None
-        self._ready = True
+        self._ready, self._applied = True, values
 
     def _apply(self, updated: set[str]) -> None:
         """Builds all that is new before it replaces anything."""
         max_age, max_size = _parsed("reasoning_max_age", _age), _parsed("reasoning_max_size", _size)
         web_limits = _parsed("reasoning_web_flows", _count), _parsed("reasoning_web_size", _size)
         allowed, patterns = _parsed("reasoning_allow", _networks), _parsed("reasoning_redact", _patterns)
+        names, drain_time = _parsed("reasoning_names", _names), _parsed("reasoning_drain", parse_age)
         folder = _parsed("reasoning_record", _folder)
         own_rules = Path(ctx.options.reasoning_rules).expanduser() if ctx.options.reasoning_rules else None
         rules = LiveRules(own_rules) if "reasoning_rules" in updated else self.rules
@@ -104,8 +103,11 @@ class Settings:
             self.recorder = Recorder(Path(ctx.options.confdir).expanduser() / "reasoning-relay-salt", patterns)
         self.store.max_age, self.store.max_size, self.recorder.patterns = max_age, max_size, patterns
         self.rules, self.allowed, self.record_in, self.web_limits = rules, allowed, folder, web_limits
+        self.names, self.drain_time = names, drain_time
 
     def running(self) -> None:
+        if self._watch:  # the script was reloaded
+            return
         self._watch = asyncio.create_task(self._watch_rules())
         recording = f"; recording chats in {self.record_in}" if self.record_in else ""
         log.info("reasoning-relay is running; the store is %s%s", self.store.where, recording)
@@ -117,11 +119,23 @@ class Settings:
             self.rules.current()
 
     def done(self) -> None:
+        """mitmproxy also calls this when it reloads the script, and then registers this addon again at once."""
+        if ctx.master.should_exit.is_set():
+            self._close()
+        else:
+            asyncio.get_running_loop().call_soon(self._close_unless_reloaded)
+
+    def _close_unless_reloaded(self) -> None:
+        if not ctx.master.addons.get(self.name):
+            self._close()
+
+    def _close(self) -> None:
         if self._watch:
             self._watch.cancel()
         if self._ready:
             self.store.close()
             self.recorder.close()
+        self._ready, self._watch = False, None
 
 
 def _parsed[T](name: str, parse: Callable[[Any], T]) -> T:
@@ -150,7 +164,18 @@ def _count(text: str) -> int:
 
 
 def _networks(texts: list[str]) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
-    return [ipaddress.ip_network(word, strict=False) for text in texts for word in text.replace(",", " ").split()]
+    return [ipaddress.ip_network(word, strict=False) for word in _words(texts)]
+
+
+def _names(texts: list[str]) -> set[str]:
+    for word in _words(texts):
+        if not re.fullmatch(r"[\w.-]+", word):
+            raise ValueError(f"expected a host name with no scheme or port, not {word!r}")
+    return {word.lower().rstrip(".") for word in _words(texts)}
+
+
+def _words(texts: list[str]) -> list[str]:
+    return [word for text in texts for word in text.replace(",", " ").split()]
 
 
 def _patterns(texts: list[str]) -> list[re.Pattern[str]]:

@@ -1,83 +1,35 @@
-"""Health and metrics, on the proxy's own port and so behind its access control."""
+"""The relay's own endpoints. They are on the proxy's port, and so behind its access control."""
 
 import json
-from collections import Counter
+from dataclasses import asdict
 
 from mitmproxy import http
 
-from ..core.report import Report
+from .diagnosis import diagnose
+from .journal import Journal
+from .metrics import Metrics
 from .settings import Settings
 
-HEALTH, METRICS = "/reasoning-relay/health", "/reasoning-relay/metrics"
-_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, float("inf"))
-
-
-class Metrics:
-    """Labels come from the rules and from fixed lists, never from traffic."""
-
-    def __init__(self) -> None:
-        self.requests: Counter[str] = Counter()
-        self.verdicts: Counter[tuple[str, str]] = Counter()
-        self.heals: Counter[str] = Counter()
-        self.unread = 0
-        self._latencies: Counter[float] = Counter()
-        self._latency_sum = 0.0
-
-    def count(self, report: Report, seconds: float) -> None:
-        self.requests[report.dialect] += 1
-        self.verdicts.update([(verdict.outcome, verdict.rule) for verdict in report.verdicts])
-        self._latencies[next(bound for bound in _BUCKETS if seconds <= bound)] += 1
-        self._latency_sum += seconds
-
-    def render(self, store_errors: int, store_up: bool) -> str:
-        lines = []
-
-        def metric(name: str, kind: str, meaning: str, samples: dict[str, float]) -> None:
-            lines.extend([f"# HELP reasoning_relay_{name} {meaning}", f"# TYPE reasoning_relay_{name} {kind}"])
-            lines.extend(f"reasoning_relay_{name}{labels} {value}" for labels, value in samples.items())
-
-        metric("requests_total", "counter", "Chat requests.", {_labels(dialect=d): n for d, n in self.requests.items()})
-        verdicts = {_labels(verdict=verdict, rule=rule): float(n) for (verdict, rule), n in self.verdicts.items()}
-        metric("verdicts_total", "counter", "Assistant messages, by what was done with them.", verdicts)
-        metric(
-            "heals_total",
-            "counter",
-            "Refusals answered with a retry.",
-            {_labels(cause=c): n for c, n in self.heals.items()},
-        )
-        metric("unread_total", "counter", "Requests and responses that passed unread.", {"": self.unread})
-        metric("store_errors_total", "counter", "Failed store operations.", {"": store_errors})
-        metric("store_up", "gauge", "Whether the store is working.", {"": int(store_up)})
-        latency: dict[str, float] = {
-            "_bucket" + _labels(le=str(bound).replace("inf", "+Inf")): sum(
-                n for b, n in self._latencies.items() if b <= bound
-            )
-            for bound in _BUCKETS
-        }
-        latency |= {"_sum": self._latency_sum, "_count": self._latencies.total()}
-        metric("added_latency_seconds", "histogram", "Time that a request spent in the relay.", latency)
-        return "\n".join(lines) + "\n"
-
-
-def _labels(**labels: str) -> str:
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
-    return "{" + ",".join(f'{name}="{value.translate(escapes)}"' for name, value in labels.items()) + "}"
+HEALTH, METRICS, DOCTOR = (f"/reasoning-relay/{name}" for name in ("health", "metrics", "doctor"))
 
 
 class Status:
-    name = "reasoning-status"
+    def __init__(self, settings: Settings, metrics: Metrics, journal: Journal) -> None:
+        self._settings, self._metrics, self._journal = settings, metrics, journal
 
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        self._settings, self._metrics = settings, metrics
+    async def health(self) -> http.Response:
+        well = await self._settings.store.answers()
+        return _json(200 if well else 503, {"addon": "reasoning-relay", "store": "ok" if well else "unavailable"})
 
-    async def request(self, flow: http.HTTPFlow) -> None:
-        if flow.response or (path := flow.request.path.partition("?")[0]) not in (HEALTH, METRICS):
-            return
+    def metrics(self) -> http.Response:
         store = self._settings.store
-        if path == METRICS:
-            text = self._metrics.render(store.errors, not store.faults)
-            flow.response = http.Response.make(200, text, {"content-type": "text/plain; version=0.0.4; charset=utf-8"})
-        else:
-            well = await store.answers()
-            body = json.dumps({"addon": "reasoning-relay", "store": "ok" if well else "unavailable"})
-            flow.response = http.Response.make(200 if well else 503, body + "\n", {"content-type": "application/json"})
+        text = self._metrics.render(store.errors, not store.faults)
+        return http.Response.make(200, text, {"content-type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    async def doctor(self, url: str | None) -> http.Response:
+        findings = await diagnose(self._settings, self._journal, url)
+        return _json(200, {"findings": [asdict(finding) for finding in findings]})
+
+
+def _json(status: int, body: object) -> http.Response:
+    return http.Response.make(status, json.dumps(body) + "\n", {"content-type": "application/json"})

@@ -46,9 +46,9 @@ class FlowList:
 
     def load(self, loader: object) -> None:
         """Not in `running`: by then the proxy has been listening for a moment."""
-        self._view = ctx.master.addons.get("view")
-        if self._view is None:
+        if self._view is not None or "view" not in ctx.master.addons.lookup:  # a reload of the script, or mitmdump
             return
+        self._view = ctx.master.addons.get("view")
         views.install(self._captures)
         self._view.sig_view_add.connect(self._adopt)
         self._view.sig_store_remove.connect(self._forget)
@@ -59,7 +59,7 @@ class FlowList:
             page.install(application)
 
     def running(self) -> None:
-        if self._view is None or not ctx.options.reasoning_view:
+        if self._view is None or not ctx.options.reasoning_view or self._captures:  # those of a reloaded script stay
             return
         try:
             for flow, capture in load_flows(Path(ctx.options.reasoning_view), self._settings.rules.current()):

@@ -6,7 +6,7 @@ from .messages import Messages
 from .ollama import OllamaChat
 from .responses import Responses
 
-__all__ = ["DIALECTS", "Assembler", "Dialect", "dialect_for"]
+__all__ = ["DIALECTS", "Assembler", "Dialect", "api_for", "dialect_for"]
 
 DIALECTS: dict[str, Dialect] = {
     dialect.name: dialect
@@ -20,5 +20,21 @@ DIALECTS: dict[str, Dialect] = {
 
 
 def dialect_for(path: str) -> Dialect | None:
-    path = path.partition("?")[0].rstrip("/")
+    """The dialect whose chat endpoint this is."""
+    path = _bare(path)
     return next((dialect for dialect in DIALECTS.values() if path.endswith(dialect.endpoint)), None)
+
+
+def api_for(path: str) -> Dialect | None:
+    """The dialect whose API has this endpoint, for chats or anything else. The longest match wins."""
+    owners = {
+        endpoint: dialect
+        for dialect in DIALECTS.values()
+        for endpoint in (dialect.endpoint, *dialect.other_endpoints)
+        if _bare(path).endswith(endpoint)
+    }
+    return owners[max(owners, key=len)] if owners else None
+
+
+def _bare(path: str) -> str:
+    return path.partition("?")[0].rstrip("/")

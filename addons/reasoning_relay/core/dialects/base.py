@@ -32,6 +32,7 @@ class Assembler(ABC):
 class Dialect(ABC):
     name: str
     endpoint: str
+    other_endpoints: tuple[str, ...] = ()  # of the same API, such as its list of models
     endings: tuple[bytes, ...]  # an event that holds one of these is read at once, as it may end the reply
     history_key = "messages"
     preamble_keys: tuple[str, ...] = ("tools",)  # what else a signature can be bound to
@@ -40,6 +41,10 @@ class Dialect(ABC):
 
     def model(self, body: Object, path: str) -> str:
         return string(body.get("model"))
+
+    def error(self, message: str, kind: str) -> Object:
+        """An error in the shape that this API's clients read. Most follow OpenAI's."""
+        return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
     def items(self, body: Object) -> list[Json] | None:
         """The history, or None if this is some other API at a path like ours."""

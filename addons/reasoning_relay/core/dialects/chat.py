@@ -25,6 +25,10 @@ _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 class ChatCompletions(Dialect):
     name = "chat"
     endpoint = "/chat/completions"
+    other_endpoints: tuple[str, ...] = (
+        *("/models", "/completions", "/embeddings", "/rerank"),
+        *("/audio/speech", "/audio/transcriptions", "/images/generations", "/images/edits"),
+    )
     endings: tuple[bytes, ...] = (b"[DONE]", b'_reason":"', b'_reason": "')
     text_field = "reasoning_content"
 

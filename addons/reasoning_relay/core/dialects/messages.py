@@ -20,9 +20,13 @@ def _blocks(content: Json) -> list[Object]:
 class Messages(Dialect):
     name = "messages"
     endpoint = "/v1/messages"
+    other_endpoints = ("/v1/messages/count_tokens",)
     endings = (b"message_",)
     preamble_keys = ("system", "tools")
     polices_signatures = True
+
+    def error(self, message: str, kind: str) -> Object:
+        return {"type": "error", "error": {"type": kind, "message": message}}
 
     def assembler(self, policy: Policy) -> Assembler:
         return _MessagesAssembler(policy)

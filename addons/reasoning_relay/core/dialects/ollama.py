@@ -12,9 +12,15 @@ from .chat_reply import Choice
 class OllamaChat(ChatCompletions):
     name = "ollama"
     endpoint = "/api/chat"
+    other_endpoints = tuple(
+        f"/api/{name}" for name in ("tags", "ps", "show", "version", "generate", "embed", "embeddings")
+    )
     endings = (b'"done":true', b'"done": true')
     json_lines = True
     text_field = "thinking"
+
+    def error(self, message: str, kind: str) -> Object:
+        return {"error": message}
 
     def field(self, policy: Policy) -> str | None:
         return policy.field if policy.field in (None, TAGS) else self.text_field

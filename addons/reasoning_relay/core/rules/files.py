@@ -21,14 +21,16 @@ class LiveRules:
         self._user = user
         self._seen = self._stamps()
         self._book = load_rules(user)
+        self.fault = ""  # what is wrong with the files as they now stand
 
     def current(self) -> RuleBook:
         if (stamps := self._stamps()) != self._seen:
             self._seen = stamps
             try:
-                self._book = load_rules(self._user)
+                self._book, self.fault = load_rules(self._user), ""
                 log.info("rules reloaded")
             except RulesError as error:
+                self.fault = str(error)
                 log.warning("%s; keeping the last good rules", error)
         return self._book
 

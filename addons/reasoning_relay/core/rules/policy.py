@@ -68,10 +68,13 @@ class Rule:
 
     def matches(self, target: Target) -> bool:
         return (
-            _any_glob(self.hosts, *_host_names(target.host, target.port))
+            self.matches_host(target.host, target.port)
             and _any_glob(self.models, target.model)
             and _any_glob(self.paths, target.path)
         )
+
+    def matches_host(self, host: str, port: int) -> bool:
+        return _any_glob(self.hosts, *_host_names(host, port))
 
 
 def _host_names(host: str, port: int) -> tuple[str, str]:
@@ -105,6 +108,7 @@ class RuleBook:
         self.shipped, self.user = shipped, user
         self.errors = user.errors + shipped.errors
         self._plain_policy = lru_cache(256)(self._layer)
+        self.names_host = lru_cache(1024)(self._names_host)
 
     def policy(self, target: Target, lesson: Object | None = None) -> Policy:
         return self._layer(target, lesson) if lesson else self._plain_policy(target)
@@ -116,7 +120,7 @@ class RuleBook:
             learned["strip"] = tuple(form for form in learned["strip"] if form != _add_up(own).field)
         return _add_up([*(r for r in self.shipped.rules if r.matches(target)), Rule("learned", learned), *own])
 
-    def names_host(self, host: str, port: int) -> bool:
+    def _names_host(self, host: str, port: int) -> bool:
         """Whether to decrypt. A glob such as `*:11434` names a port, not a host."""
         return any(
             _any_glob((glob,), *_host_names(host, port))
@@ -124,6 +128,12 @@ class RuleBook:
             for glob in rule.hosts
             if not glob.startswith("*:")
         )
+
+    def user_names_exactly(self, host: str, port: int) -> bool:
+        """Whether a rule of the user's own spells this host out. Only its port may be a wildcard."""
+        name, with_port = _host_names(host.lower(), port)
+        spellings = {name, with_port, f"{name}:*"}
+        return any(not spellings.isdisjoint(rule.hosts) for rule in self.user.rules)
 
 
 def _add_up(rules: Iterable[Rule]) -> Policy:

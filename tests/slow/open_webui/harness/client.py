@@ -18,13 +18,16 @@ class Client:
         self.call("/api/v1/tools/create", id="travel", name="Travel", content=source, meta={})
 
     def call(self, path, /, **body):
+        status, data = self.attempt(path, **body)
+        assert status == 200, (path, status, data)
+        return json.loads(data)
+
+    def attempt(self, path, /, **body):
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         with closing(HTTPConnection("127.0.0.1", self._port, timeout=60)) as connection:
             connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
             response = connection.getresponse()
-            data = response.read()
-        assert response.status == 200, (path, response.status, data)
-        return json.loads(data)
+            return response.status, response.read().decode()
 
     def connect(self, provider):
         """Makes it the only connection."""
@@ -51,6 +54,7 @@ class Shown:
 
     text: str
     thoughts: list
+    error: dict | None
 
 
 class Chat:
@@ -75,8 +79,9 @@ class Chat:
             **({"messages": [{"role": "system", "content": system}]} if system else {}),
         )["chat_id"]
         until(lambda: not self.client.call(f"/api/tasks/chat/{self._id}")["task_ids"], "the end of the turn", 90)
-        output = self.client.call(f"/api/v1/chats/{self._id}")["chat"]["history"]["messages"][self._last].get("output")
-        return Shown("".join(_texts(output, "message")), _texts(output, "reasoning"))
+        saved = self.client.call(f"/api/v1/chats/{self._id}")["chat"]["history"]["messages"][self._last]
+        output = saved.get("output")
+        return Shown("".join(_texts(output, "message")), _texts(output, "reasoning"), saved.get("error"))
 
     def play(self, turns, system=None):
         shown = []

@@ -38,7 +38,7 @@ class Stage:
             self.upstream = stack.enter_context(Upstream(self._authority))
             stack.callback(self.stop_proxy)
             exports = cli("env", "--shell", "--port", self._port, "--confdir", self._folder / "conf", check=True).stdout
-            self._client = stack.enter_context(_open_webui(self.version, self._folder / "open-webui", exports))
+            self._client = stack.enter_context(open_webui(self.version, self._folder / "open-webui", exports))
             self._stack = stack.pop_all()
         return self
 
@@ -68,11 +68,11 @@ class Stage:
 
 
 @contextmanager
-def _open_webui(version, folder, exports):
+def open_webui(version, folder, exports, prefix=()):
     """Its environment is empty but for SETTINGS and the exports, which a shell reads as it would for a user."""
     folder.mkdir()
     port, log = free_port(), folder / "log.txt"
-    command = ["sh", "-c", f'{exports}\nexec "$@"', "sh", install(version), "serve", "--host", "127.0.0.1"]
+    command = [*prefix, "sh", "-c", f'{exports}\nexec "$@"', "sh", install(version), "serve", "--host", "127.0.0.1"]
     environment = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": folder, "DATA_DIR": folder, **SETTINGS}
     with log.open("wb") as output:
         process = subprocess.Popen(

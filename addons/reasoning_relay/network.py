@@ -1,18 +1,60 @@
-"""Tells the containers on this machine from the rest of the network."""
+"""This machine's place in the network: its own addresses, and the containers that run on it."""
 
 import re
+import socket
 import sys
 from collections.abc import Iterator
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from pathlib import Path
 
 type Address = IPv4Address | IPv6Address
 
+# What Docker and Podman call the machine that a container runs on.
+CONTAINER_HOST_NAMES = ("host.docker.internal", "host.containers.internal")
+
+_ROUTING_TABLES = Path("/proc/net")
 # The bridges that Docker, Podman and containerd make. An address range proves nothing: clouds use the same ones.
 _CONTAINER_BRIDGE = re.compile(r"docker\d+|docker_gwbridge|br-[0-9a-f]{12}|podman\d+|cni-podman\d+|cni\d+|nerdctl\d+")
 
 
-def is_container(address: Address, tables: Path = Path("/proc/net")) -> bool:
+def parse_address(text: str) -> Address:
+    """An IP address as a socket gives it, less any zone, and as IPv4 if it is one in IPv6's form."""
+    address = ip_address(text.partition("%")[0])
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def is_loopback(address: Address) -> bool:
+    """A connection to 0.0.0.0 or :: arrives on loopback too."""
+    return address.is_loopback or address.is_unspecified
+
+
+def is_own(address: Address) -> bool:
+    """Whether the address is one of this machine's."""
+    return is_loopback(address) or _source_for(address) == address
+
+
+def docker_bridge_address() -> Address | None:
+    """This machine's address on Docker's default bridge. Docker Desktop and rootless Docker have none."""
+    try:
+        networks = [
+            network for network, interface, direct in _routes(_ROUTING_TABLES, 4) if interface == "docker0" and direct
+        ]
+    except OSError:
+        return None
+    return _source_for(networks[0][1]) if networks else None
+
+
+def _source_for(destination: Address) -> Address | None:
+    """The address that this machine would send from. Connecting a UDP socket picks a route and sends nothing."""
+    try:
+        with socket.socket(socket.AF_INET if destination.version == 4 else socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+            probe.connect((str(destination), 9))
+            return parse_address(probe.getsockname()[0])
+    except OSError:
+        return None
+
+
+def is_container(address: Address, tables: Path = _ROUTING_TABLES) -> bool:
     """Whether answers to it go straight onto a container bridge. Outside Linux, containers come from loopback."""
     if address.is_link_local:  # every interface has this network, so its routes do not tell where a client is
         return False

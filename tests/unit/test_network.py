@@ -3,7 +3,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from reasoning_relay.proxy.neighbours import is_container
+from reasoning_relay.network import is_container
 
 USUAL = ["0.0.0.0/0 eth0 172.31.0.1", "172.31.0.0/20 eth0", "172.17.0.0/16 docker0", "::/0 eth0 fe80::1"]
 

@@ -1,0 +1,143 @@
+"""What `reasoning-relay doctor` is told: the state of the running relay, and each problem with its fix."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from ..base_url import BadUrl, ProviderUrl, provider_url_in
+from ..core.logtext import printable
+from ..core.remedies import remedy_for
+from ..core.rules.policy import RuleBook
+from .hosts import how_to_name
+from .journal import ChatSeen, Journal
+from .settings import Settings
+
+_LISTED = 10  # hosts, lessons or troubles of one kind
+_TROUBLE_TOPICS = {
+    "client": "Clients refused",
+    "destination": "Destinations refused",
+    "base URL": "Base URLs refused",
+    "TLS": "TLS failures",
+    "upstream": "Providers out of reach",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    text: str
+    is_problem: bool = False
+
+
+async def diagnose(settings: Settings, journal: Journal, url: str | None) -> list[Finding]:
+    book = settings.rules.current()
+    lessons = settings.relay.lessons.summaries(time.time())
+    return [
+        await _store(settings),
+        _rules(book, settings.rules.fault),
+        *_chats(journal),
+        *(Finding("Misses", f"{why} (x{count}). {remedy_for(why)}") for why, count in journal.misses.most_common()),
+        *(Finding("Lessons", lesson) for lesson in lessons[-_LISTED:]),
+        *_tunnels(journal),
+        *_troubles(journal),
+        *(_provider(url, book) if url else ()),
+    ]
+
+
+async def _store(settings: Settings) -> Finding:
+    store = settings.store
+    if await store.answers():
+        return Finding("Store", f"{store.where} answers")
+    cause = "; ".join(dict.fromkeys(store.faults.values())) or "it does not answer"
+    fix = "Mend that, and do not restart the relay: it holds new replies in memory, and writes them when it can"
+    return Finding("Store", f"{store.where} is unavailable: {cause}. {fix}.", is_problem=True)
+
+
+def _rules(book: RuleBook, fault: str) -> Finding:
+    if fault:
+        return Finding("Rules", f"{fault}. The last good rules apply until you mend the file.", is_problem=True)
+    return Finding("Rules", f"{len(book.shipped.rules)} shipped, and {len(book.user.rules)} of your own")
+
+
+def _chats(journal: Journal) -> Iterator[Finding]:
+    if not journal.chats:
+        hint = "If you have sent one, it did not pass the relay: check the connection's URL with `doctor --url URL`."
+        yield Finding("Last chats", f"None since the relay started. {hint}")
+    latest = {(chat.host, chat.model): chat for chat in journal.chats}
+    for chat in journal.chats:
+        line = f"{_ago(chat.time)}, {chat.host}, {chat.model or 'unnamed model'}: "
+        line += ", ".join(chat.counts) or "no earlier replies"
+        line += "" if chat.status == 200 else f" (HTTP {chat.status})" if chat.status else " (no response)"
+        still_fails = chat.status >= 400 and chat is latest[chat.host, chat.model]
+        yield Finding("Last chats", f"{line}. {_fix_for_status(chat)}" if still_fails else line, still_fails)
+
+
+def _fix_for_status(chat: ChatSeen) -> str:
+    if chat.status in (401, 403):
+        return "Check the connection's API key."
+    if chat.status == 404:
+        return "Check the model's name, and the path of the connection's URL, such as /v1."
+    if chat.status in (402, 429):
+        return "Check the account's credit and rate limits."
+    if chat.status >= 500:
+        return "The provider failed; try again later."
+    check = f"reasoning-relay check --host {chat.host} --model {chat.model or 'MODEL'}"
+    return f"The chat shows the provider's complaint. If it is about reasoning, see the rules with `{check}`."
+
+
+def _tunnels(journal: Journal) -> Iterator[Finding]:
+    """Most are web pages and search engines, so none counts as a problem."""
+    if hosts := list(journal.tunnelled)[-_LISTED:]:
+        yield Finding("Tunnelled hosts", ", ".join(reversed(hosts)))
+        yield Finding("Tunnelled hosts", f"These are not decrypted. If one serves a model, {how_to_name('HOST')}.")
+
+
+def _troubles(journal: Journal) -> Iterator[Finding]:
+    for kind, topic in _TROUBLE_TOPICS.items():
+        for trouble in [trouble for trouble in journal.troubles() if trouble.kind == kind][-_LISTED:]:
+            yield Finding(topic, f"{_ago(trouble.last_seen)} (x{trouble.count}): {trouble.message}", is_problem=True)
+
+
+def _provider(url: str, book: RuleBook) -> Iterator[Finding]:
+    """What the relay would do with a connection that has this URL, which may lead through the relay or not."""
+    topic = "That URL"
+    try:
+        behind_the_relay = provider_url_in(urlsplit(url).path)
+        provider = behind_the_relay or provider_url_in(f"/{url}")
+        if not provider:
+            raise BadUrl("it must start with http:// or https://")
+    except ValueError as error:
+        yield Finding(topic, f"It cannot be used: {error}.", is_problem=True)
+        return
+    host = printable(provider.host, 255)
+    if behind_the_relay:
+        yield Finding(topic, f"It is a base URL that leads through the relay to {host}, so the relay reads its chats.")
+    elif provider.scheme == "http":
+        yield Finding(topic, f"{host} is plain HTTP, so the relay reads its chats if the client has HTTP_PROXY.")
+    elif book.names_host(provider.host, provider.port):
+        yield Finding(topic, f"{host} is decrypted, so the relay reads its chats if the client has HTTPS_PROXY.")
+    else:
+        fix = f"Put the relay's address before the URL, or {how_to_name(provider.host)}"
+        yield Finding(topic, f"{host} is tunnelled, so its chats get no reasoning back. {fix}.", is_problem=True)
+    yield from (Finding(topic, line) for line in _rules_for(provider, book))
+
+
+def _rules_for(provider: ProviderUrl, book: RuleBook) -> Iterator[str]:
+    rules = [rule for rule in book.shipped.rules + book.user.rules if rule.matches_host(provider.host, provider.port)]
+    for heading, names in (
+        ("Rules for all its models", [rule.name for rule in rules if not rule.models]),
+        ("Rules for some models", [rule.name for rule in rules if rule.models]),
+    ):
+        yield f"{heading}: {', '.join(dict.fromkeys(names)) or 'none'}"
+
+
+def _ago(moment: float) -> str:
+    seconds = int(time.time() - moment)
+    return (
+        f"{seconds} s ago"
+        if seconds < 120
+        else f"{seconds // 60} min ago"
+        if seconds < 7200
+        else f"{seconds // 3600} h ago"
+    )

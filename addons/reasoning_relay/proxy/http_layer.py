@@ -1,0 +1,77 @@
+"""Two things that mitmproxy's hooks cannot do, added by a subclass of its HTTP layer.
+
+No hook can tell a request that is meant for this server from one that is to be proxied, and none can replace the HTML
+page that mitmproxy sends when a server cannot be reached.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from mitmproxy import connection, ctx, http
+from mitmproxy.proxy import context, events, layer, mode_specs
+from mitmproxy.proxy.layers import http as layers
+from mitmproxy.proxy.layers.http import _events as http_events
+
+
+class HttpLayers:
+    name = "reasoning-http-layers"
+
+    def __init__(self, answer_failure: Callable[[http.HTTPFlow], http.Response | None]) -> None:
+        self.answer_failure = answer_failure
+        # For a client whose latest request was sent to the relay as to a server: the Host header that it gave.
+        self.direct_hosts: WeakKeyDictionary[connection.Client, str] = WeakKeyDictionary()
+
+    def next_layer(self, data: layer.NextLayer) -> None:
+        ctx.master.addons.get("nextlayer").next_layer(data)  # mitmproxy's own choice would come after this hook
+        chosen = data.context.layers[-1]
+        if isinstance(chosen, layers.HttpLayer):
+            chosen.make_stream = partial(self._make_stream, chosen)  # type: ignore[method-assign]
+
+    def _make_stream(self, parent: layers.HttpLayer, stream_id: int) -> layer.CommandGenerator[None]:
+        stream = parent.streams[stream_id] = _Stream(parent.context.fork(), stream_id, self)
+        yield from parent.event_to_child(stream, events.Start())
+
+
+class _Stream(layers.HttpStream):
+    """One request and its response."""
+
+    def __init__(self, context: context.Context, stream_id: int, addon: HttpLayers) -> None:
+        super().__init__(context, stream_id)
+        self._addon = addon
+
+    def state_wait_for_request_headers(self, event: http_events.RequestHeaders) -> layer.CommandGenerator[None]:
+        client, request = self.context.client, event.request
+        is_reverse = isinstance(client.proxy_mode, mode_specs.ReverseMode)
+        names_a_server = request.authority or self.mode is layers.HTTPMode.transparent  # as a tunnel does
+        if (is_reverse or not names_a_server) and not event.replay_flow:
+            self._addon.direct_hosts[client] = request.host_header or ""
+        else:
+            self._addon.direct_hosts.pop(client, None)
+        return super().state_wait_for_request_headers(event)  # type: ignore[no-any-return]
+
+    def handle_protocol_error(
+        self, event: http_events.RequestProtocolError | http_events.ResponseProtocolError
+    ) -> layer.CommandGenerator[None]:
+        server_failed = isinstance(event, http_events.ResponseProtocolError)
+        client_waits = self.client_state == self.state_done and not self.flow.response
+        for command in super().handle_protocol_error(event):
+            sends_error_page = isinstance(command, layers.SendHttp) and command.event is event
+            if (
+                server_failed
+                and client_waits
+                and sends_error_page
+                and (answer := self._addon.answer_failure(self.flow))
+            ):
+                yield from self._send(answer)
+            else:
+                yield command
+
+    def _send(self, response: http.Response) -> layer.CommandGenerator[None]:
+        client = self.context.client
+        if self.flow.request.is_http11:  # mitmproxy would repeat the failure, untried, for as long as the client stays
+            response.headers["connection"] = "close"
+        yield layers.SendHttp(http_events.ResponseHeaders(self.stream_id, response), client)
+        if self.flow.request.method != "HEAD":
+            yield layers.SendHttp(http_events.ResponseData(self.stream_id, response.raw_content or b""), client)
+        yield layers.SendHttp(http_events.ResponseEndOfMessage(self.stream_id), client)

@@ -1,0 +1,81 @@
+"""What has happened lately. It writes the log lines, and remembers them for `reasoning-relay doctor`."""
+
+import logging
+import time
+from collections import Counter, deque
+from dataclasses import dataclass
+from typing import Literal
+
+from ..core.logtext import printable
+from ..core.report import Report
+
+log = logging.getLogger(__name__)
+
+type Kind = Literal["client", "destination", "base URL", "TLS", "upstream"]
+
+_CHATS = 10
+_REMEMBERED = 5000  # troubles, and tunnelled hosts
+_TROUBLE_LASTS = 15 * 60  # seconds after which a trouble that has not recurred counts as over
+
+
+@dataclass(frozen=True)
+class ChatSeen:
+    time: float
+    host: str
+    model: str
+    counts: list[str]  # as in "restored 3"
+    status: int  # 0 if no response came
+
+
+@dataclass(frozen=True)
+class Trouble:
+    kind: Kind
+    message: str  # the cause and the fix
+    count: int
+    last_seen: float
+
+    @property
+    def is_over(self) -> bool:
+        return time.time() - self.last_seen > _TROUBLE_LASTS
+
+
+class Journal:
+    """It holds no chat text, keys or query strings."""
+
+    def __init__(self) -> None:
+        self.chats: deque[ChatSeen] = deque(maxlen=_CHATS)
+        self.misses: Counter[str] = Counter()
+        self.tunnelled: dict[str, float] = {}  # host -> when it was last tunnelled; oldest first
+        self._troubles: dict[tuple[Kind, str], Trouble] = {}
+
+    def chat(self, host: str, report: Report, status: int) -> None:
+        log.info(report.line(host, status))
+        self.chats.append(ChatSeen(time.time(), printable(host, 255), printable(report.model), report.counts(), status))
+        self.misses += report.misses()
+
+    def tunnel(self, host: str) -> bool:
+        """Notes a tunnel, and returns whether it is the first to this host."""
+        is_first = host not in self.tunnelled
+        _remember(self.tunnelled, host, time.time())
+        return is_first
+
+    def trouble(self, kind: Kind, subject: str, message: str) -> None:
+        """Notes something that the operator has to mend. It is logged once for as long as it lasts."""
+        known = self._troubles.get((kind, subject))
+        count = known.count if known and known.message == message and not known.is_over else 0
+        if not count:
+            log.warning(message)
+        _remember(self._troubles, (kind, subject), Trouble(kind, message, count + 1, time.time()))
+
+    def mended(self, kind: Kind, subject: str) -> None:
+        self._troubles.pop((kind, subject), None)
+
+    def troubles(self) -> list[Trouble]:
+        return [trouble for trouble in self._troubles.values() if not trouble.is_over]
+
+
+def _remember[K, V](table: dict[K, V], key: K, value: V) -> None:
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > _REMEMBERED:
+        del table[next(iter(table))]

@@ -1,0 +1,97 @@
+"""`reasoning-relay doctor`, against a running relay."""
+
+import ssl
+
+import pytest
+
+from reasoning_relay.cli import main
+from tests.support.loops import QUESTION, THOUGHT, loop
+from tests.support.proxy import free_port
+from tests.support.upstream import Answer, Upstream
+from tests.support.wire import CHAT, assistant, chat_stream, error, user
+
+DEEPSEEK, HISTORY = "https://api.deepseek.com", [user("a"), assistant("Old."), user("b")]
+
+
+@pytest.fixture
+def doctor(capsys):
+    def run(port, *arguments):
+        return main(["doctor", "--port", str(port), *arguments]), capsys.readouterr().out
+
+    return run
+
+
+def test_it_says_when_the_relay_is_not_there(doctor, upstream):
+    status, said = doctor(free_port())
+    assert status == 1 and "reasoning-relay run" in said
+    upstream.script(b"<html>another program</html>")
+    status, said = doctor(upstream.server_port)
+    assert status == 1 and "is not the relay" in said
+
+
+def test_a_relay_at_work_shows_its_chats_and_none_of_their_secrets(doctor, start_proxy, upstream, authority):
+    proxy = start_proxy(via=upstream)
+    assert "None since the relay started" in doctor(proxy.port)[1]
+    run = loop()
+    run.url += "?key=hunter2"
+    run.through(proxy, upstream)
+    demand = Answer(error("The `reasoning_content` in the thinking mode must be passed back to the API."), 400)
+    upstream.script(demand, chat_stream(), b"{}")
+    proxy.chat(f"http://strict.test{CHAT}", HISTORY, follow=True)
+    proxy.send("https://page.test/", trust=authority.certificate)
+    status, said = doctor(proxy.port)
+    assert status == 0 and said.endswith("All is well.\n")
+    for expected in (
+        "s ago, llm.test, model-a: restored 1\n",
+        f"{proxy.store} answers",
+        "never seen (x2). The reply is older",
+        '- match: {host: "strict.test", model: "model-a"}',
+        "Tunnelled hosts\n  page.test\n",
+    ):
+        assert expected in said
+    assert not any(secret in said for secret in (THOUGHT, QUESTION, "hunter2", "sk-test"))
+
+
+def test_each_problem_comes_with_its_fix_and_goes_when_mended(doctor, start_proxy, authority, tmp_path):
+    rules, port = tmp_path / "rules.yaml", free_port()
+    rules.write_text("rules:\n")
+    proxy, url = start_proxy(reasoning_rules=rules), f"https://127.0.0.1:{port}{CHAT}"
+    with pytest.raises(ssl.SSLError):
+        proxy.send(url, {"messages": HISTORY}, trust=authority.certificate)
+    proxy.await_log("broke off TLS")
+    proxy.chat("/" + url, HISTORY)
+    proxy.send("/v1/models")
+    rules.write_text("rules:\n- on_mis: x\n")
+    status, said = doctor(proxy.port)
+    problems = [line for line in said.splitlines() if "PROBLEM" in line]
+    fixes = ["did you mean 'on_miss'", "Put the provider's whole URL", "Run `reasoning-relay env`", "Start the server"]
+    assert status == 1 and all(fix in problem for fix, problem in zip(fixes, problems, strict=True))
+    rules.write_text("rules:\n")
+    with Upstream(authority, tls=True, port=port) as server:
+        server.script(Answer(error("bad key"), 401), chat_stream())
+        proxy.chat("/" + url, HISTORY)
+        assert "(HTTP 401). Check the connection's API key." in doctor(proxy.port)[1]
+        proxy.chat(url, HISTORY)
+    assert doctor(proxy.port)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("url", "verdict", "is_problem"),
+    [
+        (f"{DEEPSEEK}/v1?key=hunter2", "api.deepseek.com is decrypted", False),
+        ("https://me:hunter2@llm.test/v1", "llm.test is tunnelled", True),
+        ("http://llm.test/v1", "llm.test is plain HTTP", False),
+        ("http://relay:8080/https://llm.test/v1", "leads through the relay to llm.test", False),
+        ("api.deepseek.com", "must start with http", True),
+    ],
+)
+def test_it_says_what_happens_to_a_url(doctor, shared, url, verdict, is_problem):
+    about = doctor(shared[0].port, "--url", url)[1].partition("That URL")[2]
+    assert verdict in about and ("PROBLEM" in about) == is_problem and "hunter2" not in about
+    assert ("deepseek" in about.partition("Rules for all its models")[2].partition("\n")[0]) == url.startswith(DEEPSEEK)
+
+
+def test_it_works_in_reverse_mode_and_with_a_password(doctor, start_proxy, upstream):
+    proxy = start_proxy("--mode", f"reverse:{upstream.url}", proxyauth="ann:secret")
+    assert "--proxyauth USER:PASSWORD" in doctor(proxy.port)[1]
+    assert doctor(proxy.port, "--proxyauth", "ann:secret")[0] == 0 and not upstream.received
