@@ -18,7 +18,7 @@ import psutil
 from benchmarks.traffic import chunked, connect, ending, event, prose, request
 from reasoning_relay.core.matching.history import History, source_of
 from reasoning_relay.core.matching.scope import Scope
-from reasoning_relay.core.values import Message, Reply, Request
+from reasoning_relay.core.model import Message, Reply, Request
 from reasoning_relay.store.sqlite import SqliteBackend
 from tests.support.proxy import Proxy
 from tests.support.wire import assistant, call, reasoning_in, result, user

@@ -9,7 +9,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["reasoning_relay"]):
-    from reasoning_relay.core.bridge import Untranslatable
+    from reasoning_relay.core.bridges import Untranslatable
     from reasoning_relay.core.limits import Unreadable
     from reasoning_relay.core.rules.reader import RulesError, parse_rules
     from reasoning_relay.fixtures.format import FixtureError, parse_fixture
@@ -33,8 +33,8 @@ def stream(data):
     """A response may be unreadable, but must not trip a bug, and unless it is rewritten must arrive whole."""
     options, size, body = TARGETS[data[0] % len(TARGETS)], data[1] + 1, data[2:]
     turn = Bench(**options).chat([user("a")], [body[at : at + size] for at in range(0, len(body), size)])
-    assert ".py:" not in turn.exchange.tee.fault, turn.exchange.tee.fault
-    assert turn.exchange.tee.rewrites or turn.delivered.body == body
+    assert ".py:" not in turn.outcome.fault, turn.outcome.fault
+    assert turn.outcome.delivered or turn.delivered.body == body
 
 
 def request(data):

@@ -35,7 +35,7 @@ def replayed(folder):
 
 
 def outcomes(captures):
-    return [[verdict.outcome for verdict in made.report.verdicts] for made in captures]
+    return [[verdict.action for verdict in made.report.verdicts] for made in captures]
 
 
 def test_each_conversation_is_one_private_file(start_proxy, upstream, folder):
@@ -47,7 +47,7 @@ def test_each_conversation_is_one_private_file(start_proxy, upstream, folder):
     proxy.stop()
     files = replayed(folder)
     assert [outcomes(captures) for captures in files] == [[[], ["restored"]]] * len(KINDS)
-    assert b"reasoning_content" in files[-1][0].delivered.body and files[-1][0].forwarded.path == "/v1/messages"
+    assert b"reasoning_content" in files[-1][0].outcome.delivered.body and files[-1][0].forwarded.path == "/v1/messages"
     assert {path.stat().st_mode & 0o777 for path in folder.iterdir()} == {0o600}
     assert folder.stat().st_mode & 0o777 == 0o700
 
@@ -120,12 +120,12 @@ def test_awkward_responses_replay(start_proxy, upstream, folder):
     proxy.stop()
 
     (split,), (refused, retried), (repaired,), (zipped,), (limited,), (cut,) = replayed(folder)
-    assert split.chunks == [stream[:middle], stream[middle:]]
-    assert (refused.status, refused.delivered.status, outcomes([retried])) == (400, 307, [["filled"]])
-    assert b"<think>" in repaired.chunks[0] and b"<think>" not in repaired.delivered.body
-    assert b"".join(zipped.chunks) == stream
-    assert limited.status == 429
-    assert (cut.clean, b"".join(cut.chunks)) == (False, stream[:middle])
+    assert split.outcome.chunks == [stream[:middle], stream[middle:]]
+    assert (refused.outcome.status, refused.outcome.delivered.status, outcomes([retried])) == (400, 307, [["filled"]])
+    assert b"<think>" in repaired.outcome.chunks[0] and b"<think>" not in repaired.outcome.delivered.body
+    assert b"".join(zipped.outcome.chunks) == stream
+    assert limited.outcome.status == 429
+    assert (cut.outcome.clean, b"".join(cut.outcome.chunks)) == (False, stream[:middle])
 
 
 def test_no_secret_reaches_the_file(start_proxy, upstream, folder):

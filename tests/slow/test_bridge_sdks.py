@@ -16,7 +16,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from typing_extensions import get_type_hints, is_typeddict
 
 from tests.slow.shared_data import load
-from tests.support.bench import Bench, Turn, deliver
+from tests.support.bench import Bench, Turn
 from tests.support.upstream import Answer
 from tests.support.wire import (
     JSON,
@@ -72,7 +72,8 @@ def complete(client, **request):
 def through_the_bridge(data, kind, status=200, damage=bytes, **fields):
     def answer(request):
         chunks = [data[at : at + 61] for at in range(0, len(data), 61)]
-        delivered = deliver(Bench(host=HOST).open(request.content), chunks, status, {"content-type": kind})
+        turn = Bench(host=HOST).send(request.content, chunks, status=status, reply_headers={"content-type": kind})
+        delivered = turn.delivered
         return httpx2.Response(delivered.status, headers=delivered.headers, content=damage(delivered.body))
 
     return complete(strict_client(serving(answer)), model=BOUND, messages=[user("Hi")], stream=SSE in kind, **fields)

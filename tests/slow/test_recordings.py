@@ -9,7 +9,7 @@ from itertools import groupby
 import pytest
 
 from tests.slow.shared_data import load
-from tests.support.bench import Bench, Turn, deliver
+from tests.support.bench import Bench, Turn
 
 RECORDINGS = load("recordings/*/*.json")
 FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_details", "thinking_blocks", "reasoning_items")
@@ -124,11 +124,13 @@ def test_recording(name):
                 assert text in answered, "the provider never sent this"
         data = response["body"].encode()
         chunks = [data[at : at + 97] for at in range(0, len(data), 97)]
-        delivered = deliver(exchange, chunks, response["status"], {"content-type": response["content_type"] or ""})
-        assert not (exchange.tee and exchange.tee.fault)
+        delivered, outcome = bench.deliver(
+            exchange, chunks, response["status"], {"content-type": response["content_type"] or ""}
+        )
+        assert not outcome.fault
         if not re.search("mistral--|think-tags", name):  # the repairs, and nothing else, change a response
             assert delivered.body == data
-        assert exchange.stored or response["status"] != 200 or '"error"' in response["body"]
+        assert outcome.stored or response["status"] != 200 or '"error"' in response["body"]
         answered += "".join(strings_by_key(response["body"]))
     assert checked or not has_truth or name.startswith("gemini/")
 

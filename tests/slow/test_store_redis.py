@@ -6,7 +6,8 @@ import pytest
 
 from reasoning_relay import store
 from reasoning_relay.cli import main
-from reasoning_relay.store.backend import FORMAT, Selection, StoreUnavailable
+from reasoning_relay.store.backend import Selection, StoreUnavailable
+from reasoning_relay.store.packing import FORMAT
 from tests.support.redis_server import RedisServer
 from tests.support.stores import record, stats
 from tests.unit.test_store_contract import Contract

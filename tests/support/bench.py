@@ -8,13 +8,14 @@ from functools import cache
 from urllib.parse import urlsplit
 
 from reasoning_relay.core.exchange import Exchange
-from reasoning_relay.core.relay import Relay
+from reasoning_relay.core.model import Request, Response
+from reasoning_relay.core.pipeline import Relay
+from reasoning_relay.core.response import Outcome
 from reasoning_relay.core.rules.files import load_rules
 from reasoning_relay.core.rules.policy import RuleBook
 from reasoning_relay.core.rules.reader import parse_rules
-from reasoning_relay.core.values import Request, Response
 from reasoning_relay.store.memory import Memory
-from tests.support.wire import CHAT, JSON, SSE
+from tests.support.wire import CHAT, JSON, SSE, user
 
 
 @cache
@@ -39,6 +40,7 @@ def request(url, body, headers=None, at=None):
 class Turn:
     exchange: Exchange
     delivered: Response | None = None
+    outcome: Outcome | None = None
 
     @property
     def body(self):
@@ -47,11 +49,11 @@ class Turn:
 
     @property
     def untouched(self):
-        return self.exchange.forwarded.body is self.exchange.reading.request.body
+        return self.exchange.forwarded.body is self.exchange.plan.request.body
 
     @property
     def outcomes(self):
-        return [verdict.outcome for verdict in self.exchange.report.verdicts]
+        return [verdict.action for verdict in self.exchange.report.verdicts]
 
     @property
     def reasons(self):
@@ -67,7 +69,7 @@ class Bench:
         self.url, self.model = f"https://{host}{path}", model
 
     def open(self, body, url=None, headers=None, at=None):
-        return asyncio.run(self.relay.open(request(url or self.url, body, headers, at), self.book))
+        return asyncio.run(self.relay.forward(request(url or self.url, body, headers, at), self.book))
 
     def chat(self, messages, response=None, *, headers=None, url=None, status=200, at=None, **fields):
         """`response` is a stream's chunks, or a whole body."""
@@ -83,16 +85,19 @@ class Bench:
     def send(self, body, response=None, *, headers=None, url=None, status=200, at=None, reply_headers=None):
         turn = Turn(self.open(body, url, headers, at))
         if response is not None:
-            turn.delivered = deliver(turn.exchange, response, status, reply_headers)
+            turn.delivered, turn.outcome = self.deliver(turn.exchange, response, status, reply_headers)
         return turn
 
+    def deliver(self, exchange, response, status=200, headers=None):
+        whole = isinstance(response, bytes)
+        if headers is None:
+            headers = {"content-type": JSON, "content-length": str(len(response))} if whole else {"content-type": SSE}
+        return self.relay.receive(exchange, status, headers, keep=True).whole([response] if whole else response)
 
-def deliver(exchange, response, status=200, headers=None):
-    whole = isinstance(response, bytes)
-    chunks = [response] if whole else response
-    if headers is None:
-        headers = {"content-type": JSON, "content-length": str(len(response))} if whole else {"content-type": SSE}
-    if not exchange.begin(status, headers):
-        return exchange.finish(Response(status, headers, b"".join(chunks)))
-    tee = exchange.tee
-    return Response(status, headers, b"".join([*map(tee.feed, chunks), tee.close()] if tee else chunks))
+    def begin(self, exchange=None, **headers):
+        """The delivery of a streamed 200, for a test to feed."""
+        delivery = self.relay.receive(
+            exchange or self.chat([user("a")]).exchange, 200, {"content-type": SSE, **headers}
+        )
+        assert delivery.streams
+        return delivery

@@ -4,8 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from reasoning_relay.core.values import Response
-from reasoning_relay.fixtures.capture import Capture
+from reasoning_relay.core.capture import Capture
 from reasoning_relay.fixtures.format import Fixture, write_fixture
 from reasoning_relay.fixtures.scrub import scrub
 from tests.support import wire
@@ -82,13 +81,8 @@ def _deltas(kind, at, text):
 def capture(bench, url, body, chunks, headers=None, reply_headers=None):
     """As the proxy makes one of a streamed 200."""
     exchange = bench.open(body, url, headers)
-    made = Capture.of(exchange)
-    made.status, made.headers = 200, {"content-type": (reply_headers or {}).get("Content-Type", wire.SSE)}
-    exchange.begin(made.status, made.headers, keep=True)
-    delivered = b"".join([*map(exchange.tee.feed, chunks), exchange.tee.close()])
-    made.conclude(exchange, clean=True)
-    made.delivered = Response(200, {}, delivered) if delivered != b"".join(chunks) else None
-    return made
+    kind = {"content-type": (reply_headers or {}).get("Content-Type", wire.SSE)}
+    return Capture.of(exchange, bench.deliver(exchange, list(chunks), headers=kind)[1])
 
 
 def record(path, captures, *patterns):

@@ -48,8 +48,8 @@ def test_version_1_is_still_read():
     fixture = read_fixture(FROZEN)
     now, differences = replay(fixture, rule_book(), "frozen")
     assert differences == []
-    assert [made.delivered and made.delivered.status for made in now.captures] == [307, None, None]
-    assert [verdict.outcome for verdict in now.captures[-1].report.verdicts] == ["filled", "restored", "restored"]
+    assert [made.outcome.delivered and made.outcome.delivered.status for made in now.captures] == [307, None, None]
+    assert [verdict.action for verdict in now.captures[-1].report.verdicts] == ["filled", "restored", "restored"]
 
 
 def test_a_changed_rule_fails_a_shipped_fixture(run, rules):

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from reasoning_relay.core.healing import LIFETIME
+from reasoning_relay.core.healing.lessons import LIFETIME
 from tests.support.bench import Bench
 from tests.support.wire import (
     assistant,
@@ -160,7 +160,7 @@ def test_a_lesson_never_overrides_the_user_s_rule(rule, complaint):
 
 @pytest.mark.parametrize("model", ["model-a", 'odd: "[name]*\n', "a, b"])
 def test_the_logged_yaml_makes_the_lesson_permanent(model):
-    advice = Bench(model=model).chat(HISTORY, MISSING, status=400).exchange.advice
+    advice = Bench(model=model).chat(HISTORY, MISSING, status=400).outcome.lesson.summary
     permanent = Bench(advice.partition("\n")[2])
     assert permanent.chat(HISTORY, model=model).reasoning() == [" "]
     assert permanent.chat(HISTORY, model="other").untouched

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasoning_relay.core import limits
-from reasoning_relay.core.jsontext import Document, loads
+from reasoning_relay.core.wire.jsontext import Document, loads
 
 KEYS = st.sampled_from(["a", "b", "c", '"', "é"])
 VALUES = st.recursive(

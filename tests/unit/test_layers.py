@@ -1,9 +1,18 @@
 import subprocess
 import sys
 
+import pytest
 
-def test_the_core_imports_neither_mitmproxy_nor_a_database():
-    probe = "import sys, reasoning_relay.core.relay, reasoning_relay.core.rules.files; print(*sys.modules)"
+
+@pytest.mark.parametrize(
+    ("modules", "forbidden"),
+    [
+        ("core.pipeline core.capture core.rules.files", "mitmproxy sqlite3 redis reasoning_relay.fixtures"),
+        ("web.flow_list web.page", "reasoning_relay.proxy"),
+    ],
+)
+def test_inner_layers_do_not_import_outer_ones(modules, forbidden):
+    imports = ", ".join(f"reasoning_relay.{module}" for module in modules.split())
+    probe = f"import sys, {imports}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
-    assert "reasoning_relay.core.exchange" in loaded
-    assert {"mitmproxy", "sqlite3", "redis"}.isdisjoint(loaded)
+    assert set(forbidden.split()).isdisjoint(loaded)

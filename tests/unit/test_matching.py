@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from reasoning_relay.core.matching.fingerprint import unguessable
 from reasoning_relay.core.matching.record import TWINS
-from reasoning_relay.core.values import Call
+from reasoning_relay.core.model import Call
 from tests.support.bench import Bench
 from tests.support.wire import assistant, call, chat_stream, result, system, user
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reasoning_relay.core.bridge import Untranslatable
+from reasoning_relay.core.bridges import Untranslatable
 from reasoning_relay.fixtures.format import read_fixture, url_of
 from tests.support.bench import Bench
 from tests.support.proxy import ROOT
@@ -34,7 +34,7 @@ def test_wrong_types_trip_nothing(number, random):
     bench, captures = Bench(), CONVERSATIONS[number]
     target = random.randrange(len(captures) * 3)
     for at, capture in enumerate(captures):
-        body, lines = json.loads(capture.sent.body), b"".join(capture.chunks).splitlines(keepends=True)
+        body, lines = json.loads(capture.sent.body), b"".join(capture.outcome.chunks).splitlines(keepends=True)
         if target == at * 3:
             spoil(body, random)
         elif target == at * 3 + 1 and capture.sent.path == capture.forwarded.path:
@@ -46,6 +46,8 @@ def test_wrong_types_trip_nothing(number, random):
                 lines[n] = lines[n][: lines[n].index(b"{")] + json.dumps(event).encode() + b"\n"
         with suppress(Untranslatable):
             if bench.open(body, url := url_of(capture.sent)):
-                turn = bench.send(body, lines, url=url, status=capture.status, reply_headers=capture.headers)
+                turn = bench.send(
+                    body, lines, url=url, status=capture.outcome.status, reply_headers=capture.outcome.headers
+                )
                 assert isinstance(turn.body, dict)
-                assert not (turn.exchange.tee and ".py:" in turn.exchange.tee.fault), turn.exchange.tee.fault
+                assert ".py:" not in turn.outcome.fault, turn.outcome.fault

@@ -6,7 +6,6 @@ import pytest
 from tests.support.bench import Bench
 from tests.support.wire import (
     DONE,
-    SSE,
     assistant,
     call,
     chat_body,
@@ -97,12 +96,11 @@ def test_no_tag_is_supplied_to_a_model_that_has_marked_its_reasoning(stream):
 
 
 def test_no_repair_holds_a_token_back_and_a_compressed_stream_is_repaired_too():
-    exchange = Bench("rules: [{repair: [call_index, list_content, opening_tag]}]").chat([user("a")]).exchange
-    exchange.begin(200, {"content-type": SSE, "content-encoding": "gzip"})
+    delivery = Bench("rules: [{repair: [call_index, list_content, opening_tag]}]").begin(**{"content-encoding": "gzip"})
     for fields, expected in (
         ({"content": [THINKING]}, b'"reasoning_content":"R"'),
         ({"content": "</th"}, b"</th"),
         ({"tool_calls": [call()]}, b'"index":0}'),
     ):
-        assert expected in exchange.tee.feed(gzip.compress(delta(fields)))
-    assert exchange.tee.feed(gzip.compress(DONE)) == DONE
+        assert expected in delivery.feed(gzip.compress(delta(fields)))
+    assert delivery.feed(gzip.compress(DONE)) == DONE

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasoning_relay.cli import main
+from reasoning_relay.core.dialects.chat.dialect import FIELD
 from reasoning_relay.core.rules.files import LiveRules
+from reasoning_relay.core.rules.keys import SET, TURNS
 from reasoning_relay.core.rules.policy import Target
 from reasoning_relay.core.rules.reader import RulesError, parse_rules
 from tests.support.bench import rule_book
@@ -116,8 +118,8 @@ def test_a_user_s_rule_is_laid_over_the_shipped_ones_key_by_key():
         "rules: [{match: {host: '*.Z.ai'}, turns: current, set: {top_k: 1}}, {turns: tool_calls, field: null}]"
     )
     policy = book.policy(Target("api.z.ai", 443, "/v4/chat/completions", "glm-5"))
-    assert (policy.turns, policy.field) == ("tool_calls", None)
-    assert policy.set == {"thinking.clear_thinking": False, "top_k": 1}
+    assert (policy[TURNS], policy[FIELD]) == ("tool_calls", None)
+    assert policy[SET] == {"thinking.clear_thinking": False, "top_k": 1}
 
 
 def test_edits_apply_and_a_bad_one_keeps_the_last_good_rules(tmp_path, caplog):
@@ -125,11 +127,11 @@ def test_edits_apply_and_a_bad_one_keeps_the_last_good_rules(tmp_path, caplog):
     path.write_text(CLEAN)
     rules = LiveRules(path)
     path.write_text(CLEAN.replace("current", "none"))
-    assert rules.current().policy(TARGET).turns == "none"
+    assert rules.current().policy(TARGET)[TURNS] == "none"
     for spoil in (lambda: path.write_text("rules: [{trns: all}]"), path.unlink):
         caplog.clear()
         spoil()
-        assert [rules.current().policy(TARGET).turns for _ in range(2)] == ["none", "none"]
+        assert [rules.current().policy(TARGET)[TURNS] for _ in range(2)] == ["none", "none"]
         (record,) = [record for record in caplog.records if record.levelno == logging.WARNING]
         assert f"{path}:1: " in record.getMessage()
         assert "keeping the last good rules" in record.getMessage()

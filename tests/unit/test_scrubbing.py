@@ -29,7 +29,7 @@ def readable(path):
 
     texts = {"file": path.read_text()}
     for made in read_fixture(path).captures:
-        for body in (b"".join(made.chunks), made.delivered.body if made.delivered else b""):
+        for body in (b"".join(made.outcome.chunks), made.outcome.delivered.body if made.outcome.delivered else b""):
             events = [json.loads(line[line.index(b"{") :]) for line in body.splitlines() if b"{" in line]
             for key, text in strings(events, ""):
                 texts[key] = texts.get(key, "") + str(text)
@@ -39,7 +39,7 @@ def readable(path):
 def replayed(path):
     now, differences = replay(read_fixture(path), rule_book(), "a")
     assert differences == []
-    return [verdict.outcome for verdict in now.captures[-1].report.verdicts]
+    return [verdict.action for verdict in now.captures[-1].report.verdicts]
 
 
 def jwt(name):
@@ -127,13 +127,13 @@ def scrubbed(path, chunks, *patterns):
 def test_a_stream_that_repeats_its_text_gives_away_no_beginning(path):
     text = "The word is zzyzx."
     made = scrubbed(path, deltas(*({"reasoning": text[:end]} for end in range(1, len(text) + 1))), "zzyzx")
-    assert "The word is " in joined(b"".join(made.chunks), "reasoning") and "zz" not in readable(path)
+    assert "The word is " in joined(b"".join(made.outcome.chunks), "reasoning") and "zz" not in readable(path)
 
 
 def test_logprobs_go_when_they_would_spell_a_secret(path):
     pieces = [{"delta": {"content": piece}, "logprobs": {"content": [{"token": piece}]}} for piece in ("zzy", "zx")]
     chunks = [event({"choices": [piece]}) for piece in pieces]
-    assert events_of(b"".join(scrubbed(path, chunks).chunks))[0]["choices"][0]["logprobs"]
+    assert events_of(b"".join(scrubbed(path, chunks).outcome.chunks))[0]["choices"][0]["logprobs"]
     scrubbed(path, chunks, "zzyzx")
     assert "zzy" not in readable(path)
 
@@ -141,4 +141,4 @@ def test_logprobs_go_when_they_would_spell_a_secret(path):
 def test_what_holds_no_secret_keeps_its_bytes(path):
     chunks = chat_stream("Nothing to hide.", "None.")
     made = scrubbed(path, chunks, "zzyzx")
-    assert made.chunks == chunks and body_of(made.sent)["messages"] == [user("Hello.")]
+    assert made.outcome.chunks == chunks and body_of(made.sent)["messages"] == [user("Hello.")]

@@ -13,7 +13,8 @@ import pytest
 
 from reasoning_relay import store
 from reasoning_relay.core.matching.scope import label
-from reasoning_relay.store.backend import FORMAT, Selection
+from reasoning_relay.store.backend import Selection
+from reasoning_relay.store.packing import FORMAT
 from tests.support.bench import Bench
 from tests.support.wire import assistant, call, chat_stream, result, system, user
 from tests.unit.test_store_contract import Direct

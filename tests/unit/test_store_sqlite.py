@@ -11,7 +11,8 @@ import pytest
 from reasoning_relay import store
 from reasoning_relay.cli import main
 from reasoning_relay.store import sqlite
-from reasoning_relay.store.backend import FORMAT, Selection, StoreRefused, StoreSetAside, StoreUnavailable, pack_text
+from reasoning_relay.store.backend import Selection, StoreRefused, StoreSetAside, StoreUnavailable
+from reasoning_relay.store.packing import FORMAT, pack_text
 from tests.support.stores import key, noise, record, stats
 
 

@@ -1,4 +1,4 @@
-"""The tee: the same bytes at once, and the same reply wherever they are cut."""
+"""Reading a response: the same bytes at once, and the same reply wherever they are cut."""
 
 import gzip
 import json
@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from mitmproxy.net import encoding
 
 from reasoning_relay.core import limits
-from reasoning_relay.core.dialects.chat_reply import ChatAssembler
+from reasoning_relay.core.dialects.chat.assembler import ChatAssembler
 from tests.support import wire
-from tests.support.bench import Bench, deliver
+from tests.support.bench import Bench
 from tests.support.wire import DONE, JSON, SSE, assistant, call, chat_body, chat_stream, delta, user
 
 THOUGHT = "naïve 北京 😀 \u2028 [DONE] data: \n end"
@@ -39,12 +39,6 @@ DIALECTS = {
 }
 
 
-def begin(bench, **headers):
-    exchange = bench.chat([user("a")]).exchange
-    assert exchange.begin(200, {"content-type": SSE, **headers})
-    return exchange.tee
-
-
 def remembers(bench, text="Hi."):
     return json.dumps(THOUGHT) in json.dumps(bench.chat([user("a"), assistant(text), user("b")]).body)
 
@@ -59,11 +53,11 @@ def test_cut_anywhere_each_chunk_goes_on_at_once_and_the_reply_is_findable_befor
     path, coding, newline, cuts
 ):
     bench, data = Bench(path=path), CODINGS[coding](DIALECTS[path].replace(b"\n", newline))
-    tee = begin(bench, **{"content-encoding": coding})
+    delivery = bench.begin(**{"content-encoding": coding})
     for start, end in pairwise(sorted({0, len(data), *(int(cut * len(data)) for cut in cuts)})):
-        assert tee.feed(data[start:end]) == data[start:end]
+        assert delivery.feed(data[start:end]) == data[start:end]
     assert remembers(bench)
-    assert tee.close() == b""
+    assert delivery.close()[0] == b""
 
 
 @pytest.mark.parametrize("path", DIALECTS)
@@ -99,12 +93,12 @@ def test_oddities(data):
 
 def test_a_reply_is_findable_at_its_finish_reason_and_updated_by_what_follows():
     bench = Bench()
-    tee = begin(bench)
+    delivery = bench.begin()
     for chunk in (delta({"reasoning_content": THOUGHT[:4]}), delta({"content": "Hi."}), delta({}, "stop")):
-        tee.feed(chunk)
+        delivery.feed(chunk)
     assert bench.chat([user("a"), assistant("Hi.")]).reasoning() == [THOUGHT[:4]]
-    tee.feed(delta({"reasoning_content": THOUGHT[4:]}))
-    tee.feed(DONE)
+    delivery.feed(delta({"reasoning_content": THOUGHT[4:]}))
+    delivery.feed(DONE)
     assert remembers(bench)
 
 
@@ -121,9 +115,8 @@ def test_a_whole_body(coding, length_known):
 
 
 def test_blank_lines_that_keep_a_connection_alive_are_not_held():
-    exchange = Bench().send({"messages": [user("a")]}).exchange
-    assert exchange.begin(200, {"content-type": JSON})
-    assert exchange.tee.feed(b"\n") == b"\n"
+    bench = Bench()
+    assert bench.begin(bench.open({"messages": [user("a")]}), **{"content-type": JSON}).feed(b"\n") == b"\n"
 
 
 def test_a_compressed_request_is_read_and_goes_on_plain_only_if_it_changes():
@@ -140,15 +133,15 @@ def test_a_compressed_request_is_read_and_goes_on_plain_only_if_it_changes():
 @pytest.mark.parametrize("ending", [[], [wire.event({"error": {"message": "overloaded"}}), DONE]], ids=["cut", "error"])
 @pytest.mark.parametrize("half", [{"reasoning_content": "half a th"}, {"content": "<think>half a th"}])
 def test_reasoning_that_was_cut_off_is_never_stored(half, ending):
-    assert not Bench().chat([user("a")], [delta(half), *ending]).exchange.stored
+    assert not Bench().chat([user("a")], [delta(half), *ending]).outcome.stored
 
 
 def test_a_reply_stopped_in_its_text_keeps_its_whole_reasoning():
     bench = Bench()
-    tee = begin(bench)
-    tee.feed(delta({"reasoning_content": THOUGHT}))
-    tee.feed(delta({"content": "Partial ans"}))
-    tee.close(clean=False)
+    delivery = bench.begin()
+    delivery.feed(delta({"reasoning_content": THOUGHT}))
+    delivery.feed(delta({"content": "Partial ans"}))
+    delivery.close(clean=False)
     assert remembers(bench, "Partial ans")
 
 
@@ -179,13 +172,12 @@ def test_whatever_goes_wrong_the_client_gets_every_byte_and_the_log_no_text(faul
 def test_a_decompression_bomb_passes_unread(coding, monkeypatch, caplog):
     monkeypatch.setattr(limits, "EVENT", 2**20)
     bomb = CODINGS[coding](b"data: " + b"a" * 2**23)
-    tee = begin(Bench(), **{"content-encoding": coding})
-    assert (tee.feed(bomb), tee.feed(b"more")) == (bomb, b"more")
+    delivery = Bench().begin(**{"content-encoding": coding})
+    assert (delivery.feed(bomb), delivery.feed(b"more")) == (bomb, b"more")
     assert "decompressed body is over the limit of 1 MiB" in caplog.text
 
 
 @pytest.mark.parametrize("coding", ["gzip", "unheard-of"])
 def test_what_does_not_decompress_passes_unread(coding):
-    exchange = Bench().chat([user("a")]).exchange
-    assert deliver(exchange, [STREAM], headers={"content-type": SSE, "content-encoding": coding}).body == STREAM
-    assert exchange.tee.fault
+    turn = Bench().send({"messages": []}, [STREAM], reply_headers={"content-type": SSE, "content-encoding": coding})
+    assert turn.delivered.body == STREAM and turn.outcome.fault

@@ -13,8 +13,8 @@ from tests.support.wire import DONE, assistant, call, chat_body, chat_stream, ev
 
 
 def shown(turn, max_lines=512):
-    reading = turn.exchange.reading
-    return transcript(reading.dialect.read(turn.body, reading.policy), "model-a", turn.exchange.report, max_lines)
+    plan = turn.exchange.plan
+    return transcript(plan.provider_dialect.read(turn.body, plan.policy), "model-a", turn.exchange.report, max_lines)
 
 
 def long_loop(steps, calls, forgotten=()):
@@ -90,7 +90,7 @@ def test_no_text_can_pass_for_a_verdict(max_lines):
 
 
 def reply(made, chunks=None):
-    return reply_text(DIALECTS[made.report.dialect], made.policy, b"".join(chunks or made.chunks), 0.25)
+    return reply_text(DIALECTS[made.report.dialect], made.policy, b"".join(chunks or made.outcome.chunks), 0.25)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -104,20 +104,20 @@ def test_each_dialect_reads_as_a_reply(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_reply_cut_while_reasoning_shows_how_far_it_got(kind):
     made = loop(kind).captures()[0]
-    text = reply(made, made.chunks[:5])
+    text = reply(made, made.outcome.chunks[:5])
     assert text.startswith("INTERRUPTED") and "I should" in text and THOUGHT not in text
 
 
 def test_usage_errors_and_several_choices_are_shown():
     usage = event({"usage": {"prompt_tokens": 9, "completion_tokens_details": {"reasoning_tokens": 4}}})
     made = loop().captures()[0]
-    assert "prompt_tokens 9 · reasoning_tokens 4" in reply(made, [*made.chunks[:-1], usage, DONE])
-    failed = reply(made, [*made.chunks[:3], event({"error": {"message": "overloaded"}}), DONE])
+    assert "prompt_tokens 9 · reasoning_tokens 4" in reply(made, [*made.outcome.chunks[:-1], usage, DONE])
+    failed = reply(made, [*made.outcome.chunks[:3], event({"error": {"message": "overloaded"}}), DONE])
     assert failed.startswith("FAILED") and "overloaded" in failed
     assert "choice 1\ntext        b" in reply(made, [chat_body(assistant("a"), assistant("b"))])
 
 
 def test_a_reply_is_read_by_the_rules_of_its_model():
     data = b"".join(chat_stream(None, "[THINK]Hm.[/THINK]Yes."))
-    text = reply_text(DIALECTS["chat"], Policy(tags=(("[THINK]", "[/THINK]"),)), data, None)
+    text = reply_text(DIALECTS["chat"], Policy({"tags": (("[THINK]", "[/THINK]"),)}), data, None)
     assert text.endswith("reasoning   Hm.\ntext        Yes.")

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 
+from ..core.bridges.chat import chat_call
 from ..core.dialects import DIALECTS
-from ..core.response.tee import Tee
-from ..core.rules.policy import Policy
-from ..core.values import Object
+from ..core.model import Object
+from ..core.response import Reading, read_body
 from .demo_upstream import MODEL, QUESTION, RESULTS, StrictUpstream
 
 
@@ -84,15 +84,10 @@ def _steps(upstream: StrictUpstream, port: int) -> Iterator[str]:
         if response.status != 200:
             yield f"  step {step}: {response.status}  {json.loads(data)['error']['message']}"
             return
-        tee = Tee(DIALECTS["chat"], DIALECTS["chat"].assembler(Policy()), lambda: None, streamed=True)
-        tee.whole(data)
-        (reply,) = tee.assembler.replies()
+        (reply,) = read_body(Reading(DIALECTS["chat"]), data).replies
         yield f"  step {step}: 200  {reply.text or ', '.join(f'calls {c.name}({c.arguments})' for c in reply.calls)}"
         for number, reasoning in enumerate(upstream.received, 1):
             yield f"          restored from step {number}: {reasoning}"
-        calls = [
-            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-            for c in reply.calls
-        ]
+        calls = [chat_call(call.id, call.name, call.arguments) for call in reply.calls]
         messages.append({"role": "assistant", "content": reply.text, "tool_calls": calls})
         messages += [{"role": "tool", "tool_call_id": call.id, "content": RESULTS[call.name]} for call in reply.calls]

@@ -6,7 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 
-from ..core.values import Object
+from ..core.model import Object
 
 MODEL = "demo-strict"
 QUESTION = "Do I need an umbrella for tomorrow's meeting?"

@@ -10,7 +10,7 @@ from http.client import HTTPConnection, HTTPException
 from itertools import groupby
 from urllib.parse import urlencode
 
-from ..core.values import Object
+from ..core.model import Object
 
 _ENDPOINT = "/reasoning-relay/doctor"
 

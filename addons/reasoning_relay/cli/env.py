@@ -7,9 +7,9 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from ..core.clients.open_webui.web_fetch import filters_by_range, web_fetch
 from ..network import Address, docker_bridge_address, is_own, parse_address
 from .bundle import write_bundle
-from .web_fetch import filters_by_range, web_fetch
 
 _MOUNT = "/etc/reasoning-relay/ca-bundle.pem"
 

@@ -7,20 +7,20 @@ from typing import Literal, get_args
 from .logtext import printable
 from .units import format_size
 
-Outcome = Literal["restored", "kept", "filled", "stripped", "missed", "skipped"]
+Action = Literal["restored", "kept", "filled", "stripped", "missed", "skipped"]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Verdict:
     message: int  # its position in the client's list (the translated one, if bridged)
-    outcome: Outcome
+    action: Action
     reason: str  # for `restored`, the evidence
     rule: str
     size: int = 0  # bytes of reasoning put back
     lost: bool = False  # reasoning that should have gone back did not, whether or not a filler stands in
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Report:
     model: str
     dialect: str
@@ -33,12 +33,12 @@ class Report:
         return len(self.verdicts) + 1
 
     def counts(self) -> list[str]:
-        tally = Counter(verdict.outcome for verdict in self.verdicts)
-        return [f"{outcome} {tally[outcome]}" for outcome in get_args(Outcome) if tally[outcome]]
+        tally = Counter(verdict.action for verdict in self.verdicts)
+        return [f"{action} {tally[action]}" for action in get_args(Action) if tally[action]]
 
     def misses(self) -> Counter[str]:
         """How many messages were missed or given a filler, by reason."""
-        return Counter(verdict.reason for verdict in self.verdicts if verdict.outcome in ("missed", "filled"))
+        return Counter(verdict.reason for verdict in self.verdicts if verdict.action in ("missed", "filled"))
 
     def line(self, host: str, status: int = 200) -> str:
         """The log line. After an error it gives the size that the relay added, since that may be the cause."""

@@ -1,20 +1,19 @@
-"""Decides what reasoning each assistant message carries, and writes the request."""
+"""Decides what reasoning each assistant message carries, and writes it into the request's body."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from . import forms
-from .binding import Prefix
-from .dialects import Dialect
-from .forms import details
-from .jsontext import dumps, encode, mapping, objects
 from .matching.history import History
 from .matching.matcher import Match
 from .matching.scope import digest
-from .report import Verdict
+from .model import Json, Message, Object, Thought, Thoughts, is_signed
+from .plan import Plan
+from .prefix import Prefix
+from .report import Action, Verdict
+from .rules.keys import BUDGET, ON_MISS, PREFIX_BOUND, SET, SET_IF_THINKING, SUMMARY_ONLY, TURNS
 from .rules.policy import Policy
-from .values import Json, Message, Object, Reasoning
+from .wire.jsontext import dumps, encode, mapping
 
 ANOTHER_MODEL = "another model"
 PREFIX_CHANGED = "the prompt that its signature is bound to has changed"
@@ -22,171 +21,178 @@ REFUSED = "the provider refused its signature"
 OVER_BUDGET = "over the size budget"
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Restored:
     body: Object  # the very object that came in, if nothing changed
     verdicts: list[Verdict]
-    carried: list[tuple[int, Reasoning]]  # where each assistant message now starts, and its reasoning
+    carried: list[tuple[int, Thoughts]]  # where each assistant message now starts, and its reasoning
     notes: list[str]
 
 
-def seal_digests(*values: Json) -> set[str]:
+def restore(plan: Plan, history: History, matches: list[Match]) -> Restored:
+    dialect, body, policy = plan.provider_dialect, plan.body, plan.policy
+    items, chooser = dialect.items(body) or [], _Chooser(plan, history, matches)
+    prefix = Prefix(dialect, body) if policy[PREFIX_BOUND] else None
+    out: list[Json] = []
+    verdicts, carried, done, changed = [], [], 0, False
+    for number, at in enumerate(history.replies):
+        message = history.messages[at]
+        between, own = items[done : message.start], items[message.start : message.end]
+        if prefix:
+            prefix.extend(between)
+        thoughts, verdict = chooser.choose(number, prefix)
+        if thoughts != message.thoughts:
+            own, changed = dialect.write(own, message, thoughts, policy), True
+        if prefix:
+            prefix.extend(own)
+        verdicts.append(verdict)
+        carried.append((len(out) + len(between), thoughts))
+        out += between + own
+        done = message.end
+    if changed:
+        body = body | {dialect.history_key: out + items[done:]}
+    body, adjustments = dialect.adjust(_with_rule_fields(body, policy), policy)
+    return Restored(body, verdicts, carried, [*plan.notes, *_losses(verdicts), *adjustments])
+
+
+def signature_digests(thoughts: Iterable[Thought]) -> set[str]:
     """How signed reasoning is named once a provider has refused it. An item that is only an id counts too."""
-    ids = [mapping(entry.get("item")).get("id") for value in values for entry in objects(value)]
-    return {digest(str(seal)) for seal in (*forms.seals(list(values)), *ids) if seal}
+    return {digest(name) for thought in thoughts for name in (*thought.signatures, *thought.ids)}
 
 
-class Restorer:
-    def __init__(
-        self, dialect: Dialect, body: Object, history: History, policy: Policy, banned: Collection[str]
-    ) -> None:
-        self._dialect, self._body, self._history, self._policy, self._banned = dialect, body, history, policy, banned
-        self._hindrance = dialect.hindrance(body, policy)
-        self._rule = policy.rule_for("field", "turns", "on_miss")
+type _Choice = tuple[Thoughts, Verdict]
 
-    def restore(self, matches: list[Match]) -> Restored:
-        dialect, body, policy, history = self._dialect, self._body, self._policy, self._history
-        items = dialect.items(body) or []
-        messages = [history.messages[at] for at in history.replies]
-        ages = history.turns()
-        oldest = self._oldest_affordable_turn(matches, ages)
-        prefix = Prefix(dialect, body) if policy.prefix_bound else None
-        # Adding a block would also change the prefix of each later block that the client sent itself.
-        frozen = max((m.start for m in messages if forms.is_sealed(m.reasoning)), default=-1) if prefix else -1
-        result = Restored(body, [], [], [])
-        out: list[Json] = []
-        done, changed = 0, False
-        for message, match, age in zip(messages, matches, ages, strict=True):
-            between, own = items[done : message.start], items[message.start : message.end]
-            obstacle = OVER_BUDGET if age > oldest else ""
-            if prefix:
-                prefix.extend(between)
-                if match.record and (message.start < frozen or match.record.prefix != prefix.digest()):
-                    obstacle = obstacle or (PREFIX_CHANGED if forms.is_sealed(match.record.reasoning) else "")
-            reasoning, verdict = self._decide(message, match, age, obstacle)
-            if reasoning != message.reasoning:
-                own, changed = dialect.write(own, message, reasoning, policy), True
-            if prefix:
-                prefix.extend(own)
-            out += between
-            result.verdicts.append(verdict)
-            result.carried.append((len(out), reasoning))
-            out += own
-            done = message.end
-        given_up = Counter(verdict.reason for verdict in result.verdicts if verdict.reason in (PREFIX_CHANGED, REFUSED))
-        result.notes += [f"gave up the reasoning of {count} ({reason})" for reason, count in given_up.items()]
-        if changed:
-            body = body | {dialect.history_key: out + items[done:]}
-        thinks = policy.turns != "none" and mapping(body.get("thinking")).get("type") != "disabled"
-        for path, value in {**(policy.set_if_thinking if thinks else {}), **policy.set}.items():
-            body = body if value is None else _with_default(body, path.split("."), value)
-        result.body = dialect.adjust(body, policy, result.notes)
-        return result
 
-    def _oldest_affordable_turn(self, matches: list[Match], ages: list[int]) -> int:
-        """Not counting the running turn, or the cut could move in mid-loop and change its blocks' prefix."""
-        if self._policy.budget is not None:
-            spent = 0
-            for match, age in zip(reversed(matches), reversed(ages), strict=True):
-                if age and match.record and match.record.source == self._history.source and match.record.reasoning:
-                    spent += len(match.record.payload)
-                if spent > self._policy.budget:
-                    return age - 1
-        return max(ages, default=0)
+class _Chooser:
+    """Chooses between the client's own reasoning, the store's and a filler, for one message at a time."""
 
-    def _decide(self, message: Message, match: Match, age: int, obstacle: str) -> tuple[Reasoning, Verdict]:
-        policy = self._policy
-        reasoning, verdict = self._screen(message, match) if message.reasoning else ({}, None)
-        if excluded := self._hindrance or _left_out(policy.turns, message, age):
-            return reasoning, verdict or Verdict(message.start, "skipped", excluded, policy.rule_for("turns"))
-        stored, outcome = self._recall(message, match, obstacle)
-        if added := _missing_from(reasoning, stored) if reasoning else stored:
-            reasoning = {form: value for form, value in reasoning.items() if not forms.is_blank(value)} | added
-            verdict = outcome
-        elif not verdict or (verdict.outcome == "kept" and all(map(forms.is_blank, reasoning.values()))):
-            verdict = verdict if verdict and policy.on_miss is None else outcome
-        if policy.on_miss is not None and (filled := self._dialect.fill(reasoning, message, policy)) is not reasoning:
-            if verdict.outcome == "restored":
-                return filled, verdict
-            reason = verdict.reason if verdict.outcome != "kept" else "the client's reasoning is in another form"
-            return filled, Verdict(message.start, "filled", reason, policy.rule_for("on_miss"), lost=outcome.lost)
-        if verdict is outcome and reasoning and not added:
-            verdict = Verdict(message.start, "kept", "sent by the client", self._rule)
-        return reasoning, verdict
+    def __init__(self, plan: Plan, history: History, matches: list[Match]) -> None:
+        self._plan, self._history, self._matches = plan, history, matches
+        self._dialect, self._policy = plan.provider_dialect, plan.policy
+        self._messages = [history.messages[at] for at in history.replies]
+        self._ages = history.turns()
+        self._oldest_affordable = self._oldest_affordable_turn()
+        self._last_signed = max(
+            (message.start for message in self._messages if is_signed(message.thoughts)), default=-1
+        )
+        self._why_none = self._dialect.why_not_restorable(plan.body, plan.policy)
+        self._stripped, self._banned = self._dialect.stripped_forms(plan.policy), set(plan.lesson.banned)
+        self._usual_rule = plan.policy.rule_for("field", "turns", "on_miss")
 
-    def _screen(self, message: Message, match: Match) -> tuple[Reasoning, Verdict]:
-        """The client's own reasoning wins, unless the provider would refuse it."""
-        policy, record = self._policy, match.record
+    def choose(self, number: int, prefix: Prefix | None) -> _Choice:
+        message, match = self._messages[number], self._matches[number]
+        own = self._screen(message, match) if message.thoughts else None
+        if why := self._why_none or _why_left_out(self._policy[TURNS], message, self._ages[number]):
+            return own or ({}, self._verdict(message, "skipped", why, "turns"))
+        stored, recalled = self._recall(number, prefix)
+        thoughts, verdict = own or (stored, recalled)
+        if own and (lacking := self._dialect.lacking(thoughts, stored)):
+            thoughts = {form: thought for form, thought in thoughts.items() if not thought.is_blank} | dict(lacking)
+            verdict = recalled
+        return self._fill(message, thoughts, verdict, recalled) or (thoughts, verdict)
+
+    def _screen(self, message: Message, match: Match) -> _Choice:
+        """The client's own reasoning, less what the provider would refuse."""
         foreign: set[str] = set()
-        if record and record.source != self._history.source and not self._dialect.polices_signatures:
-            foreign = seal_digests(*record.reasoning.values())
-        verdict = Verdict(message.start, "kept", "sent by the client", self._rule)
-        kept = {}
-        for form, value in message.reasoning.items():
-            seals = seal_digests(value) if foreign or self._banned else set()
-            if form in policy.strip:
-                verdict = Verdict(message.start, "stripped", f"this host must not get {form}", policy.rule_for("strip"))
-            elif not seals.isdisjoint(foreign):
-                verdict = Verdict(message.start, "stripped", f"signed by {ANOTHER_MODEL}", self._rule)
-            elif not seals.isdisjoint(self._banned):
+        if match.record and match.record.source != self._history.source and not self._dialect.drops_foreign_signatures:
+            foreign = signature_digests(match.record.thoughts.values())
+        kept, verdict = {}, self._verdict(message, "kept", "sent by the client")
+        for form, thought in message.thoughts.items():
+            digests = signature_digests([thought]) if foreign or self._banned else set()
+            if form in self._stripped:
+                verdict = self._verdict(message, "stripped", f"this host must not get {form}", "strip")
+            elif digests & foreign:
+                verdict = self._verdict(message, "stripped", f"signed by {ANOTHER_MODEL}")
+            elif digests & self._banned:
                 verdict = Verdict(message.start, "stripped", REFUSED, "learned", lost=True)
             else:
-                kept[form] = value
-        if policy.turns != "none" and (respelt := self._dialect.respell(kept, policy)) is not kept:
-            verdict.reason += f", moved to {policy.field}"
-            return respelt, verdict
+                kept[form] = thought
+        if self._policy[TURNS] != "none" and (moved := self._dialect.move_to_field(kept, self._policy)):
+            return moved, replace(verdict, reason=f"{verdict.reason}, moved to {', '.join(moved.keys() - kept.keys())}")
         return kept, verdict
 
-    def _recall(self, message: Message, match: Match, obstacle: str) -> tuple[Reasoning, Verdict]:
+    def _recall(self, number: int, prefix: Prefix | None) -> _Choice:
         """What the store has that may go back, and the verdict if the client has nothing of its own."""
-        policy, record, at = self._policy, match.record, message.start
-        if not record:
-            return {}, Verdict(at, "missed", match.why, self._rule, lost=True)
-        if record.source != self._history.source:
-            return {}, Verdict(at, "missed", ANOTHER_MODEL, self._rule, lost=True)
-        if not record.reasoning:
-            return {}, Verdict(at, "skipped", "the reply had no reasoning", self._rule)
-        if obstacle:
-            rule = policy.rule_for("budget" if obstacle == OVER_BUDGET else "prefix_bound")
-            return {}, Verdict(at, "skipped", obstacle, rule, lost=obstacle == PREFIX_CHANGED)
-        stored = self._dialect.sendable(record.reasoning, message, self._body, policy)
-        if policy.strip and not stored.keys().isdisjoint(policy.strip):
-            stored = {form: value for form, value in stored.items() if form not in policy.strip}
-            if not stored:
-                return {}, Verdict(at, "skipped", "this host must not get its form", policy.rule_for("strip"))
-        if self._banned and not seal_digests(*stored.values()).isdisjoint(self._banned):
-            return {}, Verdict(at, "skipped", REFUSED, "learned", lost=True)
-        if not stored and policy.summary_only and not forms.is_sealed(record.reasoning):
-            return {}, Verdict(at, "skipped", "only a summary", policy.rule_for("summary_only"))
-        if not stored:
-            return {}, Verdict(at, "skipped", "nothing in it can go back here", self._rule)
-        size = sum(map(_size, stored.values()))
-        return stored, Verdict(at, "restored", match.why, self._rule, size)
+        message, match = self._messages[number], self._matches[number]
+        if not (record := match.record) or record.source != self._history.source:
+            return {}, self._verdict(message, "missed", ANOTHER_MODEL if record else match.why, lost=True)
+        if not record.thoughts:
+            return {}, self._verdict(message, "skipped", "the reply had no reasoning")
+        if self._ages[number] > self._oldest_affordable:
+            return {}, self._verdict(message, "skipped", OVER_BUDGET, "budget")
+        # Adding a block would also change the prefix of each later block that the client sent itself.
+        if (
+            prefix
+            and is_signed(record.thoughts)
+            and (message.start < self._last_signed or record.prefix != prefix.digest())
+        ):
+            return {}, self._verdict(message, "skipped", PREFIX_CHANGED, "prefix_bound", lost=True)
+        return self._fit(message, record.thoughts, match.why)
+
+    def _fit(self, message: Message, stored: Thoughts, evidence: str) -> _Choice:
+        """The stored reasoning in the forms that this provider takes."""
+        sendable = self._dialect.sendable(stored, message, self._plan.body, self._policy)
+        if not sendable and self._policy[SUMMARY_ONLY] and not is_signed(stored):
+            return {}, self._verdict(message, "skipped", "only a summary", "summary_only")
+        if not sendable:
+            return {}, self._verdict(message, "skipped", "nothing in it can go back here")
+        allowed = {form: thought for form, thought in sendable.items() if form not in self._stripped}
+        if not allowed:
+            return {}, self._verdict(message, "skipped", "this host must not get its form", "strip")
+        if self._banned and signature_digests(allowed.values()) & self._banned:
+            return {}, Verdict(message.start, "skipped", REFUSED, "learned", lost=True)
+        return allowed, Verdict(
+            message.start, "restored", evidence, self._usual_rule, sum(map(_size, allowed.values()))
+        )
+
+    def _fill(self, message: Message, thoughts: Thoughts, verdict: Verdict, recalled: Verdict) -> _Choice | None:
+        """Adds the rule's filler, if the message still lacks what the provider demands."""
+        filler = self._policy[ON_MISS]
+        if filler is None or not (filled := self._dialect.fill(thoughts, message, filler, self._policy)):
+            return None
+        if verdict.action == "kept" and all(thought.is_blank for thought in thoughts.values()):
+            verdict = recalled
+        if verdict.action == "restored":
+            return filled, verdict
+        reason = "the client's reasoning is in another form" if verdict.action == "kept" else verdict.reason
+        return filled, self._verdict(message, "filled", reason, "on_miss", lost=recalled.lost)
+
+    def _verdict(self, message: Message, action: Action, reason: str, key: str = "", lost: bool = False) -> Verdict:
+        return Verdict(message.start, action, reason, self._policy.rule_for(key) if key else self._usual_rule, 0, lost)
+
+    def _oldest_affordable_turn(self) -> int:
+        """The running turn does not count, or the cut could move in mid-loop and change its blocks' prefix."""
+        budget, spent = self._policy[BUDGET], 0
+        for match, age in zip(reversed(self._matches), reversed(self._ages), strict=True) if budget is not None else ():
+            if age and match.record and match.record.source == self._history.source and match.record.thoughts:
+                spent += len(match.record.payload)
+            if spent > (budget or 0):
+                return age - 1
+        return max(self._ages, default=0)
 
 
-def _size(value: Json) -> int:
-    text = value if isinstance(value, str) else dumps(value)
+def _size(thought: Thought) -> int:
+    text = thought.original if isinstance(thought.original, str) else dumps(thought.original)
     return len(text) if text.isascii() else len(encode(text))
 
 
-def _left_out(turns: str, message: Message, age: int) -> str:
+def _why_left_out(turns: str, message: Message, age: int) -> str:
     if turns == "all":
         return ""
     included = {"current": not age, "tool_calls": message.calls, "current_silent": not (age or message.text.strip())}
     return "" if included.get(turns) else f"turns: {turns}"
 
 
-def _missing_from(sent: Reasoning, stored: Reasoning) -> Reasoning:
-    """What to add to a message on which the client has sent something."""
-    if all(map(forms.is_blank, sent.values())):
-        return {} if stored == sent else stored
-    if sent.keys() == {forms.TAGS} and forms.text_of(sent).strip() not in forms.text_of(stored):
-        return {form: value for form, value in stored.items() if form != forms.TAGS}  # the answer opens with a tag
-    added = {form: value for form, value in stored.items() if forms.is_sealed(value) and forms.is_blank(sent.get(form))}
-    theirs, ours = objects(sent.get(forms.DETAILS)), stored.get(forms.DETAILS)
-    if theirs and ours and theirs != ours and details.is_copy(theirs, ours):
-        added[forms.DETAILS] = ours
-    return added
+def _losses(verdicts: list[Verdict]) -> list[str]:
+    given_up = Counter(verdict.reason for verdict in verdicts if verdict.reason in (PREFIX_CHANGED, REFUSED))
+    return [f"gave up the reasoning of {count} ({reason})" for reason, count in given_up.items()]
+
+
+def _with_rule_fields(body: Object, policy: Policy) -> Object:
+    thinks = policy[TURNS] != "none" and mapping(body.get("thinking")).get("type") != "disabled"
+    for path, value in {**(policy[SET_IF_THINKING] if thinks else {}), **policy[SET]}.items():
+        body = body if value is None else _with_default(body, path.split("."), value)
+    return body
 
 
 def _with_default(holder: Object, path: list[str], value: Json) -> Object:

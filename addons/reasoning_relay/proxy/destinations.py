@@ -3,6 +3,7 @@
 from mitmproxy import connection, ctx, http
 from mitmproxy.proxy import mode_specs, server_hooks
 
+from ..core.clients.open_webui.web_fetch import may_fetch_a_page
 from ..core.logtext import printable
 from ..network import CONTAINER_HOST_NAMES, Address, is_loopback, parse_address
 from .answers import refuse
@@ -17,13 +18,6 @@ _OWN_ADDRESS = "web pages may not be fetched from the relay's own address"
 
 def is_remote(client: connection.Client) -> bool:
     return not parse_address(client.peername[0]).is_loopback
-
-
-def may_fetch_a_page(request: http.Request) -> bool:
-    """Whether a user of Open WebUI can have chosen this URL. Its calls to an API have a content type or a key."""
-    headers = request.headers
-    calls_an_api = "content-type" in headers or headers.get("authorization", "").startswith("Bearer ")
-    return request.method in ("GET", "HEAD", "CONNECT") and not calls_an_api
 
 
 def proxy_address_among(addresses: list[Address], client: connection.Client) -> bool:
@@ -47,7 +41,9 @@ class Destinations:
         request, client = flow.request, flow.client_conn
         if flow.response or flow.error or isinstance(client.proxy_mode, mode_specs.ReverseMode):
             return
-        if refusal := await self._refusal(client, request.host, request.port, may_fetch_a_page(request)):
+        if refusal := await self._refusal(
+            client, request.host, request.port, may_fetch_a_page(request.method, request.headers)
+        ):
             refuse(flow, 403, refusal)
 
     http_connect = requestheaders

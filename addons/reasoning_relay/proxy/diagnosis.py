@@ -124,7 +124,7 @@ def _provider(url: str, book: RuleBook) -> Iterator[Finding]:
 
 
 def _rules_for(provider: ProviderUrl, book: RuleBook) -> Iterator[str]:
-    rules = [rule for rule in book.shipped.rules + book.user.rules if rule.matches_host(provider.host, provider.port)]
+    rules = [rule for rule in book.rules if rule.matches_host(provider.host, provider.port)]
     for heading, names in (
         ("Rules for all its models", [rule.name for rule in rules if not rule.models]),
         ("Rules for some models", [rule.name for rule in rules if rule.models]),

@@ -9,10 +9,11 @@ from mitmproxy.net.http import url
 from mitmproxy.proxy import mode_specs
 
 from ..base_url import BadUrl, ProviderUrl, provider_url_in
+from ..core.clients.open_webui.web_fetch import may_fetch_a_page
 from ..core.logtext import printable
 from ..network import CONTAINER_HOST_NAMES, is_own
 from .answers import answer, refuse
-from .destinations import is_remote, may_fetch_a_page, proxy_address_among
+from .destinations import is_remote, proxy_address_among
 from .http_layer import HttpLayers
 from .journal import Journal
 from .resolver import Resolver, literal_addresses
@@ -61,7 +62,7 @@ class FrontDoor:
         if request.port != client.sockname[1] or request.scheme != "http" or flow.is_replay:
             return None
         addresses = await self._resolver.addresses(request.host)
-        if may_fetch_a_page(request) and proxy_address_among(addresses, client):
+        if may_fetch_a_page(request.method, request.headers) and proxy_address_among(addresses, client):
             return None  # Destinations refuses it
         is_us = any(map(is_own, addresses)) if addresses else request.host.lower() in CONTAINER_HOST_NAMES
         return url.hostport("http", request.host, request.port) if is_us else None

@@ -20,7 +20,7 @@ class Metrics:
 
     def count(self, report: Report, seconds: float) -> None:
         self.requests[report.dialect] += 1
-        self.verdicts.update([(verdict.outcome, verdict.rule) for verdict in report.verdicts])
+        self.verdicts.update([(verdict.action, verdict.rule) for verdict in report.verdicts])
         self._latencies[next(bound for bound in _BUCKETS if seconds <= bound)] += 1
         self._latency_sum += seconds
 

@@ -13,7 +13,7 @@ from mitmproxy.addonmanager import Loader
 
 from .. import paths, store
 from ..core.logtext import suggestion
-from ..core.relay import Relay
+from ..core.pipeline import Relay
 from ..core.rules.files import LiveRules
 from ..core.rules.reader import RulesError
 from ..core.units import parse_age, parse_size

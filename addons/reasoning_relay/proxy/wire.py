@@ -1,11 +1,12 @@
 """Between mitmproxy's messages and the core's values."""
 
 import time
+from collections.abc import Sequence
 from http import HTTPStatus
 
 from mitmproxy import http
 
-from ..core.values import Headers, Request, Response
+from ..core.model import Headers, Request, Response
 
 
 def headers_of(message: http.Message) -> Headers:
@@ -40,10 +41,18 @@ def _update[T: (Request, Response)](message: http.Message, old: T, new: T) -> No
     for name, value in new.headers.items():
         if old.headers.get(name) != value:
             message.headers[name] = value
-    if new.body is not old.body:
+    if new.body != old.body:
         message.raw_content = new.body
         if "content-length" in old.headers:
             message.headers["content-length"] = str(len(new.body))
+
+
+def keep_stream(response: http.Response, chunks: Sequence[bytes] | None) -> None:
+    """Ends a stream, and leaves what the provider sent for mitmweb to show."""
+    response.stream = True  # lets go of the stream function, as mitmweb keeps the flow
+    if chunks is not None:
+        response.headers.pop("content-encoding", None)  # they are decompressed, as a cut stream has no trailer
+        response.raw_content = b"".join(chunks)
 
 
 def drop_length_and_coding(flow: http.HTTPFlow) -> None:

@@ -1,18 +1,10 @@
-"""What a database must do to be the store, and the bytes that it holds."""
+"""What a database must do to be the store."""
 
-import dataclasses
-import hashlib
-import json
-import zlib
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..core.matching.place import Asked
 from ..core.matching.record import Found, Record
-
-FORMAT = 1  # covers the tables, `pack`, and how core.matching derives its keys and digests
-
-_FIELDS = [field.name for field in dataclasses.fields(Record) if field.name != "payload"]
+from .packing import FORMAT
 
 
 class StoreUnavailable(Exception):
@@ -75,28 +67,3 @@ class Backend(Protocol):
     def stats(self) -> Stats: ...
 
     def close(self) -> None: ...
-
-
-def pack(record: Record) -> bytes:
-    """All but the reasoning."""
-    return _deflate(json.dumps([getattr(record, name) for name in _FIELDS], separators=(",", ":")).encode())
-
-
-def pack_text(record: Record) -> tuple[bytes, bytes]:
-    """The digest under which equal reasoning is stored once, and the reasoning."""
-    return hashlib.sha256(record.payload).digest()[:16], _deflate(record.payload)
-
-
-def _deflate(data: bytes) -> bytes:
-    compressor = zlib.compressobj(1, zlib.DEFLATED, 12, 4)  # a small window: the set-up is most of the cost
-    return compressor.compress(data) + compressor.flush()
-
-
-def unpack(packed: bytes, text: bytes | None) -> Record | None:
-    """None if zlib's checksum shows damage: a miss is better than the wrong reasoning."""
-    try:
-        fields = dict(zip(_FIELDS, json.loads(zlib.decompress(packed)), strict=True))
-        fields |= {"keys": tuple(fields["keys"]), "asked": Asked(*fields["asked"]), "origin": Asked(*fields["origin"])}
-        return Record(**fields, payload=b"" if text is None else zlib.decompress(text))
-    except (zlib.error, ValueError, TypeError):
-        return None

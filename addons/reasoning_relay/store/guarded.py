@@ -151,7 +151,7 @@ class Store:
                 self._mended("read")
 
     async def _tidy(self) -> None:
-        self._heed(await self._on_writer(lambda db: db.epoch()))
+        self._apply_forgetting(await self._on_writer(lambda db: db.epoch()))
         try:
             await self._note_uses()  # first, so that a live chat is never the least recently used
             await self._on_writer(self._write)
@@ -161,7 +161,7 @@ class Store:
         while await self._evict():
             await self._note_uses()
 
-    def _heed(self, epoch: str) -> None:
+    def _apply_forgetting(self, epoch: str) -> None:
         """Empties the memory after a `forget`. Twice, since a request in flight can bring back what it had found."""
         forgot = bool(epoch) and self._epoch not in (None, epoch)
         if forgot or self._just_forgot:

@@ -13,7 +13,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from ..core.matching.record import TWINS, Found, Record
-from .backend import FORMAT, Selection, Stats, StoreRefused, StoreUnavailable, newer_format, pack, pack_text, unpack
+from .backend import Selection, Stats, StoreRefused, StoreUnavailable, newer_format
+from .packing import FORMAT, pack, pack_text, unpack
 
 PREFIX = "reasoning-relay:"
 _BATCH = 200

@@ -14,18 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..core.matching.record import TWINS, Found, Record
-from .backend import (
-    FORMAT,
-    Selection,
-    Stats,
-    StoreRefused,
-    StoreSetAside,
-    StoreUnavailable,
-    newer_format,
-    pack,
-    pack_text,
-    unpack,
-)
+from .backend import Selection, Stats, StoreRefused, StoreSetAside, StoreUnavailable, newer_format
+from .packing import FORMAT, pack, pack_text, unpack
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +58,8 @@ class SqliteBackend:
     def put(self, records: list[Record], now: float) -> None:
         rows = [(record, pack(record), *pack_text(record)) for record in records]
         with self._transaction() as db:
+            if db.execute("PRAGMA user_version").fetchone()[0] < FORMAT:  # older releases must now keep out
+                db.execute(f"PRAGMA user_version = {FORMAT}")
             for record, packed, digest, body in rows:
                 self._remove(db, self._numbers(db, record.id))
                 known = db.execute("SELECT n FROM texts WHERE digest = ?", (digest,)).fetchone()

@@ -4,40 +4,48 @@ import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
+from typing import Protocol
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from mitmproxy import command, ctx, exceptions, http, types
 from mitmproxy.addons.view import View
 from mitmproxy.flow import Flow
 
+from ..core import limits
+from ..core.capture import Capture
 from ..core.dialects import dialect_for
-from ..fixtures.capture import Capture
+from ..core.rules.files import LiveRules
 from ..fixtures.format import SUFFIX, FixtureError
+from ..fixtures.record import Recorder
 from . import views
 from .recorded import load_flows
 from .story import bystander_story, story
 
-if TYPE_CHECKING:
-    from ..proxy.settings import Settings
-
 log = logging.getLogger(__name__)
 
 _FLOW_OVERHEAD = 10_000  # bytes
+_SMALL = 2**20  # the most that is kept of a body that is not a chat's
 _ORIGIN = "reasoning-origin"  # in flow.metadata, so that a duplicate names the flow that it is a copy of
 _LOOP = re.compile(r"(?:loop )?([0-9a-f]{4,})")
+
+
+class Settings(Protocol):
+    rules: LiveRules
+    recorder: Recorder
+    web_limits: tuple[int, int]  # flows, and bytes
 
 
 class FlowList:
     name = "reasoning-flow-list"
 
-    def __init__(self, settings: "Settings") -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._view: View | None = None
         self._captures: dict[Flow, Capture] = {}  # of the flows in the list
         self._origins: WeakValueDictionary[str, Capture] = WeakValueDictionary()
         self._sizes: dict[Flow, int] = {}  # oldest first
         self._size = 0
+        self._bodies: WeakKeyDictionary[Flow, bytearray] = WeakKeyDictionary()
 
     @property
     def shown(self) -> bool:
@@ -76,12 +84,32 @@ class FlowList:
             flow.comment, marker = story(flow, capture)
             flow.marked = marker or flow.marked
 
+    def keep_body(self, flow: http.HTTPFlow) -> None:
+        """Copies a response that the relay does not read, as mitmproxy keeps nothing of a stream."""
+        if not self.shown or not flow.response:
+            return
+        body = self._bodies[flow] = bytearray()
+        limit = limits.BODY if dialect_for(flow.request.path) else _SMALL
+
+        def copy(chunk: bytes) -> bytes:
+            if len(body) + len(chunk) > limit:
+                self._bodies.pop(flow, None)
+            else:
+                body.extend(chunk)
+            return chunk
+
+        flow.response.stream = copy
+
     def _adopt(self, flow: Flow) -> None:
         if capture := self._origins.get(flow.metadata.get(_ORIGIN, "")):
             self._captures[flow] = capture
 
     def response(self, flow: http.HTTPFlow) -> None:
-        capture = self._captures.get(flow)
+        capture, body = self._captures.get(flow), self._bodies.pop(flow, None)
+        if flow.response and callable(flow.response.stream):
+            flow.response.stream = True
+            if flow.response.raw_content is None and body is not None:
+                flow.response.raw_content = bytes(body)
         is_chat = flow.request.method == "POST" and dialect_for(flow.request.path)
         if self.shown and is_chat and (flow.is_replay or not capture):
             flow.comment, flow.marked = bystander_story(flow, capture)

@@ -1,56 +1,39 @@
 """A response as the reply that it spells."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
-from ..core import forms
-from ..core.dialects import Assembler, Dialect
-from ..core.forms import tags
-from ..core.jsontext import dumps, mapping, string
-from ..core.response.framing import Framer
-from ..core.response.tee import Tee
+from ..core import inline
+from ..core.dialects import Dialect
+from ..core.dialects.chat.forms.details import SIGNED_FORMATS
+from ..core.dialects.chat.forms.tags import Tags
+from ..core.model import Reply, is_signed, text_of
+from ..core.response import Reading, read_body
 from ..core.rules.policy import Policy
+from ..core.wire.jsontext import dumps
 from .transcript import entry
 
 
-def assemble(dialect: Dialect, policy: Policy, data: bytes) -> Assembler:
-    policy = replace(policy, signed_formats=())  # what could not go back is still worth reading
-    tee = Tee(dialect, dialect.assembler(policy), lambda: None, streamed=True)
-    tee.feed(data)
-    tee.close(clean=False)
-    return tee.assembler
-
-
 def reply_text(dialect: Dialect, policy: Policy, data: bytes, first_token: float | None) -> str:
-    assembler = assemble(dialect, policy, data)
-    replies = assembler.replies()
-    finish = replies[0].finish if replies else ""
-    head = "FAILED" if assembler.error else f"finished: {finish or 'yes'}" if assembler.ended else "INTERRUPTED"
+    # What could not go back to the provider is still worth reading.
+    outcome = read_body(Reading(dialect, policy.with_value(SIGNED_FORMATS, ())), data)
+    finish = outcome.replies[0].finish if outcome.replies else ""
+    head = "FAILED" if outcome.error else f"finished: {finish or 'yes'}" if outcome.ended else "INTERRUPTED"
     lines = [head if first_token is None else f"{head} · first token after {first_token * 1000:.0f} ms"]
-    lines += entry("usage", _usage(assembler.usage)) if assembler.usage else []
-    lines += entry("error", dumps(assembler.error)) if assembler.error else []
-    if not assembler.ended and not any(reply.reasoning for reply in replies) and (thought := _unfinished(data)):
-        lines += ["", *entry("reasoning", f"[unfinished] {thought.strip()}")]
-    for number, reply in enumerate(replies):
-        lines += ["", *([f"choice {number}"] if len(replies) > 1 else [])]
-        if reply.reasoning:
-            signed = "[signed] " if forms.is_sealed(reply.reasoning) else ""
-            lines += entry("reasoning", signed + forms.text_of(reply.reasoning).strip())
-        text = tags.split(reply.text, policy.pairs)[0] if forms.TAGS in reply.reasoning else reply.text
-        lines += entry("text", text.strip()) if text.strip() else []
-        lines += [line for call in reply.calls for line in entry("call", f"{call.name}({call.arguments})")]
+    lines += entry("usage", _usage(outcome.usage)) if outcome.usage else []
+    lines += entry("error", dumps(outcome.error)) if outcome.error else []
+    if outcome.unfinished and not outcome.ended:
+        lines += ["", *entry("reasoning", f"[unfinished] {outcome.unfinished.strip()}")]
+    for number, reply in enumerate(outcome.replies):
+        lines += ["", *([f"choice {number}"] if len(outcome.replies) > 1 else []), *_lines_of(reply, policy)]
     return "\n".join(lines)
 
 
-def _unfinished(data: bytes) -> str:
-    """A block or item that was never closed. An assembler leaves it out, as no provider would take it back."""
-    events = filter(None, map(Framer(json_lines=False).event, data.splitlines(keepends=True)))
-    return "".join(
-        string(event.get("delta"))
-        if string(event.get("type")).startswith("response.reasoning")
-        else string(mapping(event.get("delta")).get("thinking"))
-        for event in events
-    )
+def _lines_of(reply: Reply, policy: Policy) -> list[str]:
+    signed = "[signed] " if is_signed(reply.thoughts) else ""
+    lines = entry("reasoning", signed + text_of(reply.thoughts).strip()) if reply.thoughts else []
+    text = inline.split(reply.text, inline.tag_pairs(policy))[0] if Tags.name in reply.thoughts else reply.text
+    lines += entry("text", text.strip()) if text.strip() else []
+    return lines + [line for call in reply.calls for line in entry("call", f"{call.name}({call.arguments})")]
 
 
 def _usage(usage: Mapping[str, object]) -> str:

@@ -2,9 +2,9 @@
 
 from mitmproxy import http
 
+from ..core.capture import Capture
 from ..core.logtext import printable
 from ..core.report import Report
-from ..fixtures.capture import Capture
 
 MISS, FAILURE, HEALED = ":large_orange_diamond:", ":x:", ":adhesive_bandage:"
 
@@ -17,19 +17,21 @@ def story(flow: http.HTTPFlow, capture: Capture) -> tuple[str, str]:
     """Trouble comes before the calls, as a narrow column cuts the end."""
     lost = any(verdict.lost for verdict in capture.report.verdicts)
     event, marker = _event(flow, capture)
-    calls = printable(", ".join(dict.fromkeys(capture.calls)), 60)
+    calls = printable(
+        ", ".join(dict.fromkeys(call.name for reply in capture.outcome.replies for call in reply.calls)), 60
+    )
     parts = [*headline(capture.report), "edited" if capture.edited else "", event, calls and f"calls {calls}"]
     return " · ".join(filter(None, parts)), marker or (MISS if lost else "")
 
 
 def _event(flow: http.HTTPFlow, capture: Capture) -> tuple[str, str]:
-    if capture.delivered and capture.delivered.status == 307:
+    if capture.outcome.delivered and capture.outcome.delivered.status == 307:
         return "refused, healing", HEALED
-    if capture.status >= 400:
-        return f"refused with {capture.status}", FAILURE
-    if capture.failed:
+    if capture.outcome.status >= 400:
+        return f"refused with {capture.outcome.status}", FAILURE
+    if capture.outcome.broke_off:
         return "reply broke off", FAILURE
-    if flow.error and not capture.status:
+    if flow.error and not capture.outcome.status:
         return "no response", FAILURE
     return ("healed retry", HEALED) if capture.retry else ("", "")
 

@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ..core import forms
-from ..core.forms import tags
+from ..core import inline
+from ..core.dialects.chat.forms.details import Mirror
+from ..core.dialects.chat.forms.tags import Tags
 from ..core.logtext import printable
+from ..core.model import Message, is_signed, text_of
 from ..core.report import Report, Verdict
 from ..core.units import format_size
-from ..core.values import Message
 from .story import headline
 
 _OLDER, _NEWEST = 300, 2000  # characters shown of a text
@@ -29,11 +30,7 @@ def transcript(messages: Sequence[Message], model: str, report: Report | None, m
     """With `max_lines`, each text takes one line, and the oldest steps are folded if it still does not fit."""
     replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
     verdicts = report.verdicts if report and len(report.verdicts) == len(replies) else []
-    head = [printable(model) or "unnamed model"]
-    if report:
-        head = [" · ".join([head[0], report.dialect, *headline(report)])]
-        head += [line for note in report.notes for line in entry("note", note)]
-        head += _losses(verdicts)
+    head = _head(model, report, verdicts)
     sections: list[tuple[list[str], Verdict | None]] = []
     shown: set[int] = set()
     steps = {at: step for step, at in enumerate(replies)}
@@ -47,6 +44,15 @@ def transcript(messages: Sequence[Message], model: str, report: Report | None, m
     return "\n".join(head + _fit(sections, max_lines and max_lines - len(head)))
 
 
+def _head(model: str, report: Report | None, verdicts: Sequence[Verdict]) -> list[str]:
+    title = " · ".join([printable(model) or "unnamed model", *([report.dialect, *headline(report)] if report else [])])
+    return [
+        title,
+        *(line for note in (report.notes if report else ()) for line in entry("note", note)),
+        *_losses(verdicts),
+    ]
+
+
 def _losses(verdicts: Sequence[Verdict]) -> list[str]:
     """At the top, so that no one has to look for them among fifty steps."""
     steps: dict[str, list[str]] = defaultdict(list)
@@ -57,12 +63,12 @@ def _losses(verdicts: Sequence[Verdict]) -> list[str]:
 
 
 def _heading(message: Message, verdict: Verdict | None) -> str:
-    form = ", ".join(form for form in message.reasoning if form != forms.MIRROR)
+    form = ", ".join(form for form in message.thoughts if form != Mirror.name)
     if not verdict:
         return f"assistant, with {form}" if form else "assistant"
-    sign = "🔶 " if verdict.lost else "✅ " if verdict.outcome == "restored" else ""
-    what = [sign + verdict.outcome.upper(), verdict.size and format_size(verdict.size), form and f"as {form}"]
-    why = f"{'evidence' if verdict.outcome == 'restored' else 'why'}: {verdict.reason}"
+    sign = "🔶 " if verdict.lost else "✅ " if verdict.action == "restored" else ""
+    what = [sign + verdict.action.upper(), verdict.size and format_size(verdict.size), form and f"as {form}"]
+    why = f"{'evidence' if verdict.action == 'restored' else 'why'}: {verdict.reason}"
     return f"{' '.join(word for word in what if word)} · {why} · rule: {printable(verdict.rule)}"
 
 
@@ -70,19 +76,21 @@ def _text(message: Message) -> str:
     return message.text + (f" [+{len(message.attachments)} not text]" if message.attachments else "")
 
 
+def _said(message: Message, most: int | None) -> list[str]:
+    thought, text = text_of(message.thoughts), _text(message)
+    shown = f"[signed] {thought}" if is_signed(message.thoughts) else thought if thought.strip() else repr(thought)
+    for block in message.thoughts[Tags.name].original if Tags.name in message.thoughts else ():
+        text = text.replace(inline.spell(block), "", 1)
+    return (entry("  reasoning", shown, most) if message.thoughts else []) + (
+        entry("  text", text, most) if text.strip() else []
+    )
+
+
 def _step(
     messages: Sequence[Message], at: int, step: int, verdict: Verdict | None, most: int | None, shown: set[int]
 ) -> list[str]:
     message = messages[at]
-    lines = ["", *entry(f"step {step}", _heading(message, verdict))]
-    if message.reasoning:
-        thought, sealed = forms.text_of(message.reasoning), forms.is_sealed(message.reasoning)
-        shown_as = f"[signed] {thought}" if sealed else thought if thought.strip() else repr(thought)
-        lines += entry("  reasoning", shown_as, most)
-    text = _text(message)
-    for block in message.reasoning.get(forms.TAGS, ()):
-        text = text.replace(tags.spell(block), "", 1)
-    lines += entry("  text", text, most) if text.strip() else []
+    lines = ["", *entry(f"step {step}", _heading(message, verdict)), *_said(message, most)]
     results: list[int] = []
     while at + 1 + len(results) < len(messages) and messages[at + 1 + len(results)].role == "tool":
         results.append(at + 1 + len(results))
@@ -102,7 +110,7 @@ def _fit(sections: list[tuple[list[str], Verdict | None]], max_lines: int | None
         folded.append(verdict)
         size -= len(lines)
     if folded:
-        tally = ", ".join(f"{name} {count}" for name, count in Counter(v.outcome for v in folded if v).items())
+        tally = ", ".join(f"{name} {count}" for name, count in Counter(v.action for v in folded if v).items())
         note = f"… {len(folded)} older messages{f' ({tally})' if tally else ''}; the view “Transcript in full” has them"
         sections = [*sections[:_OPENING], (["", note], None), *sections[_OPENING + len(folded) :]]
     return [line for lines, _ in sections for line in lines]

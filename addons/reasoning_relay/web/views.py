@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from mitmproxy import contentviews, ctx, http
 from mitmproxy.flow import Flow
 
+from ..core.capture import Capture
 from ..core.dialects import Dialect, dialect_for
-from ..core.jsontext import Document, encode
 from ..core.rules.policy import Policy
-from ..fixtures.capture import Capture
+from ..core.wire.jsontext import Document, encode
 from ..fixtures.format import body_of
 from .reply import reply_text
 from .transcript import transcript
@@ -57,7 +57,7 @@ class FullTranscriptView(_View):
         body, capture = Document(data).value, self._captures.get(flow)
         report, policy = (capture.report, capture.policy) if capture else (None, Policy())
         text = transcript(dialect.read(body, policy), dialect.model(body, flow.request.path), report, self._max_lines())
-        edited = capture and data != capture.forwarded.body and body != body_of(capture.forwarded)
+        edited = capture and (capture.edited or (data != capture.forwarded.body and body != body_of(capture.forwarded)))
         return _sendable((_EDITED if edited else "") + text)
 
 
@@ -91,9 +91,9 @@ class ReplyView(_View):
         capture = self._captures.get(flow)
         policy, first_token = capture.policy if capture else Policy(), None
         if capture and not flow.is_replay:
-            first_token = capture.first_token
-            if capture.delivered:  # repaired or bridged; read what the provider sent
-                data = b"".join(capture.chunks)
+            first_token = capture.outcome.first_token
+            if capture.outcome.delivered:  # repaired or bridged; read what the provider sent
+                data = b"".join(capture.outcome.chunks)
         return _sendable(reply_text(dialect, policy, data, first_token))
 
     def render_priority(self, data: bytes, metadata: contentviews.Metadata) -> float:

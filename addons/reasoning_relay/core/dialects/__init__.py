@@ -1,40 +1,33 @@
-"""The wire APIs. A new one is a module, and a line in DIALECTS."""
+"""The APIs that the relay reads. A new one is a module, and a line in DIALECTS."""
 
-from .base import Assembler, Dialect
+from ..model import Object, Thoughts
+from .base import Dialect
 from .chat import ChatCompletions
 from .messages import Messages
 from .ollama import OllamaChat
 from .responses import Responses
 
-__all__ = ["DIALECTS", "Assembler", "Dialect", "api_for", "dialect_for"]
+__all__ = ["DIALECTS", "Dialect", "api_for", "dialect_for", "thoughts_from"]
 
 DIALECTS: dict[str, Dialect] = {
-    dialect.name: dialect
-    for dialect in (
-        ChatCompletions(),
-        OllamaChat(),
-        Responses(),
-        Messages(),
-    )
+    dialect.name: dialect for dialect in (ChatCompletions(), OllamaChat(), Responses(), Messages())
 }
 
 
 def dialect_for(path: str) -> Dialect | None:
     """The dialect whose chat endpoint this is."""
-    path = _bare(path)
+    path = path.partition("?")[0].rstrip("/")
     return next((dialect for dialect in DIALECTS.values() if path.endswith(dialect.endpoint)), None)
 
 
 def api_for(path: str) -> Dialect | None:
     """The dialect whose API has this endpoint, for chats or anything else. The longest match wins."""
-    owners = {
-        endpoint: dialect
-        for dialect in DIALECTS.values()
-        for endpoint in (dialect.endpoint, *dialect.other_endpoints)
-        if _bare(path).endswith(endpoint)
-    }
-    return owners[max(owners, key=len)] if owners else None
+    path = path.partition("?")[0].rstrip("/")
+    owners = {end: dialect for dialect in DIALECTS.values() for end in (dialect.endpoint, *dialect.other_endpoints)}
+    return owners.get(max(filter(path.endswith, owners), key=len, default=""))
 
 
-def _bare(path: str) -> str:
-    return path.partition("?")[0].rstrip("/")
+def thoughts_from(originals: Object) -> Thoughts:
+    """Reads thoughts as the store and fixtures hold them."""
+    forms = {form.name: form for dialect in DIALECTS.values() for form in dialect.forms}
+    return {name: forms[name].thought(original) for name, original in originals.items() if name in forms}

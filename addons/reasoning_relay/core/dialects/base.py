@@ -1,50 +1,83 @@
 """What a dialect provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
-from ..jsontext import dumps, string
+from ..model import Json, Message, Object, Reply, Thought, Thoughts
+from ..rules.keys import Key
 from ..rules.policy import Policy
-from ..values import Json, Message, Object, Reasoning, Reply
+from ..wire.framers import Framer, ServerSentEvents
+from ..wire.jsontext import dumps, string
+
+type Event = Object | bytes  # bytes are a frame that is ready to send, such as [DONE]
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
 
 
+class Form(ABC):
+    """One way in which a message carries reasoning."""
+
+    name: str
+
+    @abstractmethod
+    def thought(self, original: Json) -> Thought:
+        """Finds the text and the signatures in a value of this form, which may come from anyone and have any shape."""
+
+
 class Assembler(ABC):
-    """Builds replies from a response. It must not keep an event itself, which a repair may go on to change."""
+    """Builds replies from the events of a response."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.started = False  # a first token has come
-        self.ended = False  # the events say that the reply is whole
+        self.ended = False  # the events say that the replies are whole
         self.usage: Object = {}
         self.error: Json = None
 
     @abstractmethod
-    def add(self, event: Object) -> None:
-        """One event of a stream, or a whole body."""
+    def add(self, event: Object) -> bool:
+        """Takes one event, or a whole body. Returns whether it tells the client that the replies are whole."""
 
     @abstractmethod
     def replies(self) -> list[Reply]:
         """What has come so far, without reasoning that is only half there."""
 
+    def unfinished_text(self) -> str:
+        """The reasoning that is only half there."""
+        return ""
+
+
+class Rewriter(ABC):
+    """Changes a response on its way. To leave an event or a body as it is, it returns the same object."""
+
+    @abstractmethod
+    def event(self, event: Object) -> Sequence[Event]: ...
+
+    @abstractmethod
+    def whole(self, body: Object) -> Object: ...
+
+    def end(self) -> Sequence[Event]:
+        """What a bridge still has to say when the provider's stream has closed."""
+        return ()
+
 
 class Dialect(ABC):
+    """One API for chats: how its requests and responses are read, and how reasoning is written into them."""
+
     name: str
-    endpoint: str
+    endpoint: str  # the end of its path
     other_endpoints: tuple[str, ...] = ()  # of the same API, such as its list of models
-    endings: tuple[bytes, ...]  # an event that holds one of these is read at once, as it may end the reply
+    forms: Sequence[Form]
+    keys: Sequence[Key[Any]] = ()  # the rule keys that it reads, beside those that count everywhere
+    framer: type[Framer] = ServerSentEvents
+    streamed_texts: Collection[str]  # the members whose text goes on from event to event. Redaction joins them.
     history_key = "messages"
-    preamble_keys: tuple[str, ...] = ("tools",)  # what else a signature can be bound to
-    json_lines = False
-    polices_signatures = False  # the provider itself discards the signatures of its other models
+    preamble_keys: tuple[str, ...] = ("tools",)  # the rest of the prompt
+    drops_foreign_signatures = False  # the provider itself discards those of its other models
 
     def model(self, body: Object, path: str) -> str:
         return string(body.get("model"))
-
-    def error(self, message: str, kind: str) -> Object:
-        """An error in the shape that this API's clients read. Most follow OpenAI's."""
-        return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
     def items(self, body: Object) -> list[Json] | None:
         """The history, or None if this is some other API at a path like ours."""
@@ -54,36 +87,66 @@ class Dialect(ABC):
     @abstractmethod
     def read(self, body: Object, policy: Policy) -> list[Message]: ...
 
+    def why_not_restorable(self, body: Object, policy: Policy) -> str:
+        """Why this request must get no reasoning at all, if so."""
+        return ""
+
+    def stripped_forms(self, policy: Policy) -> Collection[str]:
+        return ()
+
+    def move_to_field(self, sent: Thoughts, policy: Policy) -> Thoughts | None:
+        """The client's own reasoning under the name that the provider reads, if it came under another."""
+        return None
+
+    def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
+        """Stored reasoning, in the forms in which it may go onto this message."""
+        return stored
+
+    def lacking(self, sent: Thoughts, stored: Thoughts) -> Thoughts:
+        """What of the stored reasoning to add to a message on which the client has sent some itself."""
+        filled = {form for form, thought in sent.items() if not thought.is_blank}
+        if not filled:
+            return {} if stored == sent else stored
+        return {form: thought for form, thought in stored.items() if thought.signatures and form not in filled}
+
+    def fill(self, thoughts: Thoughts, message: Message, filler: str, policy: Policy) -> Thoughts | None:
+        """The thoughts with the filler, if they lack what the provider demands."""
+        return None
+
+    @abstractmethod
+    def write(self, items: list[Json], message: Message, thoughts: Thoughts, policy: Policy) -> list[Json]:
+        """A copy of the message's items, with these thoughts in place of their own."""
+
+    def adjust(self, body: Object, policy: Policy) -> tuple[Object, list[str]]:
+        """Makes the last changes to the request as a whole, and gives a note for any that the user should know of."""
+        return body, []
+
+    def expects_stream(self, body: Object, content_type: str) -> bool:
+        if "event-stream" in content_type or "ndjson" in content_type:
+            return True
+        return bool(body.get("stream")) and "json" not in content_type
+
     @abstractmethod
     def assembler(self, policy: Policy) -> Assembler: ...
 
-    def lasting(self, reasoning: Reasoning, body: Object) -> Reasoning:
+    def repairs(self, policy: Policy, streamed: bool) -> list[Rewriter]:
+        return []
+
+    def reusable(self, thoughts: Thoughts, body: Object) -> Thoughts:
         """What of a reply's reasoning can be of use after the request that it answers."""
-        return reasoning
+        return thoughts
 
-    def hindrance(self, body: Object, policy: Policy) -> str:
-        """Why this request must get no reasoning, if so."""
-        return ""
+    def holds_pieces(self, event: Object) -> bool:
+        """False for an event whose texts are whole, so that redaction does not join them to others."""
+        return True
 
-    @abstractmethod
-    def sendable(self, stored: Reasoning, message: Message, body: Object, policy: Policy) -> Reasoning:
-        """Stored reasoning in the forms in which it may go onto this message."""
+    def holds_arguments(self, event: Object) -> bool:
+        """Whether the event's text is a piece of a call's arguments, although its member's name does not say so."""
+        return False
 
-    def respell(self, sent: Reasoning, policy: Policy) -> Reasoning:
-        """The client's own reasoning, under the name that the provider reads."""
-        return sent
-
-    def fill(self, reasoning: Reasoning, message: Message, policy: Policy) -> Reasoning:
-        """`reasoning` with the rule's filler, if it lacks what the provider demands."""
-        return reasoning
-
-    @abstractmethod
-    def write(self, items: list[Json], message: Message, reasoning: Reasoning, policy: Policy) -> list[Json]:
-        """A copy of the message's items, with `reasoning` in place of their own."""
-
-    def adjust(self, body: Object, policy: Policy, notes: list[str]) -> Object:
-        """Last changes to the request as a whole."""
-        return body
+    def error(self, message: str, kind: str, param: str | None = None) -> Object:
+        """An error in the shape that this API's clients read. Most follow OpenAI's."""
+        return {"error": {"message": message, "type": kind, "param": param, "code": None}}
 
 
 def split_content(content: Json) -> tuple[str, Sequence[Json]]:
@@ -103,7 +166,3 @@ def split_content(content: Json) -> tuple[str, Sequence[Json]]:
 
 def arguments_text(arguments: Json) -> str:
     return arguments if isinstance(arguments, str) else "" if arguments is None else dumps(arguments)
-
-
-def position(value: Json, default: int = 0) -> int:
-    return value if isinstance(value, int) else default

@@ -2,11 +2,50 @@
 
 from collections import defaultdict
 
-from ..forms import CONTENT_BLOCKS, is_sealed, layout
-from ..jsontext import mapping, objects, string
+from ..model import Call, Json, Message, Object, Reply, Thought, Thoughts, by_form
+from ..rules import parsers
+from ..rules.keys import ON_MISS, Key
 from ..rules.policy import Policy
-from ..values import Call, Json, Message, Object, Reasoning, Reply
-from .base import Assembler, Dialect, arguments_text, position, split_content
+from ..wire.jsontext import integer, mapping, objects, string, strings
+from . import layout
+from .base import Assembler, Dialect, Form, arguments_text, split_content
+
+UNSIGNED_BLOCKS = Key(
+    "unsigned_blocks", parsers.flag, False, "Messages: the host takes thinking blocks that have no signature."
+)
+THINKING_OFF_ON_MISS = Key(
+    "thinking_off_on_miss",
+    parsers.flag,
+    False,
+    "Messages: switch manual thinking off while the block that opened the turn is lost.",
+)
+THINKING = Key[str | None](
+    "thinking",
+    parsers.one_of("manual", "adaptive", "either"),
+    None,
+    "Messages: the model takes a budget (`manual`), an effort (`adaptive`) or `either`.",
+)
+THINKS_BY_DEFAULT = Key(
+    "thinks_by_default", parsers.flag, False, "Messages: the model thinks unless it is told not to."
+)
+_STREAMED = ("text", "thinking", "signature", "partial_json")
+
+
+class ContentBlocks(Form):
+    """The value is a layout of the message's blocks."""
+
+    name = "content_blocks"
+
+    def thought(self, original: Json) -> Thought:
+        return thought_of_blocks(self.name, original, layout.reasoning_in(original))
+
+
+def thought_of_blocks(form: str, original: Json, blocks: list[Object]) -> Thought:
+    return Thought(form, original, "".join(strings(blocks, "thinking")), strings(blocks, "signature", "data"))
+
+
+def has_signature(block: Object) -> bool:
+    return bool(strings([block], "signature", "data"))
 
 
 def is_thinking(block: Object) -> bool:
@@ -21,12 +60,17 @@ class Messages(Dialect):
     name = "messages"
     endpoint = "/v1/messages"
     other_endpoints = ("/v1/messages/count_tokens",)
-    endings = (b"message_",)
+    forms = (ContentBlocks(),)
+    keys = (ON_MISS, UNSIGNED_BLOCKS, THINKING_OFF_ON_MISS, THINKING, THINKS_BY_DEFAULT)
+    streamed_texts = _STREAMED
     preamble_keys = ("system", "tools")
-    polices_signatures = True
+    drops_foreign_signatures = True
 
-    def error(self, message: str, kind: str) -> Object:
+    def error(self, message: str, kind: str, param: str | None = None) -> Object:
         return {"type": "error", "error": {"type": kind, "message": message}}
+
+    def holds_pieces(self, event: Object) -> bool:
+        return "delta" in event
 
     def assembler(self, policy: Policy) -> Assembler:
         return _MessagesAssembler(policy)
@@ -49,30 +93,28 @@ class Messages(Dialect):
                 )
         return messages
 
-    def hindrance(self, body: Object, policy: Policy) -> str:
+    def why_not_restorable(self, body: Object, policy: Policy) -> str:
         mode = mapping(body.get("thinking")).get("type")
-        off = mode == "disabled" or (mode is None and policy.thinking and not policy.thinks_by_default)
+        off = mode == "disabled" or (mode is None and policy[THINKING] and not policy[THINKS_BY_DEFAULT])
         return "thinking is off" if off else ""
 
-    def sendable(self, stored: Reasoning, message: Message, body: Object, policy: Policy) -> Reasoning:
+    def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         if not (message.text or message.calls or message.attachments):
             return {}  # a message may not end in a thinking block
-        kept = layout.keep(stored.get(CONTENT_BLOCKS, []), lambda block: policy.unsigned_blocks or is_sealed(block))
-        return {CONTENT_BLOCKS: kept} if kept else {}
+        return _thoughts(layout.keep(_layout(stored), lambda block: policy[UNSIGNED_BLOCKS] or has_signature(block)))
 
-    def fill(self, reasoning: Reasoning, message: Message, policy: Policy) -> Reasoning:
-        if reasoning or not policy.unsigned_blocks:
-            return reasoning
-        return {CONTENT_BLOCKS: [{"item": {"type": "thinking", "thinking": policy.on_miss}}]}
+    def fill(self, thoughts: Thoughts, message: Message, filler: str, policy: Policy) -> Thoughts | None:
+        can_fill = policy[UNSIGNED_BLOCKS] and not thoughts
+        return _thoughts([{"item": {"type": "thinking", "thinking": filler}}]) if can_fill else None
 
-    def write(self, items: list[Json], message: Message, reasoning: Reasoning, policy: Policy) -> list[Json]:
+    def write(self, items: list[Json], message: Message, thoughts: Thoughts, policy: Policy) -> list[Json]:
         others = [block for block in _blocks(items[0].get("content")) if not is_thinking(block)]
-        return [{**items[0], "content": layout.weave(reasoning.get(CONTENT_BLOCKS, []), others)}]
+        return [{**items[0], "content": layout.weave(_layout(thoughts), others)}]
 
-    def adjust(self, body: Object, policy: Policy, notes: list[str]) -> Object:
+    def adjust(self, body: Object, policy: Policy) -> tuple[Object, list[str]]:
         """In manual mode a running turn must open with a thinking block. Without it, go on without thinking."""
-        if not policy.thinking_off_on_miss or mapping(body.get("thinking")).get("type") != "enabled":
-            return body
+        if not policy[THINKING_OFF_ON_MISS] or mapping(body.get("thinking")).get("type") != "enabled":
+            return body, []
         turn: list[Message] = []
         previous = ""
         for message in self.read(body, policy):
@@ -81,13 +123,21 @@ class Messages(Dialect):
             elif message.role == "assistant":
                 turn.append(message)
             previous = message.role
-        if not turn or turn[0].reasoning:
-            return body
-        notes.append("thinking is off for this step, as the block that opened the turn is lost")
+        if not turn or turn[0].thoughts:
+            return body, []
         items = list(body["messages"])
         for message in turn:
             items[message.start : message.end] = self.write([items[message.start]], message, {}, policy)
-        return body | {"thinking": {"type": "disabled"}, "messages": items}
+        note = "thinking is off for this step, as the block that opened the turn is lost"
+        return body | {"thinking": {"type": "disabled"}, "messages": items}, [note]
+
+
+def _thoughts(outline: list[Object]) -> Thoughts:
+    return by_form(ContentBlocks().thought(outline)) if outline else {}
+
+
+def _layout(thoughts: Thoughts) -> list[Object]:
+    return list(thoughts[ContentBlocks.name].original) if ContentBlocks.name in thoughts else []
 
 
 def _read_assistant(blocks: list[Object], at: int) -> Message:
@@ -99,8 +149,7 @@ def _read_assistant(blocks: list[Object], at: int) -> Message:
     text, hosted = split_content(
         [block for block in blocks if not is_thinking(block) and block.get("type") != "tool_use"]
     )
-    outline = layout.outline(blocks, is_thinking)
-    return Message("assistant", at, at + 1, text, hosted, calls, {CONTENT_BLOCKS: outline} if outline else {})
+    return Message("assistant", at, at + 1, text, hosted, calls, _thoughts(layout.outline(blocks, is_thinking)))
 
 
 class _MessagesAssembler(Assembler):
@@ -111,11 +160,11 @@ class _MessagesAssembler(Assembler):
         self._closed: set[int] = set()
         self._stop = ""
 
-    def add(self, event: Object) -> None:
-        kind, at, delta = event.get("type"), position(event.get("index")), mapping(event.get("delta"))
+    def add(self, event: Object) -> bool:
+        kind, at, delta = event.get("type"), integer(event.get("index")), mapping(event.get("delta"))
         if kind == "content_block_delta":
             self.started = True
-            for key in ("text", "thinking", "signature", "partial_json"):
+            for key in _STREAMED:
                 if key in delta:
                     self._pieces[at][key].append(string(delta[key]))
         elif kind == "content_block_start":
@@ -135,6 +184,10 @@ class _MessagesAssembler(Assembler):
             self._closed = set(self._blocks)
             self.usage, self._stop = mapping(event.get("usage")), string(event.get("stop_reason"))
             self.started = self.ended = True
+        return self.ended and kind in ("message_delta", "message_stop")
+
+    def unfinished_text(self) -> str:
+        return "".join("".join(self._pieces[at].get("thinking", ())) for at in self._pieces if at not in self._closed)
 
     def replies(self) -> list[Reply]:
         blocks = []
@@ -145,4 +198,4 @@ class _MessagesAssembler(Assembler):
             if at in self._closed or not is_thinking(block):
                 blocks.append(block)
         message = _read_assistant(blocks, 0)
-        return [Reply(message.text, list(message.calls), message.reasoning, self._stop)] if blocks else []
+        return [Reply(message.text, message.calls, message.thoughts, self._stop)] if blocks else []

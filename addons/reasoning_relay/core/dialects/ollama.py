@@ -1,12 +1,13 @@
 """Ollama's /api/chat: Chat Completions' messages, with one choice a line and `thinking` as the only field."""
 
-from ..forms import TAGS
-from ..jsontext import mapping, string
+from ..model import Message, Object, Reply, Thoughts
 from ..rules.policy import Policy
-from ..values import Message, Object, Reasoning, Reply
+from ..wire.framers import JsonLines
+from ..wire.jsontext import mapping, string
 from .base import Assembler
-from .chat import ChatCompletions
-from .chat_reply import Choice
+from .chat.assembler import Choice
+from .chat.dialect import FIELD, ChatCompletions
+from .chat.forms.tags import Tags
 
 
 class OllamaChat(ChatCompletions):
@@ -15,19 +16,24 @@ class OllamaChat(ChatCompletions):
     other_endpoints = tuple(
         f"/api/{name}" for name in ("tags", "ps", "show", "version", "generate", "embed", "embeddings")
     )
-    endings = (b'"done":true', b'"done": true')
-    json_lines = True
+    framer = JsonLines
     text_field = "thinking"
 
-    def error(self, message: str, kind: str) -> Object:
+    def error(self, message: str, kind: str, param: str | None = None) -> Object:
         return {"error": message}
 
     def field(self, policy: Policy) -> str | None:
-        return policy.field if policy.field in (None, TAGS) else self.text_field
+        return policy[FIELD] if policy[FIELD] in (None, Tags.name) else self.text_field
 
-    def sendable(self, stored: Reasoning, message: Message, body: Object, policy: Policy) -> Reasoning:
+    def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         found = super().sendable(stored, message, body, policy)
-        return {form: value for form, value in found.items() if form in (self.text_field, TAGS)}
+        return {form: value for form, value in found.items() if form in (self.text_field, Tags.name)}
+
+    def expects_stream(self, body: Object, content_type: str) -> bool:
+        return bool(body.get("stream", True)) or super().expects_stream(body, content_type)
+
+    def holds_pieces(self, event: Object) -> bool:
+        return "done" in event
 
     def assembler(self, policy: Policy) -> Assembler:
         return _OllamaAssembler(policy)
@@ -38,14 +44,15 @@ class _OllamaAssembler(Assembler):
         super().__init__(policy)
         self._choice = Choice()
 
-    def add(self, event: Object) -> None:
+    def add(self, event: Object) -> bool:
         self.error = event.get("error") or self.error
-        self._choice.add(mapping(event.get("message")), whole=True)  # calls never come in pieces
+        self._choice.add(mapping(event.get("message")), is_streamed=False)  # calls never come in pieces
         self.started = self._choice.started
         if event.get("done"):
             self.ended = True
             self._choice.finish = string(event.get("done_reason")) or "stop"
             self.usage = {key: event[key] for key in ("prompt_eval_count", "eval_count") if key in event}
+        return bool(event.get("done"))
 
     def replies(self) -> list[Reply]:
         return [self._choice.reply(self.policy, self.ended)] if self.started or self.ended else []

@@ -3,15 +3,42 @@
 from collections import defaultdict
 from itertools import groupby
 
-from ..forms import OUTPUT_ITEMS, layout
-from ..jsontext import mapping, objects, string
+from ..model import Call, Json, Message, Object, Reply, Thought, Thoughts, by_form
+from ..rules import parsers
+from ..rules.keys import SUMMARY_ONLY, TURNS, Key
 from ..rules.policy import Policy
-from ..values import Call, Json, Message, Object, Reasoning, Reply
-from .base import Assembler, Dialect, arguments_text, position, split_content
+from ..wire.jsontext import integer, mapping, objects, string, strings
+from . import layout
+from .base import Assembler, Dialect, Form, arguments_text, split_content
 
+PAIR_IDS = Key(
+    "pair_ids", parsers.flag, False, "Responses: a reasoning item keeps its id only if the next item has one."
+)
+ASK_ENCRYPTED = Key(
+    "ask_encrypted",
+    parsers.one_of("always", "unstored", "never"),
+    "unstored",
+    "Responses: add `reasoning.encrypted_content` to `include`: `always`, `never`, or if `store` is false.",
+)
 _ENCRYPTED = "reasoning.encrypted_content"
 _CALLS = ("function_call", "custom_tool_call")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class OutputItems(Form):
+    """The value is a layout of the reply's items."""
+
+    name = "output_items"
+
+    def thought(self, original: Json) -> Thought:
+        return thought_of_items(self.name, original, layout.reasoning_in(original))
+
+
+def thought_of_items(form: str, original: Json, items: list[Object]) -> Thought:
+    parts = [part for item in items for key in ("summary", "content") for part in objects(item.get(key))]
+    return Thought(
+        form, original, "".join(strings(parts, "text")), strings(items, "encrypted_content"), strings(items, "id")
+    )
 
 
 def _is_reasoning(item: Object) -> bool:
@@ -27,14 +54,22 @@ def _is_output(item: Json) -> bool:
 class Responses(Dialect):
     name = "responses"
     endpoint = "/responses"
-    endings = tuple(kind.encode() for kind in _ENDINGS)
+    forms = (OutputItems(),)
+    keys = (SUMMARY_ONLY, PAIR_IDS, ASK_ENCRYPTED)
+    streamed_texts = ("delta",)
     history_key = "input"
     preamble_keys = ("instructions", "tools")
-    polices_signatures = True
+    drops_foreign_signatures = True
 
     def items(self, body: Object) -> list[Json] | None:
         given = body.get("input")
         return [{"role": "user", "content": given}] if isinstance(given, str) else super().items(body)
+
+    def holds_pieces(self, event: Object) -> bool:
+        return "delta" in event
+
+    def holds_arguments(self, event: Object) -> bool:
+        return string(event.get("type")).startswith(("response.function_call_arg", "response.custom_tool_call_input"))
 
     def assembler(self, policy: Policy) -> Assembler:
         return _ResponsesAssembler(policy)
@@ -53,39 +88,36 @@ class Responses(Dialect):
             at += len(items)
         return messages
 
-    def lasting(self, reasoning: Reasoning, body: Object) -> Reasoning:
-        if body.get("store") is not False:
-            return reasoning
-        kept = layout.keep(reasoning.get(OUTPUT_ITEMS, []), _stands_alone)
-        return {OUTPUT_ITEMS: kept} if kept else {}
+    def reusable(self, thoughts: Thoughts, body: Object) -> Thoughts:
+        return _thoughts(layout.keep(_layout(thoughts), _stands_alone)) if body.get("store") is False else thoughts
 
-    def hindrance(self, body: Object, policy: Policy) -> str:
+    def why_not_restorable(self, body: Object, policy: Policy) -> str:
         return "the provider holds the history" if body.get("previous_response_id") or body.get("conversation") else ""
 
-    def sendable(self, stored: Reasoning, message: Message, body: Object, policy: Policy) -> Reasoning:
+    def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         items = [item for item in body["input"][message.start : message.end] if not _is_reasoning(item)]
         before = {
             at: [usable for item in run if (usable := _usable(item, items[at], body, policy))]
-            for run, at in layout.runs(stored.get(OUTPUT_ITEMS, []), items)
+            for run, at in layout.runs(_layout(stored), items)
             if at is not None  # an item without the one that followed it is refused
         }
         woven = [entry for at, item in enumerate(items) for entry in (*before.get(at, ()), item)]
-        return _reasoning_in(woven)
+        return _thoughts(layout.outline(woven, _is_reasoning))
 
-    def write(self, items: list[Json], message: Message, reasoning: Reasoning, policy: Policy) -> list[Json]:
+    def write(self, items: list[Json], message: Message, thoughts: Thoughts, policy: Policy) -> list[Json]:
         others = [item for item in items if not _is_reasoning(item)]
-        if not reasoning and message.reasoning:  # an id would ask for the reasoning item that has gone
+        if not thoughts and message.thoughts:  # an id would ask for the reasoning item that has gone
             return [
                 {key: value for key, value in item.items() if key != "id"} if _is_own(item) else item for item in others
             ]
-        return layout.weave(reasoning.get(OUTPUT_ITEMS, []), others)
+        return layout.weave(_layout(thoughts), others)
 
-    def adjust(self, body: Object, policy: Policy, notes: list[str]) -> Object:
-        include = body.get("include") or []
-        wanted = policy.ask_encrypted == "always" or (policy.ask_encrypted == "unstored" and body.get("store") is False)
-        if wanted and policy.turns != "none" and isinstance(include, list) and _ENCRYPTED not in include:
-            return body | {"include": [*include, _ENCRYPTED]}
-        return body
+    def adjust(self, body: Object, policy: Policy) -> tuple[Object, list[str]]:
+        include, ask = body.get("include") or [], policy[ASK_ENCRYPTED]
+        wanted = policy[TURNS] != "none" and (ask == "always" or (ask == "unstored" and body.get("store") is False))
+        if wanted and isinstance(include, list) and _ENCRYPTED not in include:
+            return body | {"include": [*include, _ENCRYPTED]}, []
+        return body, []
 
 
 def _is_own(item: Object) -> bool:
@@ -94,24 +126,27 @@ def _is_own(item: Object) -> bool:
 
 
 def _stands_alone(item: Object) -> bool:
-    """Otherwise only its id is of use, and only if the provider has stored the item."""
+    """Whether the item holds the reasoning itself. One that does not only refers to the provider's stored copy."""
     return bool(item.get("encrypted_content") or item.get("content"))
 
 
 def _usable(item: Object, follower: Object, body: Object, policy: Policy) -> Object | None:
     if not _stands_alone(item):
-        paired = follower.get("id") or not policy.pair_ids
+        paired = follower.get("id") or not policy[PAIR_IDS]
         return item if item.get("id") and paired and body.get("store") is not False else None
-    if policy.summary_only and not item.get("encrypted_content"):
+    if policy[SUMMARY_ONLY] and not item.get("encrypted_content"):
         return None
-    if policy.pair_ids and not follower.get("id"):
+    if policy[PAIR_IDS] and not follower.get("id"):
         return {key: value for key, value in item.items() if key != "id"}
     return item
 
 
-def _reasoning_in(items: list[Object]) -> Reasoning:
-    outline = layout.outline(items, _is_reasoning)
-    return {OUTPUT_ITEMS: outline} if outline else {}
+def _thoughts(outline: list[Object]) -> Thoughts:
+    return by_form(OutputItems().thought(outline)) if outline else {}
+
+
+def _layout(thoughts: Thoughts) -> list[Object]:
+    return list(thoughts[OutputItems.name].original) if OutputItems.name in thoughts else []
 
 
 def _read_input(item: Object, at: int) -> Message:
@@ -134,7 +169,9 @@ def _read_output(items: list[Object], at: int) -> Message:
         if item.get("type") in _CALLS
     ]
     hosted = [item for item in items if not _is_own(item) and not _is_reasoning(item)]
-    return Message("assistant", at, at + len(items), text, hosted, calls, _reasoning_in(items))
+    return Message(
+        "assistant", at, at + len(items), text, hosted, calls, _thoughts(layout.outline(items, _is_reasoning))
+    )
 
 
 class _ResponsesAssembler(Assembler):
@@ -143,22 +180,29 @@ class _ResponsesAssembler(Assembler):
         self._done: dict[int, Object] = {}
         self._open: dict[int, Object] = {}
         self._texts: dict[int, list[str]] = defaultdict(list)
+        self._thinking: dict[int, list[str]] = defaultdict(list)
         self._status = ""
 
-    def add(self, event: Object) -> None:
-        kind, at = string(event.get("type")), position(event.get("output_index"))
+    def add(self, event: Object) -> bool:
+        kind, at = string(event.get("type")), integer(event.get("output_index"))
         if kind.endswith(".delta"):
             self.started = True
             if kind == "response.output_text.delta":
                 self._texts[at].append(string(event.get("delta")))
+            elif kind.startswith("response.reasoning"):
+                self._thinking[at].append(string(event.get("delta")))
         elif kind == "response.output_item.added":
             self._open[at] = mapping(event.get("item"))
         elif kind == "response.output_item.done":
-            self._done[position(event.get("output_index"), len(self._done))] = mapping(event.get("item"))
+            self._done[integer(event.get("output_index"), len(self._done))] = mapping(event.get("item"))
         elif kind in _ENDINGS or "output" in event:
             self._end(mapping(event.get("response", event)))
         elif kind == "error" or event.get("error"):
             self.error = event.get("error") or event
+        return kind in _ENDINGS
+
+    def unfinished_text(self) -> str:
+        return "".join("".join(pieces) for at, pieces in self._thinking.items() if at not in self._done)
 
     def _end(self, response: Object) -> None:
         self.ended = self.started = True
@@ -181,4 +225,4 @@ class _ResponsesAssembler(Assembler):
             }
         items = [item for _, item in sorted((unfinished | self._done).items())]
         message = _read_output(items, 0)
-        return [Reply(message.text, list(message.calls), message.reasoning, self._status)] if items else []
+        return [Reply(message.text, message.calls, message.thoughts, self._status)] if items else []

@@ -2,40 +2,39 @@
 
 from collections.abc import Collection, Sequence
 
-from ..forms.tags import Pairs
-from ..jsontext import dumps, encode
-from ..values import Message, Reply
+from ..clients.open_webui.prompts import opens_turn
+from ..inline import tag_pairs
+from ..model import Message, Reply, originals
+from ..rules.policy import Policy, Target
+from ..wire.jsontext import encode, to_bytes
 from .fingerprint import LONG_TEXT, shapes, unguessable, visible
-from .place import Place, inputs_digest, opens_turn, seal, trace
+from .place import Place, inputs_digest, message_digest, trace
 from .record import Record
 from .scope import Scope, digest
 
 
 class History:
-    def __init__(
-        self, messages: Sequence[Message], scope: Scope, source: str, pairs: Pairs, start: "History | None" = None
-    ) -> None:
-        """`start` is a history whose messages are the first of these, to spare working out their digests again."""
-        self.messages, self.scope, self.source, self._pairs = messages, scope, source, pairs
+    def __init__(self, messages: Sequence[Message], scope: Scope, target: Target, policy: Policy) -> None:
+        self.messages, self.scope, self._pairs = messages, scope, tag_pairs(policy)
+        # A gateway can have the provider in its path, so the path counts as part of the model.
+        self.source = digest(scope.secret, target.path.rstrip("/"), target.model, size=16)
         self.end = len(messages)
         # The client asks for more of its last message, and will join the two.
         self.continues = bool(messages) and messages[-1].role == "assistant" and not messages[-1].calls
         self.places: dict[int, Place] = {}
         self._shapes: dict[int, list[str]] = {}
-        self.replies: list[int] = list(start.replies) if start else []
-        self.call_keys: list[list[str]] = list(start.call_keys) if start else []  # for each reply
-        self._seals: list[bytes] = list(start._seals) if start else []
-        for at in range(len(self._seals), self.end):
-            self._seals.append(seal(messages[at]))
-            if messages[at].role == "assistant":
-                self.replies.append(at)
-                self.call_keys.append([scope.key("call", call.id) for call in messages[at].calls if call.id])
+        self._digests = list(map(message_digest, messages))
+        self.replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
+        self.call_keys = [[scope.key("call", call.id) for call in messages[at].calls if call.id] for at in self.replies]
+
+    def visible(self, text: str) -> str:
+        return visible(text, self._pairs)
 
     def locate(self, positions: Collection[int]) -> None:
         """Most requests need only the last place, so places are worked out on demand."""
         wanted = {*positions, self.end, self.end - self.continues}
         if not wanted <= self.places.keys():
-            self.places |= trace(self.messages, self._seals, self.scope, wanted)
+            self.places |= trace(self.messages, self._digests, self.scope, wanted)
 
     def turns(self) -> list[int]:
         """For each reply, how many user turns have begun since: 0 in the current turn."""
@@ -117,10 +116,5 @@ class History:
             prefix=prefix,
             user=self.scope.user,
             chat=self.scope.chat,
-            payload=encode(dumps(reply.reasoning)),
+            payload=to_bytes(originals(reply.thoughts)),
         )
-
-
-def source_of(scope: Scope, path: str, model: str) -> str:
-    """A gateway can have the provider in its path, so the path counts as part of the model."""
-    return digest(scope.secret, path.rstrip("/"), model, size=16)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ..values import Message
+from ..clients.open_webui.prompts import PERSONAL_PART, SOURCES_END, opens_turn
+from ..model import Message, originals
 from .scope import Scope, digest
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
@@ -17,9 +18,6 @@ _CLOCK = re.compile(
     rf"\b(?:{_YEAR}[-/.]\d\d?[-/.]\d\d?T?|\d\d?[-/.]\d\d?[-/.]{_YEAR}|{_MONTH} \d\d?,? {_YEAR}|\d\d? {_MONTH},? {_YEAR}"
     r"|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)|\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\s?[AaPp][Mm]\b)?"
 )
-# From here on a system prompt is someone's own, and a date in it is a fact about them.
-_PERSONAL = re.compile(r"<memory_context>|<context>|User Context:|\[CONVERSATION SUMMARY\]")
-_SOURCES_END = "</context>"
 
 
 class Asked(NamedTuple):
@@ -47,7 +45,7 @@ class Place:
 
     @cached_property
     def asked(self) -> Asked:
-        sources, _, inner = self.question.rpartition(_SOURCES_END)
+        sources, _, inner = self.question.rpartition(SOURCES_END)
         inner = inner.lstrip()
         lines = inner.partition("\n")[0], inner.rpartition("\n")[2]
         first, last = (self._short(line.strip())[:8] for line in lines)
@@ -82,13 +80,8 @@ class Place:
         return unwrapped or self.holds(asked)
 
 
-def opens_turn(message: Message, before: Message | None) -> bool:
-    """A user message with images straight after a tool result is the client handing over the tool's images."""
-    return message.role == "user" and not (before and before.role == "tool" and message.attachments)
-
-
 def trace(
-    messages: Sequence[Message], seals: Sequence[bytes], scope: Scope, wanted: Collection[int]
+    messages: Sequence[Message], digests: Sequence[bytes], scope: Scope, wanted: Collection[int]
 ) -> dict[int, Place]:
     """The place before each wanted position. `len(messages)` is the place of the reply to come."""
     places: dict[int, Place] = {}
@@ -113,21 +106,21 @@ def trace(
             )
         if at == len(messages):
             break
-        message, sealed = messages[at], seals[at]
+        message, digested = messages[at], digests[at]
         if message.role == "assistant":
-            trail.update(sealed)
-            previous, results, depth, steps = sealed, [], depth + 1, steps + 1
+            trail.update(digested)
+            previous, results, depth, steps = digested, [], depth + 1, steps + 1
         elif message.role == "tool":
-            results.append(sealed)
-            inputs.append(sealed.hex())
+            results.append(digested)
+            inputs.append(digested.hex())
         elif opens_turn(message, messages[at - 1] if at else None):
-            context.update(_hash(question).digest() + sealed)
+            context.update(_hash(question).digest() + digested)
             question, steps, inputs = _plain(message.text), 0, [context.hexdigest()]
             continue
         else:
-            sealed += _hash(message.text).digest() if message.role == "user" else b""
-            inputs.append(sealed.hex())
-        context.update(sealed)
+            digested += _hash(message.text).digest() if message.role == "user" else b""
+            inputs.append(digested.hex())
+        context.update(digested)
     return places
 
 
@@ -136,7 +129,7 @@ def inputs_digest(place: Place, later: int = 0) -> str:
     return digest(*place.inputs[: place.seen + 1 + later])
 
 
-def seal(message: Message) -> bytes:
+def message_digest(message: Message) -> bytes:
     """A digest of a message. A user's text is left to `trace`."""
     if message.role == "assistant":
         calls = "".join([f"{call.id}\0{call.name}\0{call.arguments}\0" for call in message.calls])
@@ -145,18 +138,20 @@ def seal(message: Message) -> bytes:
         text = _plain(message.text)
     else:
         text = _timeless(message.text) if message.role == "system" else ""
-    sealed = _hash(text)
-    if message.attachments or message.reasoning:
-        sealed.update(b"\xff" + json.dumps([message.attachments, message.reasoning]).encode())  # no text has that byte
-    return sealed.digest() + message.role.encode()
+    digested = _hash(text)
+    if message.attachments or message.thoughts:
+        digested.update(
+            b"\xff" + json.dumps([message.attachments, originals(message.thoughts)]).encode()
+        )  # no text has that byte
+    return digested.digest() + message.role.encode()
 
 
 def _hash(text: str) -> "hashlib._Hash":
     return hashlib.sha256(text.encode("utf-8", "surrogatepass"))
 
 
-def _brief(scope: Scope, seals: list[bytes]) -> str:
-    return hashlib.sha256(b"".join([scope.secret.encode(), *seals])).hexdigest()[:12]
+def _brief(scope: Scope, digests: list[bytes]) -> str:
+    return hashlib.sha256(b"".join([scope.secret.encode(), *digests])).hexdigest()[:12]
 
 
 def _plain(text: str) -> str:
@@ -164,6 +159,6 @@ def _plain(text: str) -> str:
 
 
 def _timeless(prompt: str) -> str:
-    personal = _PERSONAL.search(prompt)
+    personal = PERSONAL_PART.search(prompt)
     cut = personal.start() if personal else len(prompt)
     return _plain(_CLOCK.sub("#", prompt[:cut]) + prompt[cut:])

@@ -1,12 +1,13 @@
 """A remembered reply."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from ..jsontext import loads_spelt
-from ..values import Reasoning
+from ..dialects import thoughts_from
+from ..model import Thoughts
 from .place import Asked
 
 TWINS = 16  # a store gives at most this many records for a key, the newest
@@ -32,8 +33,8 @@ class Record:
     payload: bytes  # the reasoning, as JSON
 
     @cached_property
-    def reasoning(self) -> Reasoning:
-        return loads_spelt(self.payload)
+    def thoughts(self) -> Thoughts:
+        return thoughts_from(json.loads(self.payload))
 
 
 type Found = dict[str, list[Record]]

@@ -1,17 +1,14 @@
 """Who is asking. Nothing stored under one scope can be found from another."""
 
-import base64
 import hashlib
-import json
 from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
-from ..values import Headers, Request
+from ..clients.open_webui.headers import chat_of, user_of
+from ..model import Request
 
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "ocp-apim-subscription-key")
 PUBLIC_QUERY = ("api-version", "alt", "beta")  # any other parameter may be a key
-USER_HEADER = "x-openwebui-user-id"
-CHAT_HEADER = "x-openwebui-chat-id"
 
 
 def digest(*parts: str, size: int = 24) -> str:
@@ -45,18 +42,3 @@ class Scope:
     def key(self, *parts: str) -> str:
         """Only the last part may be free text."""
         return hashlib.sha256(" ".join((self.secret, *parts)).encode("utf-8", "surrogatepass")).hexdigest()[:24]
-
-
-def user_of(headers: Headers) -> str:
-    if token := headers.get("x-openwebui-user-jwt"):  # minted anew for each request
-        try:
-            return str(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["sub"])
-        except (ValueError, LookupError, TypeError):
-            return token
-    return headers.get(USER_HEADER) or headers.get("x-openwebui-user-email") or headers.get("x-openwebui-user-name", "")
-
-
-def chat_of(headers: Headers) -> str:
-    """A template that was not expanded, or the id that temporary chats share, names no chat."""
-    chat = headers.get(CHAT_HEADER, "")
-    return "" if "{{" in chat or chat.lower() in ("local", "local:", "local:undefined", "none", "null") else chat

@@ -1,1 +1,1 @@
-"""The rules file: `reader` turns it into rules, `policy` turns rules into what applies to one request."""
+"""The rules file: `reader` turns it into rules, and `policy` adds up those that match one request."""

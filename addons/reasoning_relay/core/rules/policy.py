@@ -1,53 +1,30 @@
 """Rules, and the policy that they add up to."""
 
-import dataclasses
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
-from typing import Literal
+from functools import lru_cache
 
-from ..forms import tags as inline
-from ..values import Json, Object
-
-_MERGED = ("set", "set_if_thinking", "repair")  # mappings whose own keys are overridden one by one
+from ..model import Json, Object
+from .keys import Key
 
 
 @dataclass(frozen=True)
 class Policy:
-    """docs/rules.md explains each key."""
+    """What the rules that match one request add up to. Read it by key, as in `policy[TURNS]`."""
 
-    field: str | None = None
-    turns: Literal["all", "current", "tool_calls", "current_silent", "none"] = "all"
-    on_miss: str | None = None
-    set: Mapping[str, Json] = dataclasses.field(default_factory=dict)
-    set_if_thinking: Mapping[str, Json] = dataclasses.field(default_factory=dict)
-    strip: tuple[str, ...] = ()
-    tags: inline.Pairs = ()
-    repair: Mapping[str, bool] = dataclasses.field(default_factory=dict)
-    budget: int | None = None
-    summary_only: bool = False
-    cumulative: bool = False
-    signed_formats: tuple[str, ...] = ()
-    unsigned_blocks: bool = False
-    prefix_bound: bool = False
-    thinking_off_on_miss: bool = False
-    pair_ids: bool = False
-    ask_encrypted: Literal["always", "unstored", "never"] = "unstored"
-    bridge: bool = False
-    thinking: Literal["manual", "adaptive", "either"] | None = None
-    thinks_by_default: bool = False
-    efforts: tuple[str, ...] = ("low", "medium", "high", "xhigh", "max")
-    max_tokens: int = 32000
-    origins: Mapping[str, str] = dataclasses.field(default_factory=dict)  # key -> the rule that set it
+    settings: Mapping[str, Json] = field(default_factory=dict)
+    origins: Mapping[str, str] = field(default_factory=dict)  # a key's name -> the rule that set it
 
-    @cached_property
-    def pairs(self) -> inline.Pairs:
-        return self.tags + inline.DEFAULT_PAIRS
+    def __getitem__[T](self, key: Key[T]) -> T:
+        return self.settings.get(key.name, key.default)  # type: ignore[no-any-return]
 
-    def rule_for(self, *keys: str) -> str:
-        return next((self.origins[key] for key in keys if key in self.origins), "default")
+    def with_value[T](self, key: Key[T], value: T) -> "Policy":
+        return replace(self, settings={**self.settings, key.name: value})
+
+    def rule_for(self, *names: str) -> str:
+        return next((self.origins[name] for name in names if name in self.origins), "default")
 
 
 @dataclass(frozen=True)
@@ -91,7 +68,7 @@ class ErrorPattern:
     """A provider's complaint that the relay can act on."""
 
     text: re.Pattern[str]
-    means: Literal["missing", "refused", "bad_signature"]
+    means: str  # "missing", "refused" or "bad_signature"
     learn: Object
 
 
@@ -106,7 +83,7 @@ class RuleBook:
 
     def __init__(self, shipped: RuleFile, user: RuleFile) -> None:
         self.shipped, self.user = shipped, user
-        self.errors = user.errors + shipped.errors
+        self.rules, self.errors = shipped.rules + user.rules, user.errors + shipped.errors
         self._plain_policy = lru_cache(256)(self._layer)
         self.names_host = lru_cache(1024)(self._names_host)
 
@@ -117,14 +94,14 @@ class RuleBook:
         own = [rule for rule in self.user.rules if rule.matches(target)]
         learned = dict(lesson or {})
         if "strip" in learned:  # it would undo a user's `field` from the side
-            learned["strip"] = tuple(form for form in learned["strip"] if form != _add_up(own).field)
+            learned["strip"] = tuple(form for form in learned["strip"] if form != _add_up(own).settings.get("field"))
         return _add_up([*(r for r in self.shipped.rules if r.matches(target)), Rule("learned", learned), *own])
 
     def _names_host(self, host: str, port: int) -> bool:
         """Whether to decrypt. A glob such as `*:11434` names a port, not a host."""
         return any(
             _any_glob((glob,), *_host_names(host, port))
-            for rule in self.shipped.rules + self.user.rules
+            for rule in self.rules
             for glob in rule.hosts
             if not glob.startswith("*:")
         )
@@ -137,10 +114,11 @@ class RuleBook:
 
 
 def _add_up(rules: Iterable[Rule]) -> Policy:
+    """A later rule wins key by key. In a key that takes a mapping, it wins entry by entry."""
     settings: Object = {}
     origins: dict[str, str] = {}
     for rule in rules:
         for key, value in rule.settings.items():
-            settings[key] = settings.get(key, {}) | value if key in _MERGED else value
+            settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
             origins[key] = rule.name
-    return Policy(**settings, origins=origins)
+    return Policy(settings, origins)

@@ -1,0 +1,33 @@
+"""A bridge carries a request over another API than the client's. A new one is a module, and a line in BRIDGES."""
+
+from yaml import Node
+
+from ..dialects import Dialect
+from ..model import Object
+from ..rules import parsers
+from ..rules.keys import Key
+from ..rules.policy import Policy
+from .base import Bridge, Untranslatable
+from .messages import MessagesBridge
+
+__all__ = ["BRIDGE", "BRIDGES", "Bridge", "Untranslatable", "bridge_for"]
+
+BRIDGES: dict[str, Bridge] = {bridge.provider_dialect.name: bridge for bridge in (MessagesBridge(),)}
+
+
+def _name_or_flag(node: Node) -> str | bool:
+    word = parsers.one_of(*BRIDGES, *parsers.FLAGS)(node)
+    return parsers.FLAGS.get(word, word)
+
+
+BRIDGE = Key[str | bool](
+    "bridge",
+    _name_or_flag,
+    False,
+    "Carry requests that think over another API. `messages`, or `true`, is [Claude's](claude.md).",
+)
+
+
+def bridge_for(dialect: Dialect, body: Object, policy: Policy) -> Bridge | None:
+    bridge = BRIDGES.get("messages" if policy[BRIDGE] is True else str(policy[BRIDGE]))
+    return bridge if bridge and bridge.client_dialect is dialect and bridge.applies(body, policy) else None

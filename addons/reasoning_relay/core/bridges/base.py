@@ -1,0 +1,48 @@
+"""What a bridge provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from ..dialects import DIALECTS, Dialect
+from ..dialects.base import Rewriter
+from ..model import Object, Request
+from ..rules.keys import Key
+from ..rules.policy import Policy
+
+
+class Untranslatable(Exception):
+    """The request asks for something that the provider's API cannot do."""
+
+    def __init__(self, param: str, cause: str) -> None:
+        self.param, self.cause = param, cause
+
+
+class Bridge(ABC):
+    client_dialect: Dialect = DIALECTS["chat"]
+    provider_dialect: Dialect
+    keys: Sequence[Key[Any]] = ()
+
+    @abstractmethod
+    def applies(self, body: Object, policy: Policy) -> bool:
+        """Whether this request needs it, on a host whose rule turns it on."""
+
+    def adapt(self, policy: Policy) -> Policy:
+        """The policy for the translated request."""
+        return policy
+
+    @abstractmethod
+    def translate_request(self, body: Object, policy: Policy) -> tuple[Object, list[str]]:
+        """The body in the provider's dialect, and a note for each thing that it had to change."""
+
+    @abstractmethod
+    def readdress(self, request: Request) -> Request:
+        """The request with the path and headers of the provider's API."""
+
+    @abstractmethod
+    def translator(self, body: Object, created: float) -> Rewriter:
+        """Translates the response to the client's request, which had this body."""
+
+    @abstractmethod
+    def translate_error(self, body: bytes) -> bytes | None:
+        """None for what is not the provider's own error, such as a gateway's page."""

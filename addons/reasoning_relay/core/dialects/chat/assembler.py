@@ -1,0 +1,122 @@
+"""Builds replies from the deltas of a response."""
+
+from collections import defaultdict
+
+from ...inline import imply_opening, tag_pairs
+from ...model import Call, Json, Object, Reply, Thought, Thoughts, by_form, text_of
+from ...rules.policy import Policy
+from ...wire.jsontext import integer, mapping, objects, string
+from ..base import Assembler, arguments_text, split_content
+from .forms import FORMS
+from .forms.base import Draft
+from .forms.details import Details, Mirror
+from .forms.tags import Tags
+from .repairs import REPAIR
+
+
+class ChatAssembler(Assembler):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self._choices: dict[int, Choice] = defaultdict(Choice)
+
+    def add(self, event: Object) -> bool:
+        if "usage" in event:
+            self.usage = mapping(event["usage"]) or self.usage
+        if "error" in event:
+            self.error = event["error"] or self.error
+        ends = False
+        for at, entry in enumerate(objects(event.get("choices"))):
+            choice, delta = self._choices[integer(entry.get("index"), at)], entry.get("delta")
+            if isinstance(delta, dict):  # some hosts send a running `message` beside it
+                choice.add(delta)
+            elif "message" in entry and not choice.started:
+                choice.add(mapping(entry["message"]), is_streamed=False)
+            self.started = self.started or choice.started
+            if "usage" in entry:
+                self.usage = mapping(entry["usage"]) or self.usage
+            if finish := entry.get("finish_reason"):
+                choice.finish = string(finish)
+                ends = self.ended = all(choice.finish for choice in self._choices.values())
+        return ends
+
+    def replies(self) -> list[Reply]:
+        return [choice.reply(self.policy, self.ended) for _, choice in sorted(self._choices.items())]
+
+
+class Choice:
+    """The deltas of one choice. For each token it only keeps the pieces; the forms read them at the end."""
+
+    def __init__(self) -> None:
+        self.finish = ""
+        self.started = False
+        self._is_streamed = True
+        self._pieces: dict[str, list[Json]] = defaultdict(list)
+        self._calls: list[Object] = []  # each has an id, a name, and a list of pieces for every other member
+        self._slots: dict[int, Object] = {}  # the call that is open at each index
+
+    def add(self, delta: Object, is_streamed: bool = True) -> None:
+        self._is_streamed = is_streamed
+        for member, value in delta.items():
+            if member == "tool_calls":
+                for piece in objects(value):
+                    self._add_call(piece)
+            elif value is not None:
+                self._pieces[member].append(value)
+            self.started = self.started or (bool(value) and member != "role")
+
+    def _add_call(self, piece: Object) -> None:
+        part = read_call(piece)
+        slot = integer(piece.get("index"), integer(mapping(piece.get("function")).get("index"), -1))
+        call = self._slots.get(slot)
+        if not call or (part.name and self._is_another_call(part, call, slot)):
+            call = self._slots[slot] = {"id": "", "name": "", "arguments": []}
+            self._calls.append(call)
+        call["id"] = call["id"] or part.id
+        call["name"] += "" if part.name == call["name"] else part.name
+        call["arguments"].append(part.arguments)
+        for member in piece.keys() - {"id", "name", "arguments", "index", "function"}:
+            call.setdefault(member, []).append(piece[member])
+
+    def _is_another_call(self, part: Call, call: Object, slot: int) -> bool:
+        """A piece with a name may also repeat or continue the name of the call at its index."""
+        has_another_id = part.id and call["id"] and part.id != call["id"]
+        return bool(not self._is_streamed or has_another_id or (slot < 0 and not part.id))
+
+    def reply(self, policy: Policy, ended: bool) -> Reply:
+        text = "".join([split_content(piece)[0] for piece in self._pieces.get("content", ())])
+        if policy[REPAIR].get("opening_tag"):
+            text = imply_opening(text, tag_pairs(policy))
+        draft = Draft(self._pieces, text, self._calls, self._is_streamed, ended or bool(self.finish))
+        values = [(form, form.assemble(draft, policy)) for form in FORMS.values()]
+        received = by_form(*(form.thought(value) for form, value in values if value is not None))
+        calls = [Call(call["id"], call["name"], "".join(call["arguments"])) for call in self._calls]
+        return Reply(text, calls, _without_repeats(received, policy), self.finish)
+
+
+def _without_repeats(received: dict[str, Thought], policy: Policy) -> Thoughts:
+    """Hosts send the same text in several forms. Keeps the richest, and of that what a provider would take back."""
+    inline = received.pop(Tags.name, None)
+    fields = [thought for thought in received.values() if FORMS[thought.form].is_plain_text]
+    structured = {form: thought for form, thought in received.items() if not FORMS[form].is_plain_text}
+    returnable = {form: FORMS[form].returnable(thought.original, policy) for form, thought in structured.items()}
+    kept = {form: FORMS[form].thought(value) for form, value in returnable.items() if value is not None}
+    if field := max(fields, key=lambda thought: bool(thought.text), default=None):
+        kept = _text_field_beside(structured, kept, field) | kept
+    if inline and not text_of(kept):  # beside other reasoning, a tag is part of the answer
+        kept = {form: thought for form, thought in kept.items() if thought.original} | by_form(inline)
+    return kept
+
+
+def _text_field_beside(structured: Thoughts, kept: Thoughts, field: Thought) -> dict[str, Thought]:
+    """The field if it has the only text. If it repeats details that go back whole and unsigned, only its name."""
+    if not text_of(structured):
+        return by_form(field)
+    details = kept.get(Details.name)
+    is_mirrored = details and details == structured[Details.name] and details.text and not details.signatures
+    return by_form(Mirror().thought(field.form)) if is_mirrored else {}
+
+
+def read_call(call: Object) -> Call:
+    function = mapping(call.get("function") or call.get("custom"))
+    arguments = function.get("arguments", function.get("input"))
+    return Call(string(call.get("id")), string(function.get("name")), arguments_text(arguments))

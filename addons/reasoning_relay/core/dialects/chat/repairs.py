@@ -1,0 +1,113 @@
+"""Changes to a response that the client would otherwise mishandle. Each works on the event in hand."""
+
+from collections.abc import Callable, Mapping
+
+from yaml import MappingNode, Node
+
+from ... import inline
+from ...model import Object
+from ...rules import parsers
+from ...rules.keys import Key
+from ...rules.policy import Policy
+from ...wire.jsontext import integer, mapping, objects, string
+from ..base import Event, Rewriter, split_content
+from .forms.chunks import text_of_chunks
+from .forms.text import TEXT_FIELDS
+
+_NAMES = ("call_index", "list_content", "think_tags", "opening_tag")
+
+
+def _parse(node: Node) -> dict[str, bool]:
+    if isinstance(node, MappingNode):
+        return {name: parsers.flag(value) for name, value in parsers.fields(node, _NAMES, "`repair`").items()}
+    return dict.fromkeys(parsers.list_of(parsers.one_of(*_NAMES))(node), True)
+
+
+REPAIR = Key[Mapping[str, bool]](
+    "repair",
+    _parse,
+    {},
+    "[Repairs](#repairs) to turn on, or a mapping such as `{think_tags: false}`. Shipped: `think_tags`.",
+)
+
+type _Repair = Callable[[Object, int], bool]  # changes a delta or message of a choice, and says whether it did
+
+
+class Repairs(Rewriter):
+    def __init__(self, policy: Policy, text_field: str) -> None:
+        self._pairs, self._field = inline.tag_pairs(policy), text_field
+        self._calls: dict[int, list[str]] = {}
+        self._opened: set[int] = set()
+        streams = {"call_index": self._call_index, "list_content": self._list_content, "opening_tag": self._open_stream}
+        bodies = {"list_content": self._list_content, "opening_tag": self._open_body, "think_tags": self._think_tags}
+        self.for_streams: list[_Repair] = [repair for name, repair in streams.items() if policy[REPAIR].get(name)]
+        self.for_bodies: list[_Repair] = [repair for name, repair in bodies.items() if policy[REPAIR].get(name)]
+
+    def event(self, event: Object) -> list[Event]:
+        return [dict(event) if self._apply(self.for_streams, event, "delta") else event]
+
+    def whole(self, body: Object) -> Object:
+        return dict(body) if self._apply(self.for_bodies, body, "message") else body
+
+    def _apply(self, repairs: list[_Repair], event: Object, key: str) -> bool:
+        choices = objects(event["choices"]) if "choices" in event else [{key: event.get("message")}]
+        changes = [
+            repair(mapping(choice.get(key)), integer(choice.get("index"))) for choice in choices for repair in repairs
+        ]
+        return any(changes)
+
+    def _call_index(self, delta: Object, choice: int) -> bool:
+        """Open WebUI ignores a streamed call that has no index."""
+        pieces = [piece for piece in objects(delta.get("tool_calls")) if piece.get("index") is None]
+        for piece in pieces:
+            ids, id = self._calls.setdefault(choice, []), string(piece.get("id"))
+            if not ids or (id not in ids if id else mapping(piece.get("function")).get("name")):
+                ids.append(id)
+            piece["index"] = ids.index(id) if id else len(ids) - 1
+        return bool(pieces)
+
+    def _list_content(self, delta: Object, choice: int) -> bool:
+        """Open WebUI shows a list as its Python repr."""
+        if not isinstance(delta.get("content"), list):
+            return False
+        text, others = split_content(delta["content"])
+        if any(mapping(part).get("type") not in ("thinking", "reference") for part in others):
+            return False  # such as an image, which a text cannot hold
+        delta["content"] = text
+        if thought := text_of_chunks(others):
+            delta[self._field] = string(delta.get(self._field)) + thought
+        return True
+
+    def _open_stream(self, delta: Object, choice: int) -> bool:
+        """Supplying the tag lets the client do the splitting, so no token waits for the closing one."""
+        text = string(delta.get("content"))
+        if any(delta.get(field) for field in TEXT_FIELDS):
+            self._opened.add(choice)
+        if choice in self._opened or not text.strip():
+            return False
+        self._opened.add(choice)
+        start = text.lstrip()
+        if any(start.startswith(opening) or opening.startswith(start) for opening, _ in self._pairs):
+            return False
+        delta["content"] = self._pairs[0][0] + text
+        return True
+
+    def _open_body(self, message: Object, choice: int) -> bool:
+        text = string(message.get("content"))
+        if (opened := inline.imply_opening(text, self._pairs)) != text:
+            message["content"] = opened
+        return opened != text
+
+    def _think_tags(self, message: Object, choice: int) -> bool:
+        """Open WebUI looks for tags only in a stream."""
+        found = inline.leading(string(message.get("content")), self._pairs)
+        if not found:
+            return False
+        block, answer = found
+        given = "".join(string(message.get(field)) for field in TEXT_FIELDS)
+        if given and block["text"].strip() not in given:
+            return False  # the reasoning came in a field, so this is part of the answer
+        message["content"] = answer
+        if not given:
+            message[self._field] = block["text"]
+        return True

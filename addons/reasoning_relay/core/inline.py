@@ -1,0 +1,87 @@
+"""Finds blocks such as <think>...</think> in a text, and puts them back."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from .clients.open_webui.replies import REASONING_TAGS
+from .model import Object
+from .rules.keys import TAGS
+from .rules.policy import Policy
+
+type Pairs = tuple[tuple[str, str], ...]
+
+_SPACE = re.compile(r"\s*")
+
+
+def tag_pairs(policy: Policy) -> Pairs:
+    return policy[TAGS] + REASONING_TAGS
+
+
+@lru_cache(64)
+def _openings(pairs: Pairs) -> re.Pattern[str]:
+    def pattern(tag: str) -> str:  # an opening tag may have attributes
+        return re.escape(tag[:-1]) + r"(?:\s[^<>\n]{0,200})?>" if tag[0] + tag[-1] == "<>" else re.escape(tag)
+
+    return re.compile("|".join(f"({pattern(opening)})" for opening, _ in pairs))
+
+
+def _scan(text: str, pairs: Pairs) -> Iterator[tuple[str, Object | None]]:
+    """Each stretch of answer, with the block that follows it. An unclosed block takes the rest of the text."""
+    at, search = 0, _openings(pairs).search
+    while opening := search(text, at):
+        closing = pairs[(opening.lastindex or 1) - 1][1]
+        stop = text.find(closing, opening.end())
+        if stop < 0:
+            stop, closing = len(text), ""
+        space = _SPACE.match(text, stop + len(closing))
+        gap = space[0] if space else ""
+        block = {"open": opening[0], "text": text[opening.end() : stop], "close": closing, "gap": gap}
+        yield text[at : opening.start()], block
+        at = stop + len(closing) + len(gap)
+    yield text[at:], None
+
+
+def split(text: str, pairs: Pairs) -> tuple[str, list[Object]]:
+    """The answer and its blocks. A block's `at` counts the non-space characters before it, since clients respace."""
+    answer, blocks, seen = [], [], 0
+    for stretch, block in _scan(text, pairs):
+        answer.append(stretch)
+        if block:
+            seen += len("".join(stretch.split()))
+            blocks.append({"at": seen, **block})
+    return "".join(answer), blocks
+
+
+def leading(text: str, pairs: Pairs) -> tuple[Object, str] | None:
+    """The block that a text opens with, and the rest. A tag further in is only quoted."""
+    text = text.lstrip()
+    if not _openings(pairs).match(text):
+        return None
+    _, block = next(_scan(text, pairs))
+    assert block
+    return {"at": 0, **block}, text[len(spell(block) + block["gap"]) :]
+
+
+def imply_opening(text: str, pairs: Pairs) -> str:
+    """For models whose prompt holds the opening tag, so that they emit only the closing one."""
+    if not leading(text, pairs):
+        for opening, closing in pairs:
+            if closing in text:
+                return opening + text
+    return text
+
+
+def spell(block: Object) -> str:
+    return f"{block['open']}{block['text']}{block['close']}"
+
+
+def insert(text: str, blocks: list[Object]) -> str:
+    pieces, at, seen = [], 0, 0
+    for block in blocks:
+        start = at
+        while seen < block["at"] and at < len(text):
+            seen += not text[at].isspace()
+            at += 1
+        pieces += [text[start:at], spell(block), "" if text[at : at + 1].isspace() else block["gap"]]
+    return "".join(pieces) + text[at:]

@@ -1,0 +1,98 @@
+"""The values that pass through the core. Every dialect reads its traffic into these."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+type Json = Any
+type Object = dict[str, Any]
+type Headers = dict[str, str]  # with lower-case names
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    scheme: str
+    host: str
+    port: int
+    target: str  # path and query
+    headers: Headers
+    body: bytes
+    time: float
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: int
+    headers: Headers
+    body: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Thought:
+    """The reasoning that a message carries in one form. Only that form knows how to read `original`."""
+
+    form: str
+    original: Json  # as it goes back to the provider, and where in the message it stands
+    text: str = ""  # the part that a person can read
+    signatures: tuple[str, ...] = ()  # signatures and ciphertexts, which only the model that made them accepts
+    ids: tuple[str, ...] = ()  # what the provider calls its parts
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.original.strip() if isinstance(self.original, str) else self.original)
+
+
+type Thoughts = Mapping[str, Thought]  # by the name of the form
+
+
+def by_form(*thoughts: Thought) -> dict[str, Thought]:
+    return {thought.form: thought for thought in thoughts}
+
+
+def text_of(thoughts: Thoughts) -> str:
+    """The first readable text. If there are several, they repeat each other."""
+    return next((thought.text for thought in thoughts.values() if thought.text), "")
+
+
+def is_signed(thoughts: Thoughts) -> bool:
+    return any(thought.signatures for thought in thoughts.values())
+
+
+def originals(thoughts: Thoughts) -> Object:
+    """The thoughts as the store and fixtures hold them."""
+    return {form: thought.original for form, thought in thoughts.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One message of a history. It spans `items[start:end]` of the request's list."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    start: int
+    end: int
+    text: str
+    attachments: Sequence[Json] = ()  # images, hosted-tool results and whatever else is not text
+    calls: Sequence[Call] = ()
+    thoughts: Thoughts = field(default_factory=dict)
+    answers: str = ""  # a tool result's call id
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """One choice of a response."""
+
+    text: str
+    calls: Sequence[Call]
+    thoughts: Thoughts
+    finish: str = ""

@@ -1,0 +1,39 @@
+"""Signatures that hold only while everything before them is unchanged."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+from .dialects import Dialect
+from .model import Json, Object
+
+
+class Prefix:
+    """A running digest of a request as the provider gets it."""
+
+    def __init__(self, dialect: Dialect, body: Object, items: Iterable[Json] = ()) -> None:
+        self._hash = hashlib.sha256()
+        self.extend([body.get(key) or None for key in dialect.preamble_keys])
+        self.extend(items)
+
+    def extend(self, items: Iterable[Json]) -> None:
+        for item in items:
+            self._hash.update(json.dumps(_significant(item), sort_keys=True).encode())
+
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:24]
+
+
+def _significant(item: Json) -> Json:
+    """Clients move their cache marks forward at each step, and spell a text as a block to hold one."""
+    if isinstance(item, list):
+        parts = [_significant(part) for part in item]
+        only = parts[0] if len(parts) == 1 and isinstance(parts[0], dict) else {}
+        return only["text"] if only.keys() == {"type", "text"} else parts
+    if isinstance(item, dict):
+        return {
+            key: _significant(value) if key == "content" else value
+            for key, value in item.items()
+            if key != "cache_control"
+        }
+    return item

@@ -1,0 +1,190 @@
+"""Reads a response as it passes, without holding it up."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from . import limits
+from .dialects.base import Dialect, Event, Rewriter
+from .healing.lessons import Lesson
+from .limits import Unreadable
+from .logtext import describe
+from .model import Headers, Json, Object, Reply, Response
+from .rules.policy import Policy
+from .wire.framers import Framer, WholeBody, framer_for
+from .wire.inflate import inflater
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a response ended."""
+
+    status: int = 0  # the provider's; 0 if it never answered
+    headers: Headers = field(default_factory=dict)
+    clean: bool = False  # the body ended as HTTP says, and was not cut
+    fault: str = ""  # why the relay stopped reading it
+    chunks: Sequence[bytes] = ()  # the provider's body, decompressed, if it was to be kept
+    delivered: Response | None = None  # likewise, if the client got something else
+    first_token: float | None = None  # seconds after the request
+    replies: Sequence[Reply] = ()
+    unfinished: str = ""  # reasoning that broke off, and so is in no reply
+    ended: bool = False  # the events said that the replies are whole
+    error: Json = None  # one that came inside a 200
+    usage: Object = field(default_factory=dict)
+    stored: Sequence[str] = ()  # the ids of the records that were made of the replies
+    lesson: Lesson | None = None  # what a refusal taught, if the client was told to retry
+
+    @property
+    def broke_off(self) -> bool:
+        return 200 <= self.status < 300 and bool(self.error or not (self.ended or self.fault))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a response is to be read, and what is to be changed in it."""
+
+    dialect: Dialect
+    policy: Policy = field(default_factory=Policy)
+    expects_stream: bool = True
+    rewriters: Sequence[Rewriter] = ()  # each takes the events that the one before it gives
+    translated_to: Dialect | None = None  # the client's dialect, if the response is bridged
+
+
+class ResponseReader:
+    """Takes the provider's bytes, and returns the client's. It never raises: what it cannot read passes as it is.
+
+    With no rewriter it returns the very bytes that it was given. With one, what it returns is not compressed.
+    """
+
+    def __init__(self, reading: Reading, status: int, headers: Headers, *, asked_at: float = 0, keep: bool) -> None:
+        self._reading, self._status, self._headers = reading, status, headers
+        self._asked_at, self._keep = asked_at, keep
+        self._assembler = reading.dialect.assembler(reading.policy)
+        self._is_success = 200 <= status < 300  # the body of any other response is kept, but not read
+        self._framer: Framer | None = None
+        self._client_framer = reading.translated_to.framer() if reading.translated_to else None
+        self._received: list[bytes] = []
+        self._delivered: list[bytes] = []
+        self._size, self._fault = 0, ""
+        self._first_token: float | None = None
+        self._inflate: Callable[[bytes], bytes] = bytes
+        try:
+            piece_limit = limits.EVENT if reading.expects_stream else limits.BODY
+            self._inflate = inflater(headers.get("content-encoding", ""), piece_limit)
+        except Unreadable as error:
+            self._give_up(error)
+        self.rewrites = bool(reading.rewriters) and self._is_success and not self._fault
+
+    def feed(self, chunk: bytes) -> tuple[bytes, Sequence[Reply]]:
+        """The bytes to deliver, and the replies if those bytes tell the client that they are whole."""
+        if self._fault and not self.rewrites:
+            return chunk, ()
+        try:
+            data = self._inflate(chunk)
+        except Unreadable as error:
+            self._inflate = lambda _: b""  # a client that was promised plain bytes can get no more
+            held_back = self._give_up(error)
+            return held_back if self.rewrites else chunk, ()
+        delivered, replies = (data, ()) if self._fault else self._read(data)
+        return delivered if self.rewrites else chunk, replies
+
+    def close(self, clean: bool) -> tuple[bytes, Outcome]:
+        """The last bytes to deliver, and how the response ended."""
+        assembler = self._assembler
+        delivered, replies = (b"", ()) if self._fault else self._read(b"", is_last=True)
+        if clean and isinstance(self._framer, WholeBody) and not self._framer.done:
+            self._give_up(Unreadable("the response is neither a JSON object nor a stream"))
+        rewritten = b"".join(self._delivered)
+        differs = self.rewrites and self._keep and rewritten != b"".join(self._received)
+        return delivered if self.rewrites else b"", Outcome(
+            *(self._status, self._headers, clean, self._fault, self._received),
+            delivered=Response(self._status, {}, rewritten) if differs else None,
+            first_token=self._first_token,
+            replies=replies,
+            unfinished=assembler.unfinished_text(),
+            ended=assembler.ended,
+            error=assembler.error,
+            usage=assembler.usage,
+        )
+
+    def _read(self, data: bytes, is_last: bool = False) -> tuple[bytes, Sequence[Reply]]:
+        if self._is_success and not self._framer:
+            self._framer = framer_for(data, self._reading.dialect.framer, self._reading.expects_stream)
+        framer, frames = self._framer, []
+        try:
+            frames = framer.split(data) if framer else [data]
+            self._count(data)
+            if framer and is_last:
+                frames += filter(None, [framer.rest()])
+            delivered, ends = self._read_frames(framer, frames, is_last) if framer else (data, False)
+            replies = self._assembler.replies() if (ends and not self._assembler.error) or is_last else ()
+        except Exception as error:
+            return b"".join(frames) + self._give_up(error), ()
+        if self._keep and self.rewrites:
+            self._delivered.append(delivered)
+        return delivered, replies
+
+    def _count(self, data: bytes) -> None:
+        self._size += len(data)
+        if self._size > limits.BODY:
+            raise limits.too_large("the response", limits.BODY)
+        if self._keep and data:
+            self._received.append(data)
+
+    def _read_frames(self, framer: Framer, frames: list[bytes], is_last: bool) -> tuple[bytes, bool]:
+        """What a rewriter makes of them, and whether one of them ends the replies."""
+        assembler, ends, delivered = self._assembler, False, []
+        for frame in frames:
+            event = framer.event(frame)
+            if event is not None and assembler.add(event):
+                ends = True
+            if self.rewrites:
+                delivered.append(self._rewrite(framer, frame, event))
+        if framer.done:
+            ends = assembler.ended = True
+        if self._first_token is None and assembler.started:
+            self._first_token = time.time() - self._asked_at
+        if is_last and not isinstance(framer, WholeBody):
+            delivered += [self._translated(rewriter.end()) for rewriter in self._reading.rewriters]
+        return b"".join(delivered), ends
+
+    def _rewrite(self, framer: Framer, frame: bytes, event: Object | None) -> bytes:
+        is_whole = isinstance(framer, WholeBody)
+        is_translated = self._client_framer and not is_whole
+        if event is None:
+            return b"" if is_translated else frame
+        events: list[Event] = [event]
+        for rewriter in self._reading.rewriters:
+            events = [new for old in events for new in _apply(rewriter, old, is_whole)]
+        if is_translated:
+            return self._translated(events)
+        unchanged = len(events) == 1 and events[0] is event
+        return frame if unchanged else framer.replace(frame, [new for new in events if isinstance(new, dict)])
+
+    def _translated(self, events: Sequence[Event]) -> bytes:
+        framer = self._client_framer
+        return b"".join([e if isinstance(e, bytes) else framer.frame(e) for e in events]) if framer else b""
+
+    def _give_up(self, error: Exception) -> bytes:
+        """Stops reading, and returns the bytes that the framer was holding."""
+        if not self._fault:
+            self._fault = describe(error)
+            log.warning("a response passes unread: %s", self._fault)
+        self._received, self._delivered = [], []
+        return self._framer.rest() if self._framer else b""
+
+
+def _apply(rewriter: Rewriter, event: Event, is_whole: bool) -> Sequence[Event]:
+    if isinstance(event, bytes):
+        return [event]
+    return [rewriter.whole(event)] if is_whole else rewriter.event(event)
+
+
+def read_body(reading: Reading, body: bytes) -> Outcome:
+    """Reads the body of a 200 that is already at hand, decompressed."""
+    reader = ResponseReader(reading, 200, {}, keep=False)
+    reader.feed(body)
+    return reader.close(clean=False)[1]

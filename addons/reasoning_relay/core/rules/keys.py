@@ -1,0 +1,74 @@
+"""Rule keys. Each is declared once, beside the code that reads it. These are the ones that several parts read."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from yaml import Node
+
+from ..model import Json
+from . import parsers
+
+
+@dataclass(frozen=True, eq=False)
+class Key[T]:
+    name: str
+    parse: Callable[[Node], T]
+    default: T
+    help: str  # its row in docs/rules.md
+    if_unset: str = ""  # what a default of None means
+
+
+TURNS = Key(
+    "turns",
+    parsers.one_of("all", "current", "tool_calls", "current_silent", "none"),
+    "all",
+    "`all`, `current` (since the last user message), `current_silent` (of those, the messages without text), "
+    "`tool_calls` or `none`. Other messages are neither restored nor filled.",
+)
+SET = Key[Mapping[str, Json]](
+    "set",
+    parsers.request_fields,
+    {},
+    "Request fields, by dotted path, unless the client set them. Merged path by path; `null` cancels one.",
+)
+SET_IF_THINKING = Key[Mapping[str, Json]](
+    "set_if_thinking",
+    parsers.request_fields,
+    {},
+    "Like `set`, but not if the client has `thinking.type: disabled`, or under `turns: none`.",
+)
+TAGS = Key[tuple[tuple[str, str], ...]](
+    "tags",
+    parsers.tag_pairs,
+    (),
+    'More tag pairs, such as `["[THINK]", "[/THINK]"]`, or a list of pairs. Open WebUI\'s default pairs always count.',
+)
+BUDGET = Key[int | None](
+    "budget",
+    parsers.size,
+    None,
+    "A size, such as `200kB`. When the finished turns' reasoning is past it, the oldest turns are left out, each "
+    "whole, and get `on_miss`. The running turn never is, and does not count. Each turn left out costs a "
+    "prompt-cache miss.",
+)
+PREFIX_BOUND = Key(
+    "prefix_bound",
+    parsers.flag,
+    False,
+    "A signed block goes back only while the system prompt, tools and earlier messages are unchanged.",
+)
+KEYS_FOR_ALL_DIALECTS = (TURNS, SET, SET_IF_THINKING, TAGS, BUDGET, PREFIX_BOUND)
+
+ON_MISS = Key[str | None](
+    "on_miss",
+    parsers.filler,
+    None,
+    'What to send when the reasoning is lost, or empty. Use `" "`: models repeat a filler made of words.',
+    if_unset="leave the message alone",
+)
+SUMMARY_ONLY = Key(
+    "summary_only",
+    parsers.flag,
+    False,
+    "The model's text is only a summary, and goes back only beside encrypted reasoning.",
+)

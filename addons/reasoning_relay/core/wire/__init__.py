@@ -1,0 +1,1 @@
+"""Bytes on the wire: JSON text, compression and the framing of streams. Nothing here knows what a chat is."""

@@ -1,0 +1,193 @@
+"""JSON that can be edited without respelling the rest: `1.10` and `1e400` reach the provider as they were written."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+
+from .. import limits
+from ..limits import Unreadable
+from ..model import Json, Object
+
+type Span = tuple[int, int]
+type Piece = bytes | memoryview
+
+dumps: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # raw_decode without its Python frame
+_OPENING = re.compile(r"[ \t\r\n]*[\[{][ \t\r\n]*").match
+_SEPARATOR = re.compile(r"[ \t\r\n]*([,:\]}])[ \t\r\n]*").match
+_TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.NESTING}"
+
+
+def encode(text: str) -> bytes:
+    """JSON text as UTF-8. A lone surrogate turns into its JSON escape."""
+    return text.encode("utf-8", "backslashreplace")
+
+
+def to_bytes(value: Json) -> bytes:
+    return encode(dumps(value))
+
+
+def loads(data: bytes) -> Json:
+    """Raises ValueError for what is not JSON, and Unreadable for what is nested too deeply."""
+    text = data.decode().strip("\ufeff \t\r\n")
+    try:
+        value, end = _scan(text, 0)
+    except RecursionError:
+        raise Unreadable(_TOO_DEEP) from None
+    except StopIteration:
+        raise ValueError("not JSON") from None
+    if end != len(text):
+        raise ValueError("more than one JSON value")
+    if len(data) > 2 * limits.NESTING:
+        _check_nesting(value)
+    return value
+
+
+def _check_nesting(value: Json) -> None:
+    level: list[Json] = [[value]]
+    for _ in range(limits.NESTING + 1):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise Unreadable(_TOO_DEEP)
+
+
+def string(value: Json) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def mapping(value: Json) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Json) -> list[Object]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def integer(value: Json, default: int = 0) -> int:
+    return value if isinstance(value, int) else default
+
+
+def strings(holders: Iterable[Object], *keys: str) -> tuple[str, ...]:
+    """The texts, other than empty ones, that these objects have under these keys."""
+    return tuple(text for holder in holders for key in keys if (text := string(holder.get(key))))
+
+
+class Document:
+    """A JSON object that remembers where its members, and the elements of its lists, stand in the text."""
+
+    def __init__(self, data: bytes) -> None:
+        self._member_spans: dict[int, dict[str, Span]] = {}
+        self._element_spans: dict[int, list[Span]] = {}
+        try:
+            self._text = data.decode("utf-8-sig").strip(" \t\r\n")
+            self.value, end = self._members(0)
+            if end != len(self._text):
+                raise ValueError
+        except RecursionError:
+            raise Unreadable(_TOO_DEEP) from None
+        except (ValueError, StopIteration):
+            raise Unreadable("the body is not a JSON object") from None
+        self._ascii = memoryview(data) if len(data) == len(self._text) else None  # then offsets are those of the bytes
+        _check_nesting(self.value)
+
+    def render(self, edited: Object) -> bytes:
+        """`edited` as JSON. Whatever it shares with `self.value`, by identity, is copied from the text."""
+        pieces: list[Piece] = []
+        self._write(edited, self.value, (0, len(self._text)), pieces)
+        return b"".join(pieces)
+
+    def _copy(self, start: int, end: int) -> Piece:
+        return self._ascii[start:end] if self._ascii else self._text[start:end].encode()
+
+    def _write(self, new: Json, old: Json, span: Span, out: list[Piece]) -> None:
+        if new is old:
+            out.append(self._copy(*span))
+        elif new and old and type(new) is type(old) is dict:
+            self._write_object(new, old, span, out)
+        elif new and old and type(new) is type(old) is list:
+            self._write_list(new, old, span, out)
+        else:
+            out.append(to_bytes(new))
+
+    def _write_object(self, new: Object, old: Object, span: Span, out: list[Piece]) -> None:
+        for key, value in old.items():
+            if new.get(key, ...) is not value:
+                break
+        else:  # the usual edit only adds members, and needs no second scan
+            out.append(self._copy(span[0], span[1] - 1))
+            for key, value in new.items():
+                if key not in old:
+                    out += b",", encode(f"{dumps(key)}:{dumps(value)}")
+            out.append(b"}")
+            return
+        if span[0] not in self._member_spans:
+            self._members(span[0])
+        spans = self._member_spans[span[0]]
+        for position, (key, value) in enumerate(new.items()):
+            out += b"," if position else b"{", to_bytes(key), b":"
+            self._write(value, old.get(key, ...), spans.get(key, span), out)
+        out.append(b"}")
+
+    def _write_list(self, new: list[Json], old: list[Json], span: Span, out: list[Piece]) -> None:
+        if span[0] not in self._element_spans:
+            self._elements(span[0])
+        spans = self._element_spans[span[0]]
+        # An edit keeps each element in its place, or adds and removes whole ones.
+        origins = None if len(new) == len(old) else {id(element): position for position, element in enumerate(old)}
+        for position, element in enumerate(new):
+            out.append(b"," if position else b"[")
+            origin = position if origins is None else origins.get(id(element))
+            if origin is None:
+                out.append(to_bytes(element))
+            else:
+                self._write(element, old[origin], spans[origin], out)
+        out.append(b"]")
+
+    def _members(self, start: int) -> tuple[Object, int]:
+        text, members = self._text, {}
+        spans = self._member_spans[start] = {}
+        at, mark = self._open(start, "{}")
+        while mark == ",":
+            key, at = _scan(text, at)
+            colon = _SEPARATOR(text, at)
+            if not isinstance(key, str) or not colon or colon[1] != ":":
+                raise ValueError
+            at = colon.end()
+            members[key], end = self._elements(at) if text.startswith("[", at) else _scan(text, at)
+            spans[key] = at, end
+            at, mark = self._after(end, "}")
+        return members, at
+
+    def _elements(self, start: int) -> tuple[list[Json], int]:
+        text = self._text
+        elements: list[Json] = []
+        spans = self._element_spans[start] = []
+        at, mark = self._open(start, "[]")
+        while mark == ",":
+            element, end = _scan(text, at)
+            elements.append(element)
+            spans.append((at, end))
+            at, mark = self._after(end, "]")
+        return elements, at
+
+    def _open(self, at: int, brackets: str) -> tuple[int, str]:
+        """Past an opening bracket: as if after a comma, or past the closing bracket if that comes at once."""
+        opening = _OPENING(self._text, at)
+        if not opening or self._text[at] != brackets[0]:
+            raise ValueError
+        at = opening.end()
+        return (at + 1, brackets[1]) if self._text.startswith(brackets[1], at) else (at, ",")
+
+    def _after(self, at: int, closing: str) -> tuple[int, str]:
+        found = _SEPARATOR(self._text, at)
+        if found and found[1] == ",":
+            return found.end(), ","
+        if found and found[1] == closing:
+            return found.end(1), closing
+        raise ValueError
