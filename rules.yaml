@@ -3,6 +3,10 @@
 # Every rule that matches applies, in order, and a later one wins key by key. So models come first and hosts
 # after them: the host decides which field is legal. With no rule, reasoning goes back as it came, on all turns.
 # HTTPS is decrypted only for hosts that a rule names. docs/rules.md explains each key.
+#
+# The relay removes its tickets from every request, but if it is taken away they reach the provider. So `ticket` is
+# off for a host that is known to refuse `reasoning_details` or unknown fields, and for a gateway, whose backends are
+# unknown. It stays on elsewhere. "No refusal known" says that none was found in the sources beside it or in bug reports.
 
 rules:
   # ---- Everywhere
@@ -98,6 +102,7 @@ rules:
 
   # 400 unless every earlier assistant message has it. V4 Pro has refused "" and taken " ".
   # Sources: api-docs.deepseek.com/guides/thinking_mode; NousResearch/hermes-agent#18263 and #16149
+  # Tickets: it ignores unknown fields of a message. Source: NVIDIA-NeMo/Switchyard#449
   - name: deepseek
     match: {host: api.deepseek.com}
     field: reasoning_content
@@ -106,6 +111,7 @@ rules:
     unsigned_blocks: true
 
   # 400 without it on tool calls, and on every message when preserving. Source: MoonshotAI/kimi-cli#2498
+  # Tickets: no refusal known.
   - name: kimi
     match: {host: [api.moonshot.ai, api.moonshot.cn, api.kimi.com]}
     field: reasoning_content
@@ -119,6 +125,7 @@ rules:
     set_if_thinking: {thinking.keep: all}
 
   # 400 without it on any tool call. Source: platform.xiaomimimo.com/docs/en-US/usage-guide/passing-back-reasoning_content
+  # Tickets: no refusal known.
   - name: mimo
     match: {host: [api.xiaomimimo.com, "token-plan-*.xiaomimimo.com"]}
     field: reasoning_content
@@ -126,12 +133,20 @@ rules:
     on_miss: " "
     unsigned_blocks: true
 
+  # 400 "Unknown name" for a field that it does not know. Source: browser-use/jev-ultrafast#31
+  - name: google
+    match: {host: &google [generativelanguage.googleapis.com, aiplatform.googleapis.com, "*-aiplatform.googleapis.com"]}
+    ticket: false
+
+  # Its access tokens last an hour and say nothing of their owner, but its paths start /v1/projects/NAME/.
+  - name: vertex
+    match: {host: [aiplatform.googleapis.com, "*-aiplatform.googleapis.com"]}
+    account_after: /projects/
+
   # Signatures ride on the calls, and the text in <thought> tags is a summary.
   # Source: ai.google.dev/gemini-api/docs/thought-signatures
   - name: gemini
-    match:
-      host: &google [generativelanguage.googleapis.com, aiplatform.googleapis.com, "*-aiplatform.googleapis.com"]
-      model: "*gemini*"
+    match: {host: *google, model: "*gemini*"}
     field: extra_content
     summary_only: true
 
@@ -143,18 +158,22 @@ rules:
   # ---- Hosts that use reasoning if it comes
 
   # Older turns count only with the flag. Source: docs.bigmodel.cn/cn/guide/capabilities/thinking-mode
+  # Tickets: no refusal known.
   - name: zai
     match: {host: [api.z.ai, open.bigmodel.cn], path: "*/chat/completions"}
     field: reasoning_content
     set: {thinking.clear_thinking: false}
 
   # Tags must stay in `content`; `reasoning_details` go back as they came. Source: huggingface.co/MiniMaxAI/MiniMax-M2
+  # 400 for details that are not its own. Source: iOfficeAI/gemini-cli-pro#33
   - name: minimax
     match: {host: [api.minimax.io, api.minimaxi.com]}
+    ticket: false
     field: tags
     unsigned_blocks: true
 
   # Source: docs.qwencloud.com/developer-guides/text-generation/thinking
+  # Tickets: no refusal known.
   - name: dashscope
     match: {host: &dashscope [dashscope.aliyuncs.com, "dashscope-*.aliyuncs.com", "*.dashscope.aliyuncs.com"]}
     field: reasoning_content
@@ -170,13 +189,16 @@ rules:
     match: {host: [openrouter.ai, "*.openrouter.ai"]}
     field: reasoning_details
     prefix_bound: false
+    ticket: false  # it passes details on to its backends
 
   # It sends Gemini's thoughts without a signature, and takes them back so. Source: recorded traffic
   - name: vercel
     match: {host: ai-gateway.vercel.sh}
     signed_formats: [anthropic-claude-v1]
+    ticket: false  # a gateway, and it reads details
 
   # Both names are read, but older turns need this one and the flag. Source: litellm 1.115.1, llms/together_ai
+  # Tickets: no refusal known.
   - name: together
     match: {host: &together [api.together.ai, api.together.xyz]}
   - name: together-glm
@@ -186,21 +208,24 @@ rules:
 
   # Responses takes every item back; Chat Completions may emit reasoning_content.
   # Source: docs.x.ai/developers/advanced-api-usage/troubleshooting-reasoning
+  # Tickets: no refusal known.
   - name: xai
     match: {host: [api.x.ai, "*.api.x.ai"]}
     ask_encrypted: always
 
   # Its Chat Completions endpoint returns no thinking, so requests that want it go over /v1/messages.
+  # Tickets: it ignores most fields that it does not support.
   # Source: platform.claude.com/docs/en/api/openai-sdk
   - name: anthropic
     match: {host: api.anthropic.com}
     bridge: true
 
-  # ---- Hosts that refuse a field
+  # ---- Hosts that refuse a field. Their errors are those of a schema that takes no unknown field, so none gets tickets.
 
   # 400 for reasoning_content. Source: janhq/jan#8136
   - name: groq
     match: {host: api.groq.com}
+    ticket: false
     field: reasoning
     strip: [reasoning_content]
     on_miss: null
@@ -208,6 +233,7 @@ rules:
   # 400 for reasoning_content. Sources: Kilo-Org/kilocode#10375; cerebras-cloud-sdk 2.0.0
   - name: cerebras
     match: {host: api.cerebras.ai}
+    ticket: false
     field: reasoning
     strip: [reasoning_content]
     on_miss: null
@@ -218,6 +244,7 @@ rules:
   # 400 for reasoning. Sources: QwenLM/qwen-code#11657; fireworks-ai 1.2.49
   - name: fireworks
     match: {host: api.fireworks.ai}
+    ticket: false
     field: reasoning_content
     strip: [reasoning]
 
@@ -229,6 +256,7 @@ rules:
   # 422 for any reasoning field; thinking goes back as a part of `content`. Source: BerriAI/litellm#30835
   - name: mistral
     match: {host: [api.mistral.ai, codestral.mistral.ai]}
+    ticket: false
     field: thinking_chunks
     strip: [reasoning_content, reasoning, thinking, reasoning_details, thinking_blocks]
     repair: [list_content]
@@ -243,6 +271,7 @@ rules:
     strip: [reasoning_content, reasoning, thinking, reasoning_details, thinking_blocks, reasoning_items]
     on_miss: null
     pair_ids: true
+    ticket: false  # Azure AI Foundry refuses extra inputs. Source: litellm 1.115.1, llms/azure_ai
 
   # The exceptions among Azure AI Foundry's backends. Source: litellm 1.115.1, llms/azure_ai
   - name: azure-kimi
@@ -257,8 +286,14 @@ rules:
   # vLLM, SGLang, llama.cpp and LiteLLM read the field that they write, in every version, so reasoning goes back as
   # it came. What LM Studio reads is not documented. Sources: vLLM 0.11 to 0.36, entrypoints/chat_utils.py;
   # sglang 1.0.1, protocol.py; llama.cpp, tools/server/README.md; lmstudio-ai/docs, api-changelog.md
+  # Tickets: no refusal known.
   - name: local
     match: {host: [localhost, 127.0.0.1, "::1", host.docker.internal, host.containers.internal]}
+
+  # LiteLLM's usual port. It is a gateway.
+  - name: litellm
+    match: {host: "*:4000"}
+    ticket: false
 
   # On vLLM's and SGLang's usual ports: templates that drop older turns unless told. llama.cpp keeps them by default.
   # Sources: ollama/ollama#16240; litellm 1.115.1, llms/together_ai
@@ -270,18 +305,21 @@ rules:
     set: {chat_template_kwargs.clear_thinking: false}
 
   # /v1 drops reasoning_content in silence; /api/chat has `thinking`. Source: ollama/ollama, openai/openai.go
+  # Tickets, on /v1: it drops an unknown field in the same way.
   - name: ollama
     match: {host: [ollama.com, "*:11434"]}
     field: reasoning
     on_miss: null
 
-  # Named only so that they are decrypted.
+  # Named so that they are decrypted. Each passes messages on to backends that may refuse a ticket, as OpenCode's do
+  # with any unknown field. Source: can1357/oh-my-pi#1157
   - name: gateways
     match:
       host: [gateway.ai.cloudflare.com, router.huggingface.co, api.portkey.ai, opencode.ai,
              api.deepinfra.com, api.novita.ai, api.siliconflow.cn, api.siliconflow.com, integrate.api.nvidia.com,
              api.sambanova.ai, inference.baseten.co, api.venice.ai, api.perplexity.ai, api.avian.io, api.doubleword.ai,
              api.inference.crusoecloud.com, api.githubcopilot.com, "bedrock-mantle.*.api.aws"]
+    ticket: false
 
 # What a 400 or 422 can teach the relay. `text` is a regular expression, searched for in the body in any letter case.
 # Each pattern that is found is tried in turn, until one changes the request.

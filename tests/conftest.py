@@ -1,10 +1,13 @@
 import os
-from contextlib import ExitStack
+import secrets
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import settings
 from mitmproxy import certs
 
+from reasoning_relay import store
+from tests.support.bench import Bench, Stored
 from tests.support.proxy import Proxy
 from tests.support.upstream import Authority, Upstream
 
@@ -29,6 +32,22 @@ def confdir(tmp_path_factory):
     folder = tmp_path_factory.mktemp("conf")
     certs.CertStore.from_store(folder, "mitmproxy", 2048)
     return folder
+
+
+@pytest.fixture(scope="session")
+def _database(tmp_path_factory):
+    with closing(store.connect(str(tmp_path_factory.mktemp("store") / "store.db"))) as backend:
+        yield backend
+
+
+@pytest.fixture(scope="session")
+def new_bench(_database):
+    """Makes benches on a real store. Each has an API key of its own, and so starts with nothing."""
+
+    def make(*arguments, **options):
+        return Bench(*arguments, store=Stored(_database), key=secrets.token_hex(8), **options)
+
+    return make
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.slow.shared_data import load
 from tests.support.bench import Bench
 from tests.support.wire import random_id
@@ -42,7 +44,7 @@ def carried(message):
 SOURCES = {
     ("code_interpreter", None, 2): [{0, 1}],
     ("continued", None, 2): [{0, 1}],
-    ("continued_with_call", None, 3): [1, 2],
+    ("continued_with_call", None, 3): [{0, 1}, 2],
     ("regenerate", None, 2): [{0, 1}],
     ("regenerate_guided", "0.9.5", 2): [1],
     ("regenerate_guided", None, 3): [1, 2],
@@ -50,21 +52,22 @@ SOURCES = {
     ("temporary_chat", None, 1): [None, None, 0],
     ("api_passthrough", None, 0): [None],
     ("stop_in_second_step", "0.9.5", 2): [1],
-    **{(name, "0.9.5", 2): [1] for name in ("ids_empty", "ids_missing", "ids_repeated")},
-    **{(name, "0.9.5", 3): [1, 2] for name in ("ids_empty", "ids_missing")},
-    ("ids_repeated", "0.9.5", 3): [2],
-    ("ids_repeated", "0.9.5", 4): [2, 3],
+    **{(name, "0.9.5", 2): [{0, 1}] for name in ("ids_empty", "ids_missing", "ids_repeated")},
+    **{(name, "0.9.5", 3): [{0, 1}, 2] for name in ("ids_empty", "ids_missing")},
+    ("ids_repeated", "0.9.5", 3): [{0, 1, 2}],
+    ("ids_repeated", "0.9.5", 4): [{0, 1, 2}, 3],
     **{("ids_repeated_same_arguments", "0.9.5", n): [{0, 1}, 2, 3, 4][: n - 1] for n in range(2, 6)},
     **{("compaction", "0.12.4", n): [n - 2] for n in (3, 8, 13)},
     **{("compaction", "0.12.4", n): [n - 1] for n in (6, 11)},
 }
 
 
-def test_dropped_text_reasoning_comes_back_and_none_is_wrong():
+@pytest.mark.parametrize("random_ids", [False, True], ids=["as captured", "with random ids"])
+def test_dropped_text_reasoning_comes_back_and_none_is_wrong(random_ids):
     restored, missed, wrong = 0, [], []
     for key, capture in load("open-webui/captures/*/*.json").items():
         version, name = key.split("/")
-        exchanges = (capture if name.startswith("ids_") else with_random_ids(capture))["exchanges"]
+        exchanges = (with_random_ids(capture) if random_ids and not name.startswith("ids_") else capture)["exchanges"]
         bench, replies, steps = Bench(RULES), [], []
         for number, exchange in enumerate(exchanges):
             request, response = exchange["request"], exchange["response"]
@@ -90,6 +93,8 @@ def test_dropped_text_reasoning_comes_back_and_none_is_wrong():
                 right = {replies[n] for n in same_model if replies[n]}
                 if carried(before) and carried(before) == carried(after):
                     continue
+                if name != "regenerate" and len(right) > 1:  # there they are twins, and either is right
+                    right = {"\n".join(replies[n] for n in sorted(same_model))}
                 if carried(after) in right:
                     restored += 1
                 elif carried(after):
@@ -102,4 +107,4 @@ def test_dropped_text_reasoning_comes_back_and_none_is_wrong():
     print(f"restored {restored} of {restored + len(missed)}; missed: {missed}")
     assert wrong == []
     assert restored > 200
-    assert restored / (restored + len(missed)) >= 0.95, missed
+    assert restored / (restored + len(missed)) >= (0.95 if random_ids else 0.9), missed

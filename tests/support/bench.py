@@ -63,13 +63,42 @@ class Turn:
         return [message.get(field) for message in self.body["messages"] if message["role"] == "assistant"]
 
 
+class Stored:
+    """The real SQLite backend with no cache before it, so that every record is packed, stored and read again."""
+
+    retry_pauses, is_complete = (), True
+
+    def __init__(self, backend, now=1):
+        self.backend, self.now = backend, now
+
+    async def find(self, keys, unique=False):
+        return self.backend.find(keys)
+
+    def put(self, record):
+        self.backend.put([record], self.now)
+
+    def touch(self, records):
+        self.backend.touch([record.id for record in records], self.now)
+
+
+def finish(coroutine):
+    """Without an event loop where none is needed, as making one costs more than most requests."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value
+    raise AssertionError("it waits for something")
+
+
 class Bench:
-    def __init__(self, rules="", host="llm.test", path=CHAT, model="model-a", store=None):
+    def __init__(self, rules="", host="llm.test", path=CHAT, model="model-a", store=None, key="sk-shared"):
         self.relay, self.book = Relay(store or Memory(float("inf"))), rule_book(rules)
-        self.url, self.model = f"https://{host}{path}", model
+        self.url, self.model, self.key = f"https://{host}{path}", model, key
 
     def open(self, body, url=None, headers=None, at=None):
-        return asyncio.run(self.relay.forward(request(url or self.url, body, headers, at), self.book))
+        made = request(url or self.url, body, {"authorization": f"Bearer {self.key}", **(headers or {})}, at)
+        run = asyncio.run if len(made.body) > 2**20 or "content-encoding" in made.headers else finish
+        return run(self.relay.forward(made, self.book))
 
     def chat(self, messages, response=None, *, headers=None, url=None, status=200, at=None, **fields):
         """`response` is a stream's chunks, or a whole body."""

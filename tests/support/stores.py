@@ -8,7 +8,6 @@ import time
 from contextlib import closing
 
 from reasoning_relay import store
-from reasoning_relay.core.matching.place import Asked
 from reasoning_relay.core.matching.record import Record
 from tests.support.proxy import until
 from tests.support.wire import CHAT, DONE, assistant, call, chat_stream, reasoning_in, result, user
@@ -26,12 +25,9 @@ def noise(seed, size=2000):
 
 
 def record(name, text=None, *keys, created=1.0, user="", chat=""):
-    asked = Asked(5, "whole", "first", "last", 0)
     payload = json.dumps({"reasoning_content": f"thought {name}" if text is None else text}).encode()
     keys = key(name), *map(key, keys)
-    return Record(
-        keys[0], keys, created, "source", "loop", "", asked, asked, "context", "", "", 0, "", user, chat, payload
-    )
+    return Record(keys[0], keys, created, "source", "loop", user, chat, payload)
 
 
 def stats(location):

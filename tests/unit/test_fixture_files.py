@@ -110,8 +110,8 @@ def test_nothing_to_replay_is_an_error(run, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 2', "written by a newer reasoning-relay"),
-        ('"version": 1', '"version": true', "not a fixture"),
+        ('"version": 2', '"version": 3', "written by a newer reasoning-relay"),
+        ('"version": 2', '"version": true', "not a fixture"),
         ('"exchanges": [', '"exchanges": [,', ":4: damaged"),
         ('"exchanges"', '"other"', "it has no exchanges"),
         ('"$earlier": 1', '"$earlier": 9', "exchange 2: `$earlier` is 9"),

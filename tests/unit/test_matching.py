@@ -2,6 +2,7 @@
 
 import base64
 import json
+from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given
@@ -10,10 +11,9 @@ from hypothesis import strategies as st
 from reasoning_relay.core.matching.fingerprint import unguessable
 from reasoning_relay.core.matching.record import TWINS
 from reasoning_relay.core.model import Call
-from tests.support.bench import Bench
 from tests.support.wire import assistant, call, chat_stream, result, system, user
 
-LONG = "The tide tables for the estuary put high water a little after six, and the wind backs west by noon. " * 3
+LONG = "The tide tables for the estuary put high water a little after six, and the wind backs west by noon. " * 9
 
 
 def cited(question, sources):
@@ -44,8 +44,8 @@ PRIVATE = {
 
 @pytest.mark.parametrize("private", PRIVATE)
 @pytest.mark.parametrize("reply", [("Yes.",), ("", call("call_1", "next"))], ids=["text", "guessable call"])
-def test_two_people_with_the_same_short_reply_each_get_their_own(private, reply):
-    bench, history = Bench(), PRIVATE[private]
+def test_two_people_with_the_same_short_reply_each_get_their_own(new_bench, private, reply):
+    bench, history = new_bench(), PRIVATE[private]
     bench.chat([user("Safe?")], chat_stream("the step that all share", "", GUESSABLE))
     for name in ("alice", "bob"):
         bench.chat(history(name), chat_stream(f"{name}'s secret", *reply))
@@ -54,11 +54,11 @@ def test_two_people_with_the_same_short_reply_each_get_their_own(private, reply)
 
 
 @pytest.mark.parametrize("private", ["memories", "documents", "images"])
-def test_the_bare_question_does_not_fetch_reasoning_about_private_context(private):
-    bench = Bench()
+def test_the_bare_question_does_not_fetch_reasoning_about_private_context(new_bench, private):
+    bench = new_bench()
     bench.chat(PRIVATE[private]("alice"), chat_stream("alice's secret", "Yes."))
     turn = bench.chat([user("Safe?"), assistant("Yes."), user("Sure?")])
-    assert (turn.reasoning(), turn.reasons) == ([None], ["not enough evidence"])
+    assert turn.reasoning() == [None]
 
 
 def jwt(subject, minted):
@@ -86,16 +86,16 @@ def jwt(subject, minted):
         ({"model": "a"}, {"model": "a"}, {"model": "b"}),
     ],
 )
-def test_even_a_call_id_does_not_cross_a_scope(mine, again, theirs):
-    bench, made = Bench(), call()
-    bench.chat([user("a")], chat_stream("R", "", made), **mine)
-    history = [user("a"), assistant("", made), result(made)]
+def test_even_a_call_id_does_not_cross_a_scope(new_bench, mine, again, theirs):
+    bench, made = new_bench(), call()
+    bench.chat([user(made["id"])], chat_stream("R", "", made), **mine)
+    history = [user(made["id"]), assistant("", made), result(made)]
     assert bench.chat(history, **theirs).reasoning() == [None]
     assert bench.chat(history, **again).reasoning() == ["R"]
 
 
-def test_an_id_that_only_looks_random_is_no_evidence():
-    bench, made = Bench(), call("call_a1B2c3D4e5F6")
+def test_an_id_that_only_looks_random_is_no_evidence(new_bench):
+    bench, made = new_bench(), call("call_a1B2c3D4e5F6")
     for name in ("alice", "bob"):
         bench.chat([user(name)], chat_stream(name, "", made))
     found = [
@@ -124,8 +124,8 @@ def test_which_ids_are_unguessable(id, expected):
 
 @pytest.mark.parametrize("headers", [{}, {"X-OpenWebUI-Chat-Id": "chat-1"}])
 @pytest.mark.parametrize("text", ["OK.", LONG])
-def test_the_same_text_in_several_turns(headers, text):
-    bench, history = Bench(), []
+def test_the_same_text_in_several_turns(new_bench, headers, text):
+    bench, history = new_bench(), []
     for number in range(4):
         history.append(user("Go on."))
         turn = bench.chat(history, chat_stream(f"R{number}", text), headers=headers)
@@ -133,23 +133,23 @@ def test_the_same_text_in_several_turns(headers, text):
         history.append(assistant(text))
 
 
-def test_an_unknown_turn_does_not_take_a_later_twin_s_reasoning():
-    bench, headers = Bench(), {"X-OpenWebUI-Chat-Id": "chat-1"}
+def test_an_unknown_turn_does_not_take_a_later_twin_s_reasoning(new_bench):
+    bench, headers = new_bench(), {"X-OpenWebUI-Chat-Id": "chat-1"}
     history = [user("Go on."), assistant("OK."), user("Go on.")]
     bench.chat(history, chat_stream("second", "OK."), headers=headers)
     assert bench.chat(history, headers=headers).reasoning() == [None]
     assert bench.chat([*history, assistant("OK."), user("More")], headers=headers).reasoning() == [None, "second"]
 
 
-def test_a_reply_without_reasoning_does_not_get_its_twin_s():
-    bench = Bench()
+def test_a_reply_without_reasoning_does_not_get_its_twin_s(new_bench):
+    bench = new_bench()
     bench.chat([user("a")], chat_stream("R", "Hi."))
     bench.chat([user("a")], chat_stream(None, "Hi."))
     assert bench.chat([user("a"), assistant("Hi."), user("b")]).untouched
 
 
-def test_regenerate_takes_the_newest_until_a_later_reply_names_its_parent():
-    bench, history = Bench(), [user("a"), assistant("Same."), user("b")]
+def test_regenerate_takes_the_newest_until_a_later_reply_names_its_parent(new_bench):
+    bench, history = new_bench(), [user("a"), assistant("Same."), user("b")]
     for reasoning in ("old", "chosen"):
         bench.chat([user("a")], chat_stream(reasoning, "Same."))
     assert bench.chat(history, chat_stream("next", "Fine.")).reasoning() == ["chosen"]
@@ -160,27 +160,27 @@ def test_regenerate_takes_the_newest_until_a_later_reply_names_its_parent():
 
 @pytest.mark.parametrize(
     ("text", "headers", "evidence"),
-    [(LONG, {}, "long text"), ("Yes.", {"X-OpenWebUI-Chat-Id": "chat-1"}, "chat id")],
+    [(LONG, {}, "own long text"), ("Yes.", {"X-OpenWebUI-Chat-Id": "chat-1"}, "chat id")],
 )
-def test_evidence_that_outlives_a_changed_memory_and_a_removed_template(text, headers, evidence):
-    bench = Bench()
+def test_evidence_that_outlives_a_changed_memory_and_a_removed_template(new_bench, text, headers, evidence):
+    bench = new_bench()
     bench.chat([memory("tea"), cited("When?", "tides")], chat_stream("R", text), headers=headers)
     turn = bench.chat([memory("coffee"), user("When?"), assistant(text), user("b")], headers=headers)
     assert (turn.reasoning(), turn.reasons) == (["R"], [evidence])
     assert bench.chat([user("Another question"), assistant(text), user("b")], headers=headers).reasoning() == [None]
 
 
-def test_twins_from_different_prompts_are_a_miss_when_neither_prompt_is_at_hand():
-    bench = Bench()
+def test_twins_from_different_prompts_are_a_miss_when_neither_prompt_is_at_hand(new_bench):
+    bench = new_bench()
     for name in ("alice", "bob"):
         bench.chat([memory(name), user("When?")], chat_stream(name, LONG))
     assert bench.chat([memory("alice, changed"), user("When?"), assistant(LONG), user("b")]).reasoning() == [None]
 
 
 @pytest.mark.parametrize("bob", [{"model": "other"}, {"prompt": [memory("bob")]}, {"crowd": TWINS}])
-def test_after_a_shared_start_a_stranger_s_twin_is_not_taken_for_one_s_own(bob):
+def test_after_a_shared_start_a_stranger_s_twin_is_not_taken_for_one_s_own(new_bench, bob):
     """As in a cloned chat. Each asks about their own file and is told "Yes."; then the template goes."""
-    bench, made = Bench(), call()
+    bench, made = new_bench(), call()
     start = [user("a"), assistant("", made), result(made)]
     bench.chat(start[:1], chat_stream("R", "", made))
     own = [*bob.get("prompt", ()), *start, cited("Safe?", "bob's file")]
@@ -191,28 +191,61 @@ def test_after_a_shared_start_a_stranger_s_twin_is_not_taken_for_one_s_own(bob):
     assert bench.chat([*start, user("Safe?"), assistant("Yes."), user("Why?")]).reasoning() == ["R", None]
 
 
-def test_an_unexpanded_chat_id_template_is_no_evidence():
-    bench, headers = Bench(), {"X-OpenWebUI-Chat-Id": "{{CHAT_ID}}"}
+def test_an_unexpanded_chat_id_template_is_no_evidence(new_bench):
+    bench, headers = new_bench(), {"X-OpenWebUI-Chat-Id": "{{CHAT_ID}}"}
     bench.chat([memory("alice"), user("a")], chat_stream("R", "Yes."), headers=headers)
     assert bench.chat([memory("bob"), user("a"), assistant("Yes."), user("b")], headers=headers).reasoning() == [None]
+
+
+THEN, NOW = (datetime(*moment, tzinfo=UTC).timestamp() for moment in ((2026, 12, 31, 23, 59), (2027, 1, 3, 10, 7)))
+
+
+def after_the_prompt_changed(bench, then, now):
+    bench.chat([system(then), user("a")], chat_stream("R", "Hi."), at=THEN)
+    return bench.chat([system(now), user("a"), assistant("Hi."), user("b")], at=NOW).reasoning()
 
 
 @pytest.mark.parametrize(
     ("then", "now"),
     [
-        ("Now: 2026-12-31 11:59:06 PM, Thursday", "Now: 2027-01-01 12:00:11 AM, Friday"),
-        ("It is December 31, 2026.", "It is January 1, 2027."),
-        ("2026-12-31T23:59:06.120Z", "2027-01-01T00:00:01.007Z"),
+        ("Now: 2026-12-31 11:59:06 PM, Thursday", "Now: 2027-01-03 10:07:11 AM, Sunday"),
+        ("It is December 31, 2026.", "It is January 3, 2027."),
+        ("1 Jan 2027 05:29", "3 Jan 2027 15:37"),  # in India
+        ("12/31/2026 3:57 pm", "03.01.2027 2:04 am"),  # in California, a few minutes before each request
+        ("2026-12-31T23:59:06.120Z", "2027-01-03T10:07:01.007Z"),
     ],
 )
-def test_a_clock_in_the_system_prompt_may_move(then, now):
-    bench = Bench()
-    bench.chat([system(then), user("a")], chat_stream("R", "Hi."))
-    assert bench.chat([system(now), user("a"), assistant("Hi."), user("b")]).reasoning() == ["R"]
+def test_a_clock_in_the_system_prompt_may_move(new_bench, then, now):
+    assert after_the_prompt_changed(new_bench(), then, now) == ["R"]
 
 
-def test_a_template_added_mid_loop_keeps_the_client_s_text_and_spelling():
-    bench = Bench()
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        ("Surgery on 2027-02-03", "Surgery on 2027-02-04"),
+        ("Surgery on Monday", "Surgery on Tuesday"),
+        ("Surgery at 08:10", "Surgery at 08:20"),
+        ("Surgery on 2027-02-03 at 23:59", "Surgery on 2027-02-03 at 10:07"),
+        *[
+            (f"{marker} surgery on 2026-12-31", f"{marker} surgery on 2027-01-03")
+            for marker in ("<memory_context>", "<context>", "User Context:", "[CONVERSATION SUMMARY]")
+        ],
+    ],
+)
+def test_any_other_date_or_time_is_a_fact_about_someone(new_bench, then, now):
+    assert after_the_prompt_changed(new_bench(), then, now) == [None]
+
+
+def test_a_clock_that_has_grown_old_in_a_long_loop_is_still_a_clock(new_bench):
+    bench, made = new_bench(), call("call_0")
+    history = [user("a"), assistant("Hi."), user("b"), assistant("", made), result(made)]
+    bench.chat([system("It is 23:59."), *history[:1]], chat_stream("R0", "Hi."), at=THEN)
+    bench.chat([system("It is 10:07."), *history[:3]], chat_stream("R1", "", made), at=NOW)
+    assert bench.chat([system("It is 10:07."), *history], at=NOW + 600).reasoning() == ["R0", "R1"]
+
+
+def test_a_template_added_mid_loop_keeps_the_client_s_text_and_spelling(new_bench):
+    bench = new_bench()
     bench.chat([user("a")], chat_stream("R", "", call("c1", arguments='{"q":1}')))
     made = call("c1", arguments='{"q": 1}')
     history = [user("<context>x</context> a"), assistant("", made), result(made)]
@@ -221,8 +254,8 @@ def test_a_template_added_mid_loop_keeps_the_client_s_text_and_spelling():
 
 
 @pytest.mark.parametrize("file", ["", "<source>a file</source>"])
-def test_guessable_ids_survive_citations_that_grow_at_each_step(file):
-    bench, steps = Bench(), []
+def test_guessable_ids_survive_citations_that_grow_at_each_step(new_bench, file):
+    bench, steps = new_bench(), []
     for number in range(4):
         question = cited("Find it.", file + "\n<source/>" * number) if number or file else user("Find it.")
         made = call(f"search:{number}")
@@ -237,26 +270,197 @@ def test_guessable_ids_survive_citations_that_grow_at_each_step(file):
     assert later.reasoning() == ["R0", "R1", "R2", "R3", "R4"]
 
 
-def test_calls_split_over_two_messages_get_the_reasoning_once():
-    bench, (one, two) = Bench(), (call(), call())
+def test_calls_split_over_two_messages_get_the_reasoning_once(new_bench):
+    bench, (one, two) = new_bench(), (call(), call())
     bench.chat([user("a")], chat_stream("R", "", one, two))
     history = [user("a"), assistant("", one), result(one), assistant("", two), result(two)]
     assert bench.chat(history).reasoning() == ["R", None]
 
 
-def test_a_continued_answer_keeps_its_reasoning():
-    bench = Bench()
+@pytest.mark.parametrize(("second", "expected"), [(None, "R"), ("S", "R\nS")])
+def test_a_continued_answer_keeps_its_reasoning(new_bench, second, expected):
+    bench = new_bench()
     bench.chat([user("a")], chat_stream("R", "First half"))
-    bench.chat([user("a"), assistant("First half")], chat_stream(None, " and the rest."))
-    assert bench.chat([user("a"), assistant("First half\nand the rest."), user("b")]).reasoning() == ["R"]
+    bench.chat([user("a"), assistant("First half")], chat_stream(second, " and the rest."))
+    assert bench.chat([user("a"), assistant("First half\nand the rest."), user("b")]).reasoning() == [expected]
 
 
-def test_a_miss_says_why():
-    bench = Bench()
-    bench.chat([user("a")], chat_stream("R", "Hi."))
-    assert bench.chat([user("a"), assistant("Hi."), user("b")], model="other").reasons == ["another model"]
-    assert bench.chat([user("z"), assistant("Hi."), user("b")]).reasons == ["not enough evidence"]
-    assert bench.chat([user("a"), assistant("Ho."), user("b")]).reasons == ["never seen"]
+@pytest.mark.parametrize(
+    ("changed", "reason"),
+    [
+        ({"model": "other"}, "another model"),
+        ({"answer": "Ho."}, "never seen"),
+        ({"question": cited("z", "a file")}, "the question differs"),
+        ({"question": user("a")}, "the documents around the question differ"),
+        ({"system": system("Be kind.")}, "the system prompt differs"),
+        ({"opening": "Good day."}, "an earlier message differs"),
+        ({"tools": [{"type": "function"}]}, "the tools differ"),
+    ],
+)
+def test_a_miss_says_which_test_failed(new_bench, changed, reason):
+    def history(given):
+        return [given["system"], user(given["opening"]), assistant("Yes?"), given["question"]]
+
+    bench, usual = new_bench(), {"system": system("Be brief."), "opening": "Hello.", "question": cited("a", "a file")}
+    bench.chat(history(usual), chat_stream("R", "Hi."))
+    fields = {key: changed[key] for key in ("model", "tools") if key in changed}
+    asked = [*history(usual | changed), assistant(changed.get("answer", "Hi.")), user("b")]
+    assert bench.chat(asked, **fields).reasons[-1] == reason
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        "### Task:\nCite.\n<context>\n<source id='1'>a file</source>\n</context>\n\nWhen?",
+        "Our own wording.\n<context>\n<source id='1'>a file</source>\n</context>\nWhen?",
+        "### Task:\n<context>a file</context>\n<user_query>\nWhen?\n</user_query>\n\nWhen?",
+        "When?\n\n#### Code Interpreter\n\nYou have access to a Python code interpreter via: ...",
+    ],
+)
+def test_a_template_that_has_moved_on_to_the_next_question_is_still_held(new_bench, wrapped):
+    bench, history = new_bench(), [user("When?"), assistant("At six.")]
+    bench.chat([user(wrapped)], chat_stream("R", "At six."))
+    assert bench.chat([*history, user(wrapped.replace("When?", "Why?"))]).reasoning() == ["R"]
+    assert bench.chat([*history, user("Why?")]).reasoning() == [None]
+
+
+def test_citations_of_tool_results_are_no_input_of_their_own(new_bench):
+    bench, made = new_bench(), call("search:0")
+    steps = [assistant("", made), result(made)]
+    bench.chat([user("Find it.")], chat_stream("R0", "", made))
+    bench.chat([cited("Find it.", '<source id="1" name="a page"></source>'), *steps], chat_stream("R1", "Here [1]."))
+    assert bench.chat([user("Find it."), *steps, assistant("Here [1]."), user("Thanks")]).reasoning() == ["R0", "R1"]
+
+
+@pytest.mark.parametrize(
+    ("made", "kept"),
+    [
+        (("Let me look.", call("c1")), ("Let me look.",)),
+        (
+            ("", call("c1", arguments='{"a":1}'), call("c1", arguments='{"a":2}')),
+            ("", *[call("c1", arguments='{"a":2}')] * 2),
+        ),
+        (
+            ("", call("c1", arguments='{"a":1}{"a":2}')),
+            ("", call("x", arguments='{"a":1}'), call("y", arguments='{"a":2}')),
+        ),
+        (
+            ("<code_interpreter lang='python'>1</code_interpreter> Wait.",),
+            ("<code_interpreter>\n1\n</code_interpreter>",),
+        ),
+        (
+            ("<code_interpreter>1</code_interpreter>",),
+            ("<code_interpreter>1</code_interpreter><code_interpreter_output>1</code_interpreter_output>",),
+        ),
+        (("<|begin_of_solution|>A\0 b.<|end_of_solution|>",), ("A\nb.",)),
+        (("Hi.",), ('<details type="reasoning">R</details>Hi.',)),
+    ],
+    ids=["stopped", "one id twice", "split call", "cut code", "code output", "markup", "folded thought"],
+)
+def test_a_reply_is_known_after_open_webui_has_altered_it(new_bench, made, kept):
+    bench = new_bench()
+    bench.chat([user("a")], chat_stream("R", *made))
+    assert bench.chat([user("a"), assistant(*kept), user("b")]).reasoning() == ["R"]
+
+
+def test_a_filters_footer_does_not_hide_an_answer(new_bench):
+    bench = new_bench()
+    for thought, text in (("R", "No. It is late."), ("a shorter twin's", "No.")):
+        bench.chat([user("a")], chat_stream(thought, text))
+    assert bench.chat([user("a"), assistant("No. It is late.\n\n(Checked.)"), user("b")]).reasoning() == ["R"]
+    assert bench.chat([user("a"), assistant("Yes. It is late.\n\n(Checked.)"), user("b")]).reasoning() == [None]
+
+
+def test_a_tools_images_do_not_open_a_turn(new_bench):
+    bench, made = new_bench("rules: [{turns: current}]"), call()
+    bench.chat([user("a")], chat_stream("R", "", made))
+    assert bench.chat([user("a"), assistant("", made), result(made), picture("from the tool")]).reasoning() == ["R"]
+
+
+def test_steps_that_open_webui_has_fused_get_all_their_texts(new_bench):
+    bench, history = new_bench(), [user("a")]
+    for number in range(3):
+        made = call("call_0", arguments=f'{{"page": {number}}}')
+        bench.chat(history, chat_stream(f"R{number}", "", made))
+        history = [user("a"), assistant("", made), *history[2:], result(made, f"page {number}")]
+    assert bench.chat(history).reasoning() == ["R0\nR1\nR2"]
+
+
+def test_steps_that_repeat_an_id_and_were_not_fused_keep_their_own(new_bench):
+    bench, history = new_bench(), [user("a")]
+    for number in range(3):
+        made = call("call_0", arguments=f'{{"page": {number}}}')
+        bench.chat(history, chat_stream(f"R{number}", "", made))
+        history += [assistant("", made), result(made, f"page {number}")]
+    assert bench.chat(history).reasoning() == ["R0", "R1", "R2"]
+
+
+def test_a_short_reply_after_a_secret_outlives_a_changed_memory(new_bench):
+    bench, made = new_bench(), call()
+    history = [user("a"), assistant("", made), result(made), assistant("Done."), user("b")]
+    bench.chat([memory("tea"), *history[:1]], chat_stream("R0", "", made))
+    bench.chat([memory("tea"), *history[:3]], chat_stream("R1", "Done."))
+    assert bench.chat([memory("coffee"), *history]).reasons == ["call id", "follows a secret"]
+    history[2] = result(made, "another result")
+    assert bench.chat([memory("coffee"), *history]).reasoning() == ["R0", None]
+
+
+def test_a_short_reply_before_a_secret_outlives_a_changed_memory_unless_it_was_replaced(new_bench):
+    bench, history = new_bench(), [user("a"), assistant("Hi."), user("b"), assistant(LONG), user("c")]
+    bench.chat([memory("tea"), *history[:1]], chat_stream("R0", "Hi."))
+    bench.chat([memory("tea"), *history[:3]], chat_stream("R1", LONG))
+    assert bench.chat([memory("coffee"), *history]).reasons == ["named by the next reply", "own long text"]
+    history[1] = assistant("Ho.")
+    assert bench.chat([memory("coffee"), *history]).reasoning() == [None, "R1"]
+
+
+def test_ones_own_chat_wins_among_twins_and_is_found_in_a_crowd(new_bench):
+    bench, headers = new_bench(), {"X-OpenWebUI-Chat-Id": "chat-1"}
+    bench.chat([memory("tea"), user("a")], chat_stream("mine", "Hi."), headers=headers)
+    for number in range(TWINS):
+        bench.chat(
+            [memory("coffee"), user("a")], chat_stream("theirs", "Hi."), headers={"X-OpenWebUI-Chat-Id": f"{number}"}
+        )
+    assert bench.chat([memory("coffee"), user("a"), assistant("Hi."), user("b")], headers=headers).reasoning() == [
+        "mine"
+    ]
+
+
+def test_ones_own_inputs_are_found_in_a_crowd_and_ones_own_model_wins(new_bench):
+    bench = new_bench()
+    bench.chat([memory("mine"), user("a")], chat_stream("mine", "Hi."))
+    bench.chat([memory("mine"), user("a")], chat_stream("another model's", "Hi."), model="other")
+    for number in range(TWINS):
+        bench.chat([memory(number), user("a")], chat_stream("theirs", "Hi."))
+    assert bench.chat([memory("mine"), user("a"), assistant("Hi."), user("b")]).reasoning() == ["mine"]
+
+
+def bearer(minted, subject="ann", issuer="https://login.test/tenant"):
+    claims = base64.urlsafe_b64encode(json.dumps({"iss": issuer, "sub": subject, "iat": minted}).encode())
+    return {"headers": {"authorization": f"Bearer e30.{claims.decode().rstrip('=')}.c2ln"}}
+
+
+def vertex(token, project="ours", host="europe-west4-aiplatform.googleapis.com"):
+    url = f"https://{host}/v1/projects/{project}/locations/global/endpoints/openapi/chat/completions"
+    return {"url": url, "headers": {"authorization": f"Bearer ya29.{token}"}}
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "expected"),
+    [
+        (bearer(1), bearer(2), "R"),
+        (bearer(1), bearer(2, subject="bob"), None),
+        (bearer(1), bearer(2, issuer="https://login.test/other"), None),
+        (bearer(1, subject=""), bearer(2, subject=""), None),
+        (vertex(1), vertex(2), "R"),
+        (vertex(1), vertex(1, project="theirs"), None),
+        (vertex(1, host="gateway.test"), vertex(2, host="gateway.test"), None),
+    ],
+)
+def test_a_token_that_rotates_starts_no_new_scope(new_bench, first, later, expected):
+    bench, made = new_bench(), call()
+    bench.chat([user(made["id"])], chat_stream("R", "", made), **first)
+    assert bench.chat([user(made["id"]), assistant("", made), result(made)], **later).reasoning() == [expected]
 
 
 ARGUMENTS = st.dictionaries(
@@ -274,9 +478,12 @@ ARGUMENTS = st.dictionaries(
 )
 
 
-@given(ARGUMENTS, st.sampled_from([json.dumps, repr, lambda value: json.dumps(value, indent=1, ensure_ascii=False)]))
-def test_arguments_match_however_they_are_spelt(arguments, spell):
-    bench = Bench()
+@given(
+    arguments=ARGUMENTS,
+    spell=st.sampled_from([json.dumps, repr, lambda value: json.dumps(value, indent=1, ensure_ascii=False)]),
+)
+def test_arguments_match_however_they_are_spelt(new_bench, arguments, spell):
+    bench = new_bench()
     bench.chat([user("a")], chat_stream("R", "", call("call_0", arguments=spell(arguments))))
     again = call("fc_1", arguments=json.dumps(arguments, sort_keys=True, separators=(",", ":")))
     other = call("fc_1", arguments=json.dumps({**arguments, "another": 1}))
@@ -289,10 +496,10 @@ STEP = st.tuples(
 )
 
 
-@given(st.lists(STEP, max_size=14), st.booleans())
-def test_interleaved_look_alike_chats_get_exactly_their_own_reasoning(steps, memories_change):
+@given(steps=st.lists(STEP, max_size=14), memories_change=st.booleans())
+def test_interleaved_look_alike_chats_get_exactly_their_own_reasoning(new_bench, steps, memories_change):
     """With memories that change, a miss is allowed. Someone else's reasoning, or another turn's, never is."""
-    bench = Bench()
+    bench = new_bench()
     chats = [([], []) for _ in range(3)]
     for number, (person, kind, said) in enumerate(steps):
         history, expected = chats[person]

@@ -12,7 +12,7 @@ from reasoning_relay.core.matching.record import TWINS
 from reasoning_relay.core.matching.scope import label
 from reasoning_relay.store import guarded
 from reasoning_relay.store.backend import Selection, Stats
-from tests.support.bench import Bench
+from tests.support.bench import Bench, Stored
 from tests.support.stores import key, noise, record
 from tests.support.wire import assistant, chat_stream, user
 
@@ -33,24 +33,6 @@ async def eventually(check):
     async with asyncio.timeout(30):
         while not check():
             await asyncio.sleep(0.005)
-
-
-class Direct:
-    """A backend as the core's store, on a clock that the test sets."""
-
-    retry_pauses = ()
-
-    def __init__(self, backend, now):
-        self._backend, self._now = backend, now
-
-    async def find(self, keys, unique=False):
-        return self._backend.find(keys)
-
-    def put(self, record):
-        self._backend.put([record], self._now)
-
-    def touch(self, records):
-        self._backend.touch([record.id for record in records], self._now)
 
 
 class Contract:
@@ -131,7 +113,7 @@ class Contract:
                 evict(backend, (minute - 30) * 60)
                 messages.append(user(f"question {minute}"))
                 reply = chat_stream(f"thought {minute}", f"answer {minute}")
-                turn = Bench(store=Direct(backend, minute * 60)).chat(messages, reply)
+                turn = Bench(store=Stored(backend, minute * 60)).chat(messages, reply)
             assert turn.body["messages"][: len(forwarded)] == forwarded
             forwarded = turn.body["messages"]
             messages.append(assistant(f"answer {minute}"))

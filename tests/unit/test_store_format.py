@@ -15,9 +15,8 @@ from reasoning_relay import store
 from reasoning_relay.core.matching.scope import label
 from reasoning_relay.store.backend import Selection
 from reasoning_relay.store.packing import FORMAT
-from tests.support.bench import Bench
+from tests.support.bench import Bench, Stored
 from tests.support.wire import assistant, call, chat_stream, result, system, user
-from tests.unit.test_store_contract import Direct
 
 RANDOM, GUESSABLE = call("call_9f3Ka7Qm2Xw8Lp4Zr6Tb1Vn5", "weather", '{"city": "Oslo"}'), call("call_0", "clock")
 CONVERSATION = [
@@ -51,24 +50,24 @@ def backend(request, tmp_path):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_it_restores_its_conversation(backend, client):
     for count, at in enumerate(REPLIES, 1):  # each reply as the last, where no later one vouches for it
-        turn = Bench(store=Direct(backend, 1)).chat(CONVERSATION[: at + 2], headers=CLIENTS[client])
+        turn = Bench(store=Stored(backend, 1)).chat(CONVERSATION[: at + 2], headers=CLIENTS[client])
         assert turn.reasoning() == [f"{client} thought {at}" for at in REPLIES[:count]]
 
 
 def test_its_conversation_can_go_on_and_be_forgotten(backend):
-    bench = Bench(store=Direct(backend, 1))
+    bench = Bench(store=Stored(backend, 1))
     bench.chat(CONVERSATION, chat_stream("a new thought", "Welcome."))
     assert bench.chat([*CONVERSATION, assistant("Welcome."), user("Bye.")]).reasoning()[-1] == "a new thought"
     assert backend.forget(Selection(user=label("ann"), chat=label("chat-1"))) == len(REPLIES)
 
 
 def write_dump():
-    with tempfile.TemporaryDirectory() as folder, closing(store.connect(f"{folder}/store.db")) as backend:
+    with tempfile.TemporaryStoredory() as folder, closing(store.connect(f"{folder}/store.db")) as backend:
         for client, headers in CLIENTS.items():
             for at in REPLIES:
                 text, calls = CONVERSATION[at]["content"], CONVERSATION[at].get("tool_calls", ())
                 reply = chat_stream(f"{client} thought {at}", text, *calls)
-                Bench(store=Direct(backend, 0)).chat(CONVERSATION[:at], reply, headers=headers)
+                Bench(store=Stored(backend, 0)).chat(CONVERSATION[:at], reply, headers=headers)
         with closing(sqlite3.connect(backend.where)) as db:
             names = "page_size", "auto_vacuum", "journal_mode", "application_id", "user_version"
             pragmas = [f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};" for name in names]

@@ -115,9 +115,8 @@ def test_eviction_shrinks_the_file(backend, path):
     assert path.stat().st_size < 150_000
 
 
-@pytest.mark.parametrize("damage", ["texts SET body", "replies SET packed"])
-def test_a_damaged_row_is_a_miss_and_can_be_evicted(backend, path, damage):
-    execute(path, f"UPDATE {damage} = x'4889000102'")
+def test_a_damaged_row_is_a_miss_and_can_be_evicted(backend, path):
+    execute(path, "UPDATE replies SET packed = x'4889000102'")
     assert not backend.find([key("a")]).get(key("a"))
     backend.evict(2, 10**9)
     backend.put([record("b")], 3)

@@ -34,7 +34,7 @@ def test_each_dialect_reads_as_a_transcript(kind):
     *_, asked, _, heading, reasoning, called, answered = transcript(messages, "m", second.report, 512).splitlines()
     assert asked.split(None, 1) == ["user", QUESTION]
     assert heading.startswith(f"step 1      ✅ RESTORED {second.report.verdicts[0].size} B as ")
-    assert f"evidence: {'same context' if kind == 'ollama' else 'call id'} · rule: " in heading
+    assert f"evidence: {'same inputs' if kind == 'ollama' else 'call id'} · rule: " in heading
     assert reasoning.endswith(THOUGHT)
     assert called.startswith("  call      lookup({") and "café" in called
     assert answered == f"    result  {RESULT}"
@@ -52,7 +52,7 @@ def test_results_stand_beside_their_calls_in_whatever_order_they_came():
     [
         ("never seen", "Hello.", "Something else.", "model-a"),
         ("another model", "Hello.", "Hi.", "model-b"),
-        ("not enough evidence", "Good day.", "Hi.", "model-a"),
+        ("the question differs", "Good day.", "Hi.", "model-a"),
     ],
 )
 def test_a_miss_says_why_at_the_top_and_at_its_step(why, question, answer, model):

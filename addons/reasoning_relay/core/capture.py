@@ -1,14 +1,17 @@
 """All that passed in one exchange. mitmweb shows it, and the recorder writes it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from .exchange import Exchange
 from .healing.lessons import Lesson
-from .model import Request
+from .matching.history import ticket_key
+from .model import Request, originals
 from .report import Report
 from .response import Outcome
 from .restore import PREFIX_CHANGED
 from .rules.policy import Policy
+from .wire.jsontext import to_bytes
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Known:
     another_model: bool
     prefix_changed: bool
     reasoning: bytes  # JSON
+    ticket: str = ""  # the one that proved it
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,7 @@ class Capture:
 
     @staticmethod
     def of(exchange: Exchange, outcome: Outcome) -> "Capture":
-        plan, source = exchange.plan, exchange.history.source
-        known = [
-            Known(n, record.id, record.source != source, verdict.reason == PREFIX_CHANGED, record.payload)
-            for n, (found, verdict) in enumerate(zip(exchange.matches, exchange.report.verdicts, strict=False))
-            if (record := found.record)
-        ]
+        plan, known = exchange.plan, list(_known_in(exchange))
         replayable = bool(outcome.status) and exchange.learns and not exchange.edited and not outcome.fault
         traffic = plan.request, exchange.forwarded, exchange.report, outcome
         return Capture(*traffic, known, plan.lesson, bool(exchange.retry), plan.policy, exchange.edited, replayable)
@@ -51,3 +50,13 @@ class Capture:
         outcome = self.outcome
         bodies = [self.sent.body, *outcome.chunks, outcome.delivered.body if outcome.delivered else b""]
         return sum(map(len, bodies)) + sum(len(known.reasoning) for known in self.known)
+
+
+def _known_in(exchange: Exchange) -> Iterator[Known]:
+    history = exchange.history
+    for n, (found, verdict) in enumerate(zip(exchange.matches, exchange.report.verdicts, strict=False)):
+        for one in found.replies:
+            record, tickets = one.record, history.tickets.get(history.replies[n], ())
+            ticket = next((ticket for ticket in tickets if ticket_key(ticket) in record.keys), "")
+            is_foreign, has_moved = not history.is_from_this_model(record), verdict.reason == PREFIX_CHANGED
+            yield Known(n, record.id, is_foreign, has_moved, to_bytes(originals(one.thoughts)), ticket)

@@ -39,8 +39,12 @@ class Exchange:
         messages = dialect.read(body, plan.policy)
         if messages == dialect.read(self.restored.body, plan.policy):
             messages = list(self.history.messages)  # as the client will send them again
+        target = replace(plan.target, model=dialect.model(body, request.path))
         history = History(
-            messages, plan.scope, replace(plan.target, model=dialect.model(body, request.path)), plan.policy
+            messages, body.get("tools"), plan.scope, target, plan.policy, self.history.clocks, request.time
         )
         matches = self.matches if len(history.replies) == len(self.matches) else []
+        edited = replace(
+            edited, learns=self.learns and len(matches) == len(self.matches)
+        )  # or what it was given is unknown
         return replace(edited, history=history, matches=matches, restored=replace(self.restored, body=body))

@@ -3,24 +3,31 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from .clients.open_webui.headers import may_be_open_webui
+from .clients.open_webui.prompts import is_background_task
+from .dialects.base import Rewriter
 from .exchange import Exchange
 from .healing import refusals
 from .healing.lessons import Lessons
 from .logtext import describe
+from .matching.filing import seal_old_records
 from .matching.history import History
-from .matching.matcher import Match, match
+from .matching.matcher import THOUGHT_DELETED, Match, match
+from .matching.place import Clocks
 from .matching.record import Records
+from .matching.scope import Scope
 from .model import Headers, Object, Reply, Request, Response
 from .plan import Plan, make_plan, parse
 from .remember import record_of
 from .report import Report
 from .response import Outcome, Reading, ResponseReader
 from .restore import restore
-from .rules.keys import TURNS
+from .rules.keys import TICKET, TURNS
 from .rules.policy import RuleBook
+from .tickets import TicketWriter, new_tickets
 from .wire.inflate import is_encoded
 from .wire.jsontext import to_bytes
 
@@ -33,6 +40,7 @@ class Relay:
     def __init__(self, store: Records) -> None:
         self.store = store
         self.lessons = Lessons()
+        self._clocks = Clocks()
 
     async def forward(self, request: Request, book: RuleBook) -> Exchange | None:
         """Works out what the provider gets. None if this is no chat request. Raises Unreadable or Untranslatable."""
@@ -42,7 +50,7 @@ class Relay:
         if not (parsed := await run(parse, request)):
             return None
         plan = await run(make_plan, request, *parsed, book, self.lessons)
-        history = await run(read_history, plan)
+        history = await run(self.read_history, plan)
         matches = await self._recall(plan, history)
         restored = await run(restore, plan, history, matches)
         forwarded = await run(_render, plan, restored.body)
@@ -52,31 +60,70 @@ class Relay:
         report = Report(plan.target.model, plan.provider_dialect.name, loop, restored.verdicts, restored.notes)
         return Exchange(plan, history, matches, restored, forwarded, report, retry)
 
+    def read_history(self, plan: Plan) -> History:
+        messages, tools = plan.provider_dialect.read(plan.body, plan.policy), plan.body.get("tools")
+        return History(
+            messages, tools, plan.scope, plan.target, plan.policy, self._clocks, plan.request.time, plan.tickets
+        )
+
     async def _recall(self, plan: Plan, history: History) -> list[Match]:
         """Finds the stored reply, if any, that each assistant message is."""
         matches = await match(history, self.store)
         # The client has had the last reply before the store has, and another process may still be writing it.
         for pause in self.store.retry_pauses if plan.policy[TURNS] != "none" else ():
-            if not matches or matches[-1].record or not self.store.retry_pauses:
+            if not matches or matches[-1].replies or matches[-1].why == THOUGHT_DELETED or not self.store.retry_pauses:
                 break
             await asyncio.sleep(pause)
             matches = await match(history, self.store)
-        self.store.touch([found.record for found in matches if found.record])
+        matches = await self._recall_from_format1(plan, history, matches)
+        for record in seal_old_records(history, matches):
+            self.store.put(record)
+        self.store.touch([one.record for found in matches for one in found.replies])
         return matches
 
-    def receive(self, exchange: Exchange, status: int, headers: Headers, keep: bool = False) -> "Delivery":
-        """Call it when the response's headers have come. With `keep`, the outcome holds the bodies too."""
+    async def _recall_from_format1(self, plan: Plan, history: History, matches: list[Match]) -> list[Match]:
+        """Store format 1 took a whole token for the account, even one that can rotate."""
+        if all(found.replies for found in matches) or (scope := Scope.of(plan.request, as_format1=True)) == plan.scope:
+            return matches
+        history.format1 = self.read_history(replace(plan, scope=scope))
+        old = await match(history.format1, self.store)
+        return [new if new.replies or not then.replies else then for new, then in zip(matches, old, strict=True)]
+
+    def receive(
+        self,
+        exchange: Exchange,
+        status: int,
+        headers: Headers,
+        keep: bool = False,
+        tickets: Iterator[str] | None = None,
+    ) -> "Delivery":
+        """Call it when the response's headers have come. With `keep`, the outcome holds the bodies too.
+
+        Replay gives the `tickets` of its recording. Otherwise a client that keeps them gets new ones.
+        """
+        plan = exchange.plan
         if exchange.retry and exchange.learns and 200 <= status < 300:
-            self.lessons.confirm(exchange.plan.lesson_key, exchange.plan.request.time)
-        return Delivery(self, exchange, status, headers, keep)
+            self.lessons.confirm(plan.lesson_key, plan.request.time)
+        if tickets is None and may_be_open_webui(plan.request.headers):
+            tickets = new_tickets()
+        wants_ticket = plan.client_dialect.carries_tickets and plan.policy[TICKET] and _can_come_back(exchange)
+        return Delivery(
+            self, exchange, status, headers, keep, TicketWriter(tickets) if tickets and wants_ticket else None
+        )
+
+
+def _can_come_back(exchange: Exchange) -> bool:
+    """Whether any later request could get this reply's reasoning. If not, nothing of the reply is stored."""
+    plan = exchange.plan
+    return (
+        exchange.learns
+        and plan.book.policy(plan.target)[TURNS] != "none"
+        and not is_background_task(plan.document.value)
+    )
 
 
 async def _at_once[T](step: Callable[..., T], /, *arguments: object) -> T:
     return step(*arguments)
-
-
-def read_history(plan: Plan) -> History:
-    return History(plan.provider_dialect.read(plan.body, plan.policy), plan.scope, plan.target, plan.policy)
 
 
 def _render(plan: Plan, body: Object) -> Request:
@@ -98,12 +145,15 @@ def _loop_of(plan: Plan, matches: list[Match]) -> str:
 class Delivery:
     """A response on its way to the client. If it `streams`, call `feed` and then `close`. If not, call `whole`."""
 
-    def __init__(self, relay: Relay, exchange: Exchange, status: int, headers: Headers, keep: bool) -> None:
+    def __init__(
+        self, relay: Relay, exchange: Exchange, status: int, headers: Headers, keep: bool, tickets: TicketWriter | None
+    ) -> None:
         self._relay, self._exchange, self._status, self._headers = relay, exchange, status, headers
         self._stored: dict[int, tuple[str, Reply]] = {}  # the choice -> its record's id, and the reply as last stored
+        self._tickets = tickets.issued if tickets else {}
         self._store_fault = ""
         plan = exchange.plan
-        reading = _reading_of(plan, headers)
+        reading = _reading_of(plan, headers, [tickets] if tickets else [])
         if 200 <= status < 300:  # a rewriter must see a whole body before headers that state its length or coding
             has_fixed_form = "content-length" in headers or is_encoded(headers.get("content-encoding", ""))
             self.streams = reading.expects_stream or not has_fixed_form
@@ -125,7 +175,9 @@ class Delivery:
         delivered, outcome = self._reader.close(clean)
         self._remember(outcome.replies, are_whole=outcome.ended and not outcome.error)
         stored = [id for id, _ in self._stored.values()]
-        return delivered, replace(outcome, stored=stored, fault=outcome.fault or self._store_fault)
+        return delivered, replace(
+            outcome, stored=stored, tickets=list(self._tickets.values()), fault=outcome.fault or self._store_fault
+        )
 
     def whole(self, chunks: Iterable[bytes], clean: bool = True) -> tuple[Response, Outcome]:
         """What to deliver for a body that is at hand."""
@@ -159,12 +211,13 @@ class Delivery:
         return Response(self._status, kept | (headers or {}), body)
 
     def _remember(self, replies: Sequence[Reply], are_whole: bool) -> None:
-        if not self._exchange.learns or self._store_fault:
+        if self._store_fault or not _can_come_back(self._exchange):
             return
         try:
             for choice, reply in enumerate(replies):
                 id, before = self._stored.get(choice) or (secrets.token_hex(12), None)
-                if reply != before and (record := record_of(self._exchange, reply, id, are_whole)):
+                ticket = self._tickets.get(choice, "")
+                if reply != before and (record := record_of(self._exchange, reply, id, ticket, are_whole)):
                     self._relay.store.put(record)
                     self._stored[choice] = id, reply
         except Exception as error:  # the client must get its bytes all the same
@@ -172,10 +225,10 @@ class Delivery:
             log.warning("a response passes unread: %s", self._store_fault)
 
 
-def _reading_of(plan: Plan, headers: Headers) -> Reading:
+def _reading_of(plan: Plan, headers: Headers, last: list[Rewriter]) -> Reading:
     dialect = plan.provider_dialect
     streamed = dialect.expects_stream(plan.body, headers.get("content-type", "").lower())
     if plan.bridge:
         translator = plan.bridge.translator(plan.document.value, plan.request.time)
-        return Reading(dialect, plan.policy, streamed, [translator], plan.client_dialect)
-    return Reading(dialect, plan.policy, streamed, dialect.repairs(plan.policy, streamed))
+        return Reading(dialect, plan.policy, streamed, [translator, *last], plan.client_dialect)
+    return Reading(dialect, plan.policy, streamed, dialect.repairs(plan.policy, streamed) + last)

@@ -9,7 +9,9 @@ from .healing.lessons import Lesson, Lessons
 from .limits import Unreadable
 from .matching.scope import Scope, digest
 from .model import Object, Request
+from .rules.keys import ACCOUNT_AFTER
 from .rules.policy import Policy, RuleBook, Target
+from .tickets import take_tickets
 from .wire.inflate import inflate_whole
 from .wire.jsontext import Document
 
@@ -22,6 +24,7 @@ class Plan:
     provider_dialect: Dialect  # another one only if there is a bridge
     bridge: Bridge | None
     body: Object  # in the provider's dialect, before any reasoning is put back
+    tickets: list[list[str]]  # what each of its replies came with. `body` no longer has them.
     notes: list[str]  # what the bridge had to change
     scope: Scope
     target: Target
@@ -53,12 +56,16 @@ def document_of(request: Request) -> Document:
 
 def make_plan(request: Request, dialect: Dialect, document: Document, book: RuleBook, lessons: Lessons) -> Plan:
     """Raises Untranslatable if the request needs a bridge that cannot carry it."""
-    body, scope = document.value, Scope.of(request)
+    body, tickets = take_tickets(dialect, document.value)
     target = Target(request.host, request.port, request.path, dialect.model(body, request.path))
+    marker = book.policy(target)[ACCOUNT_AFTER]
+    scope = Scope.of(request, project=request.path.partition(marker)[2].partition("/")[0] if marker else "")
     lesson_key = digest(scope.account, target.path, target.model)
     lesson = lessons.recall(lesson_key, request.time)
     policy = book.policy(target, lesson.settings)
-    plan = Plan(request, document, dialect, dialect, None, body, [], scope, target, book, lesson_key, lesson, policy)
+    plan = Plan(
+        request, document, dialect, dialect, None, body, tickets, [], scope, target, book, lesson_key, lesson, policy
+    )
     if not (bridge := bridge_for(dialect, body, policy)):
         return plan
     body, notes = bridge.translate_request(body, policy)

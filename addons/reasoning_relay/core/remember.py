@@ -1,29 +1,50 @@
-"""Turns a reply into the record that the store keeps of it."""
+"""Decides what the store keeps of a reply."""
 
 import time
 
+from .clients.open_webui.headers import is_temporary
 from .exchange import Exchange
+from .matching.filing import Filing, file_reply
 from .matching.record import Record
-from .model import Reply, text_of
+from .model import Message, Reply, Thoughts, is_signed
 from .prefix import Prefix
+from .restore import why_nothing_fits
 from .rules.keys import ON_MISS, PREFIX_BOUND
 
 
-def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool) -> Record | None:
+def record_of(exchange: Exchange, reply: Reply, id: str, ticket: str, is_whole: bool) -> Record | None:
     """None for a reply that was cut off while the model was still reasoning."""
-    plan, history, body = exchange.plan, exchange.history, exchange.restored.body
-    dialect, policy = plan.provider_dialect, plan.policy
+    plan, history, body, matches = exchange.plan, exchange.history, exchange.restored.body, exchange.matches
     if not (is_whole or reply.calls or history.visible(reply.text)):
         return None
+    dialect, (thoughts, why_empty) = plan.provider_dialect, _worth_keeping(exchange, reply)
+    pairs = zip(matches, exchange.restored.verdicts, strict=False)
+    given = [one.record for found, verdict in pairs if verdict.action == "restored" for one in found.replies]
+    at, text = history.end, reply.text
+    if history.continues:  # the client will make one message of the two
+        at, text = at - 1, history.messages[-1].text + text
+    filing = Filing(
+        *(id, Reply(text, reply.calls, thoughts), at, time.time(), exchange.report.loop),
+        before=matches[:-1] if history.continues else matches,
+        given=given,
+        continued=matches[-1].replies if history.continues else (),
+        ticket=ticket,
+        prefix=Prefix(dialect, body, dialect.items(body) or ()).digest() if plan.policy[PREFIX_BOUND] else "",
+        why_empty=why_empty,
+        is_temporary=is_temporary(plan.request.headers),
+    )
+    return file_reply(history, filing)
+
+
+def _worth_keeping(exchange: Exchange, reply: Reply) -> tuple[Thoughts, str]:
+    """The reasoning that can ever go back to this host. If there is none, the reason."""
+    plan, dialect = exchange.plan, exchange.plan.provider_dialect
     reusable = dialect.reusable(reply.thoughts, plan.body)
     # A model that echoes the filler has not reasoned.
-    thoughts = {form: thought for form, thought in reusable.items() if thought.original != policy[ON_MISS]}
-    at, text, parents = history.end, reply.text, [found.record for found in exchange.matches]
-    if history.continues:
-        first = parents.pop() if parents else None
-        at, text = at - 1, history.messages[-1].text + text
-        if first and first.source == history.source and not text_of(thoughts):
-            thoughts = {**first.thoughts, **{form: thought for form, thought in thoughts.items() if thought.original}}
-    prefix = Prefix(dialect, body, dialect.items(body) or ()).digest() if policy[PREFIX_BOUND] else ""
-    joined, parent = Reply(text, reply.calls, thoughts), parents[-1] if parents else None
-    return history.record(joined, at, id, time.time(), exchange.report.loop, parent, prefix)
+    thoughts = {form: thought for form, thought in reusable.items() if thought.original != plan.policy[ON_MISS]}
+    if not thoughts or is_signed(thoughts):  # a signature is also kept to know it by, should it go to another model
+        return thoughts, ""
+    policy = plan.book.policy(plan.target)  # without any lesson, as lessons expire
+    message = Message("assistant", 0, 1, "", calls=reply.calls)
+    why = why_nothing_fits(dialect, thoughts, message, policy)
+    return ({}, why) if why else (thoughts, "")

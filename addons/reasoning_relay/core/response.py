@@ -35,6 +35,7 @@ class Outcome:
     error: Json = None  # one that came inside a 200
     usage: Object = field(default_factory=dict)
     stored: Sequence[str] = ()  # the ids of the records that were made of the replies
+    tickets: Sequence[str] = ()  # those that went to the client with them
     lesson: Lesson | None = None  # what a refusal taught, if the client was told to retry
 
     @property

@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 
+from .dialects import Dialect, join_thoughts
 from .matching.history import History
-from .matching.matcher import Match
+from .matching.matcher import THOUGHT_DELETED, Match
 from .matching.scope import digest
+from .matching.seal import Recalled
 from .model import Json, Message, Object, Thought, Thoughts, is_signed
 from .plan import Plan
 from .prefix import Prefix
@@ -19,6 +22,8 @@ ANOTHER_MODEL = "another model"
 PREFIX_CHANGED = "the prompt that its signature is bound to has changed"
 REFUSED = "the provider refused its signature"
 OVER_BUDGET = "over the size budget"
+_ONLY_A_SUMMARY, _FORM_STRIPPED = "only a summary", "this host must not get its form"
+_KEY_FOR = {_ONLY_A_SUMMARY: "summary_only", _FORM_STRIPPED: "strip"}  # the rule key that is behind a reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +65,20 @@ def signature_digests(thoughts: Iterable[Thought]) -> set[str]:
     return {digest(name) for thought in thoughts for name in (*thought.signatures, *thought.ids)}
 
 
+def why_nothing_fits(dialect: Dialect, thoughts: Thoughts, message: Message, policy: Policy) -> str:
+    """Why no later request under this policy could get any of a new reply's thoughts, if so."""
+    if why := _why_left_out(policy[TURNS], message, age=0) if policy[TURNS] == "tool_calls" else "":
+        return why
+    sendable = dialect.could_ever_send(thoughts, message, policy)
+    return "" if sendable.keys() - set(dialect.stripped_forms(policy)) else _why_not_sent(thoughts, sendable, policy)
+
+
+def _why_not_sent(stored: Thoughts, sendable: Thoughts, policy: Policy) -> str:
+    if sendable:
+        return _FORM_STRIPPED
+    return _ONLY_A_SUMMARY if policy[SUMMARY_ONLY] and not is_signed(stored) else "nothing in it can go back here"
+
+
 type _Choice = tuple[Thoughts, Verdict]
 
 
@@ -93,9 +112,9 @@ class _Chooser:
 
     def _screen(self, message: Message, match: Match) -> _Choice:
         """The client's own reasoning, less what the provider would refuse."""
-        foreign: set[str] = set()
-        if match.record and match.record.source != self._history.source and not self._dialect.drops_foreign_signatures:
-            foreign = signature_digests(match.record.thoughts.values())
+        others = [one for one in match.replies if not self._history.is_from_this_model(one.record)]
+        foreign = signature_digests(thought for one in others for thought in one.thoughts.values())
+        foreign = set() if self._dialect.drops_foreign_signatures else foreign
         kept, verdict = {}, self._verdict(message, "kept", "sent by the client")
         for form, thought in message.thoughts.items():
             digests = signature_digests([thought]) if foreign or self._banned else set()
@@ -114,36 +133,35 @@ class _Chooser:
     def _recall(self, number: int, prefix: Prefix | None) -> _Choice:
         """What the store has that may go back, and the verdict if the client has nothing of its own."""
         message, match = self._messages[number], self._matches[number]
-        if not (record := match.record) or record.source != self._history.source:
-            return {}, self._verdict(message, "missed", ANOTHER_MODEL if record else match.why, lost=True)
-        if not record.thoughts:
-            return {}, self._verdict(message, "skipped", "the reply had no reasoning")
+        if match.why == THOUGHT_DELETED:
+            return {}, self._verdict(message, "skipped", match.why)
+        if not (replies := self._own_replies(match)):
+            return {}, self._verdict(message, "missed", ANOTHER_MODEL if match.replies else match.why, lost=True)
+        if not (thinking := [one for one in replies if one.thoughts]):
+            why = replies[-1].why_empty
+            return {}, self._verdict(message, "skipped", why or "the reply had no reasoning", _KEY_FOR.get(why, ""))
         if self._ages[number] > self._oldest_affordable:
             return {}, self._verdict(message, "skipped", OVER_BUDGET, "budget")
+        stored = reduce(join_thoughts, [one.thoughts for one in thinking])
         # Adding a block would also change the prefix of each later block that the client sent itself.
-        if (
-            prefix
-            and is_signed(record.thoughts)
-            and (message.start < self._last_signed or record.prefix != prefix.digest())
-        ):
+        has_moved = prefix and (message.start < self._last_signed or thinking[-1].record.prefix != prefix.digest())
+        if has_moved and is_signed(stored):
             return {}, self._verdict(message, "skipped", PREFIX_CHANGED, "prefix_bound", lost=True)
-        return self._fit(message, record.thoughts, match.why)
+        return self._fit(message, stored, match.why)
 
-    def _fit(self, message: Message, stored: Thoughts, evidence: str) -> _Choice:
+    def _own_replies(self, match: Match) -> list[Recalled]:
+        return [one for one in match.replies if self._history.is_from_this_model(one.record)]
+
+    def _fit(self, message: Message, stored: Thoughts, proof: str) -> _Choice:
         """The stored reasoning in the forms that this provider takes."""
         sendable = self._dialect.sendable(stored, message, self._plan.body, self._policy)
-        if not sendable and self._policy[SUMMARY_ONLY] and not is_signed(stored):
-            return {}, self._verdict(message, "skipped", "only a summary", "summary_only")
-        if not sendable:
-            return {}, self._verdict(message, "skipped", "nothing in it can go back here")
         allowed = {form: thought for form, thought in sendable.items() if form not in self._stripped}
         if not allowed:
-            return {}, self._verdict(message, "skipped", "this host must not get its form", "strip")
+            why = _why_not_sent(stored, sendable, self._policy)
+            return {}, self._verdict(message, "skipped", why, _KEY_FOR.get(why, ""))
         if self._banned and signature_digests(allowed.values()) & self._banned:
             return {}, Verdict(message.start, "skipped", REFUSED, "learned", lost=True)
-        return allowed, Verdict(
-            message.start, "restored", evidence, self._usual_rule, sum(map(_size, allowed.values()))
-        )
+        return allowed, Verdict(message.start, "restored", proof, self._usual_rule, sum(map(_size, allowed.values())))
 
     def _fill(self, message: Message, thoughts: Thoughts, verdict: Verdict, recalled: Verdict) -> _Choice | None:
         """Adds the rule's filler, if the message still lacks what the provider demands."""
@@ -164,8 +182,7 @@ class _Chooser:
         """The running turn does not count, or the cut could move in mid-loop and change its blocks' prefix."""
         budget, spent = self._policy[BUDGET], 0
         for match, age in zip(reversed(self._matches), reversed(self._ages), strict=True) if budget is not None else ():
-            if age and match.record and match.record.source == self._history.source and match.record.thoughts:
-                spent += len(match.record.payload)
+            spent += sum(one.size for one in self._own_replies(match)) if age else 0
             if spent > (budget or 0):
                 return age - 1
         return max(self._ages, default=0)

@@ -16,6 +16,7 @@ from ..core.logtext import describe, printable
 from ..core.model import Response
 from ..core.pipeline import Delivery
 from ..core.response import Outcome
+from ..core.tickets import cut_tickets
 from ..web.flow_list import FlowList
 from . import wire
 from .answers import refuse
@@ -73,6 +74,8 @@ class Chats:
             log.warning("a request cannot be bridged (HTTP 400): `%s` %s", printable(error.param, 40), error.cause)
         except Exception as error:
             self._metrics.unread += 1
+            if (body := flow.request.raw_content) and (cleaned := cut_tickets(body)) != body:
+                flow.request.content = cleaned
             log.warning("a request to %s passes untouched: %s", printable(flow.request.host), describe(error))
         else:
             if exchange:

@@ -1,5 +1,6 @@
 """What a database must do to be the store."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -48,7 +49,8 @@ class Backend(Protocol):
 
     where: str  # safe to log
 
-    def find(self, keys: list[str]) -> Found: ...
+    def find(self, keys: list[str], known: Collection[str] = ()) -> Found:
+        """Leaves out the records with these ids, which the caller has already."""
 
     def put(self, records: list[Record], now: float) -> None: ...
 

@@ -58,19 +58,24 @@ class Store:
     def retry_pauses(self) -> Sequence[float]:
         return () if self.faults else _PAUSES
 
+    @property
+    def is_complete(self) -> bool:
+        return "read" not in self.faults
+
     async def find(self, keys: list[str], unique: bool = False) -> Found:
         found = self._memory.lookup(keys)
-        wanted = [key for key in keys if key not in found] if unique else keys
-        if wanted and "read" not in self.faults:
-            for key, records in (await self._read(lambda db: db.find(wanted)) or {}).items():
-                merged = {
-                    record.id: self._memory.get(record.id) or record for record in (*records, *found.get(key, ()))
-                }
-                found[key] = list(merged.values())
+        wanted = list(dict.fromkeys(key for key in keys if not (unique and key in found)))
+        if wanted and self.is_complete:
+            known = {record.id for records in found.values() for record in records}
+            for key, records in (await self._read(lambda db: db.find(wanted, known)) or {}).items():
+                stored = {record.id: self._memory.get(record.id) or record for record in records}
+                found[key] = [*stored.values(), *found.get(key, ())]
         return found
 
     def put(self, record: Record) -> None:
         self._memory.put(record)
+        if record.is_temporary:
+            return
         with self._lock:
             self._dequeue(record.id)
             self._unwritten[record.id] = record
@@ -84,7 +89,7 @@ class Store:
     def touch(self, records: list[Record]) -> None:
         self._memory.touch(records)
         if len(self._touched) < 100_000:
-            self._touched.update([record.id for record in records])
+            self._touched.update([record.id for record in records if not record.is_temporary])
 
     async def answers(self) -> bool:
         return not self.faults and await self._read(lambda db: db.epoch()) is not None

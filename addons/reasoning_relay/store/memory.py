@@ -11,11 +11,12 @@ _OVERHEAD = 3000  # bytes that Python needs for a record and its keys
 
 
 def _cost(record: Record) -> int:
-    return _OVERHEAD + 2 * len(record.payload)  # it is held as JSON and, once used, parsed
+    return _OVERHEAD + 4 * len(record.payload)  # it is held compressed and, once used, as text
 
 
 class Memory:
     retry_pauses: Sequence[float] = ()
+    is_complete = True
 
     def __init__(self, capacity: float = CAPACITY) -> None:
         self._capacity, self._size = capacity, 0

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import batched, chain
 from typing import Any
@@ -41,8 +41,9 @@ end
 _SCRIPTS = {
     "find": f"""
         local found, rows, seen = {{}}, {{}}, {{}}
-        for at, key in ipairs(ARGV) do
-          found[at] = redis.call('ZREVRANGE', P..'key:'..key, 0, {TWINS - 1})
+        for id in string.gmatch(ARGV[1], '%S+') do seen[id] = true end
+        for at = 1, #ARGV - 1 do
+          found[at] = redis.call('ZREVRANGE', P..'key:'..ARGV[at + 1], 0, {TWINS - 1})
           for _, id in ipairs(found[at]) do
             if not seen[id] then
               seen[id] = true
@@ -130,8 +131,8 @@ class RedisBackend:
             ) from None
         self._scripts = {name: self._client.register_script(_PRELUDE + body) for name, body in _SCRIPTS.items()}
 
-    def find(self, keys: list[str]) -> Found:
-        found, rows = self._run("find", *keys)
+    def find(self, keys: list[str], known: Collection[str] = ()) -> Found:
+        found, rows = self._run("find", " ".join(known), *keys)
         records = {id: unpack(packed, body) for id, packed, body in rows}
         return {
             key: [record for id in ids if (record := records.get(id))]

@@ -8,7 +8,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -45,14 +45,15 @@ class SqliteBackend:
         self._db: sqlite3.Connection | None = None
         self._inode = 0
 
-    def find(self, keys: list[str]) -> Found:
+    def find(self, keys: list[str], known: Collection[str] = ()) -> Found:
         newest = "SELECT reply FROM keys WHERE key = ? ORDER BY reply DESC LIMIT ?"
         rows = """SELECT r.n, packed, body FROM replies r JOIN texts t ON t.n = r.text
                   WHERE r.n IN (SELECT value FROM json_each(?))"""
         with self._transaction("DEFERRED") as db:
             numbers = {key: [n for (n,) in db.execute(newest, (bytes.fromhex(key), TWINS))] for key in keys}
-            wanted = json.dumps([n for found in numbers.values() for n in found])
-            records = {n: unpack(packed, body) for n, packed, body in db.execute(rows, (wanted,))}
+            wanted = {n for found in numbers.values() for n in found}
+            wanted -= {n for id in known for n in self._numbers(db, id)}
+            records = {n: unpack(packed, body) for n, packed, body in db.execute(rows, (json.dumps([*wanted]),))}
         return {key: [record for n in found if (record := records.get(n))] for key, found in numbers.items() if found}
 
     def put(self, records: list[Record], now: float) -> None:

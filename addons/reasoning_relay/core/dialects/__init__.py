@@ -1,13 +1,13 @@
 """The APIs that the relay reads. A new one is a module, and a line in DIALECTS."""
 
 from ..model import Object, Thoughts
-from .base import Dialect
+from .base import Dialect, Form
 from .chat import ChatCompletions
 from .messages import Messages
 from .ollama import OllamaChat
 from .responses import Responses
 
-__all__ = ["DIALECTS", "Dialect", "api_for", "dialect_for", "thoughts_from"]
+__all__ = ["DIALECTS", "Dialect", "api_for", "dialect_for", "join_thoughts", "thoughts_from"]
 
 DIALECTS: dict[str, Dialect] = {
     dialect.name: dialect for dialect in (ChatCompletions(), OllamaChat(), Responses(), Messages())
@@ -29,5 +29,16 @@ def api_for(path: str) -> Dialect | None:
 
 def thoughts_from(originals: Object) -> Thoughts:
     """Reads thoughts as the store and fixtures hold them."""
-    forms = {form.name: form for dialect in DIALECTS.values() for form in dialect.forms}
+    forms = _all_forms()
     return {name: forms[name].thought(original) for name, original in originals.items() if name in forms}
+
+
+def join_thoughts(first: Thoughts, second: Thoughts) -> Thoughts:
+    """The reasoning of a message that the client has made of two replies."""
+    forms = _all_forms()
+    both = {name: forms[name].join(first[name].original, second[name].original) for name in first if name in second}
+    return {**first, **second, **thoughts_from(both)}
+
+
+def _all_forms() -> dict[str, Form]:
+    return {form.name: form for dialect in DIALECTS.values() for form in dialect.forms}

@@ -24,6 +24,10 @@ class Form(ABC):
     def thought(self, original: Json) -> Thought:
         """Finds the text and the signatures in a value of this form, which may come from anyone and have any shape."""
 
+    def join(self, first: Json, second: Json) -> Json:
+        """The value for a message that the client has made of two replies. Most forms have room for only one."""
+        return second
+
 
 class Assembler(ABC):
     """Builds replies from the events of a response."""
@@ -74,6 +78,7 @@ class Dialect(ABC):
     streamed_texts: Collection[str]  # the members whose text goes on from event to event. Redaction joins them.
     history_key = "messages"
     preamble_keys: tuple[str, ...] = ("tools",)  # the rest of the prompt
+    carries_tickets = False  # its messages have a member in which a client keeps one
     drops_foreign_signatures = False  # the provider itself discards those of its other models
 
     def model(self, body: Object, path: str) -> str:
@@ -101,6 +106,10 @@ class Dialect(ABC):
     def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         """Stored reasoning, in the forms in which it may go onto this message."""
         return stored
+
+    def could_ever_send(self, thoughts: Thoughts, message: Message, policy: Policy) -> Thoughts:
+        """What `sendable` may give for these thoughts in some later request."""
+        return thoughts
 
     def lacking(self, sent: Thoughts, stored: Thoughts) -> Thoughts:
         """What of the stored reasoning to add to a message on which the client has sent some itself."""

@@ -17,6 +17,7 @@ class OllamaChat(ChatCompletions):
         f"/api/{name}" for name in ("tags", "ps", "show", "version", "generate", "embed", "embeddings")
     )
     framer = JsonLines
+    carries_tickets = False
     text_field = "thinking"
 
     def error(self, message: str, kind: str, param: str | None = None) -> Object:

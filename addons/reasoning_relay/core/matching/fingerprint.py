@@ -8,9 +8,10 @@ from itertools import pairwise
 
 from .. import inline
 from ..clients.open_webui.replies import FOLDED_THOUGHT, altered_versions, lasting_text, parsed_arguments
-from ..model import Call
+from ..model import Call, Message
 
-LONG_TEXT = 200  # bytes, spaces aside: too long to guess
+LONG_TEXT = 600  # bytes, spaces aside: too long to guess
+_SAMPLES, _SAMPLE = 32, 32  # how many pieces of an answer are sought in its prompt, and their length
 
 _WORD = re.compile(r"[A-Za-z0-9]{8,}")
 
@@ -18,6 +19,21 @@ _WORD = re.compile(r"[A-Za-z0-9]{8,}")
 def visible(text: str, pairs: inline.Pairs) -> str:
     """The answer without reasoning, markup or spacing."""
     return lasting_text(inline.split(text, (*pairs, FOLDED_THOUGHT))[0]) if text else ""
+
+
+def is_long(text: str, prompt: Sequence[Message], as_written: str) -> bool:
+    """Whether a visible text is too long to guess, not counting what it has copied from the prompt."""
+    size = len(text.encode("utf-8", "surrogatepass"))
+    if size < LONG_TEXT:
+        return False
+    starts = range(0, max(len(as_written) - _SAMPLE, 1), max(len(as_written) // _SAMPLES, 1))
+    own = 0
+    for start in starts:
+        sample = max(as_written[start : start + _SAMPLE].splitlines(), key=len).strip()
+        own += not any(sample in message.text for message in prompt)
+        if size * own >= LONG_TEXT * len(starts):
+            return True
+    return False
 
 
 def fingerprint(text: str, calls: Sequence[Call]) -> str:

@@ -1,40 +1,78 @@
-"""A request's history as the matcher sees it: the keys under which replies are stored and sought."""
+"""A request's history as the matcher sees it: its places, the keys of its replies, and the secrets that open them."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from ..clients.open_webui.prompts import opens_turn
 from ..inline import tag_pairs
-from ..model import Message, Reply, originals
+from ..model import Call, Message
 from ..rules.policy import Policy, Target
-from ..wire.jsontext import encode, to_bytes
-from .fingerprint import LONG_TEXT, shapes, unguessable, visible
-from .place import Place, inputs_digest, message_digest, trace
+from ..wire.jsontext import dumps
+from . import format1
+from .fingerprint import fingerprint, visible
+from .place import Clocks, Inputs, Place, split_question, trace
 from .record import Record
 from .scope import Scope, digest
 
 
 class History:
-    def __init__(self, messages: Sequence[Message], scope: Scope, target: Target, policy: Policy) -> None:
-        self.messages, self.scope, self._pairs = messages, scope, tag_pairs(policy)
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        tools: object,
+        scope: Scope,
+        target: Target,
+        policy: Policy,
+        clocks: Clocks,
+        now: float,
+        tickets: Sequence[list[str]] = (),
+    ) -> None:
+        """`tickets` has a list for each assistant message that says something."""
+        self.messages, self.tools, self.scope, self.target, self.policy = messages, tools, scope, target, policy
+        self.clocks, self.now = clocks, now
         # A gateway can have the provider in its path, so the path counts as part of the model.
-        self.source = digest(scope.secret, target.path.rstrip("/"), target.model, size=16)
+        path = target.path.rstrip("/")
+        self.source = digest(target.host.lower(), str(target.port), path, target.model, size=16)
+        self.format1_source = digest(scope.secret, path, target.model, size=16)
+        self.format1 = self  # the same history under the scope that store format 1 gave it
         self.end = len(messages)
         # The client asks for more of its last message, and will join the two.
         self.continues = bool(messages) and messages[-1].role == "assistant" and not messages[-1].calls
-        self.places: dict[int, Place] = {}
-        self._shapes: dict[int, list[str]] = {}
-        self._digests = list(map(message_digest, messages))
         self.replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
-        self.call_keys = [[scope.key("call", call.id) for call in messages[at].calls if call.id] for at in self.replies]
+        spoken = [at for at in self.replies if _says_something(messages[at])] if tickets else []
+        self.tickets = dict(zip(spoken, tickets, strict=True)) if len(spoken) == len(tickets) else {}
+        self._places: dict[int, Place] = {}
+
+    def is_from_this_model(self, record: Record) -> bool:
+        return record.source in (self.source, self.format1.format1_source)
 
     def visible(self, text: str) -> str:
-        return visible(text, self._pairs)
+        return visible(text, tag_pairs(self.policy))
 
     def locate(self, positions: Collection[int]) -> None:
-        """Most requests need only the last place, so places are worked out on demand."""
+        """Works out several places in one pass. Most requests need only the last."""
         wanted = {*positions, self.end, self.end - self.continues}
-        if not wanted <= self.places.keys():
-            self.places |= trace(self.messages, self._digests, self.scope, wanted)
+        if not wanted <= self._places.keys():
+            self._places |= trace(self.messages, self.scope, self._tools_digest, self.clocks, self.now, wanted)
+
+    def place(self, at: int) -> Place:
+        if at not in self._places:
+            self.locate([at])
+        return self._places[at]
+
+    @cached_property
+    def old_places(self) -> dict[int, format1.OldPlace]:
+        return format1.trace(self.messages, self.scope)
+
+    @cached_property
+    def _tools_digest(self) -> str:
+        return self.scope.key("tools", dumps(self.tools or None))[:16]
+
+    @cached_property
+    def documents(self) -> set[str]:
+        """Those around any of its questions, since the client moves them to the newest."""
+        questions = [message.text.strip() for message in self.messages if message.role == "user"]
+        return {document for text in questions for document in split_question(text, self.scope)[1]}
 
     def turns(self) -> list[int]:
         """For each reply, how many user turns have begun since: 0 in the current turn."""
@@ -47,74 +85,43 @@ class History:
                 age += opens_turn(message, self.messages[at - 1] if at else None)
         return ages[::-1]
 
-    def shapes(self, at: int) -> list[str]:
-        if at not in self._shapes:
-            self._shapes[at] = shapes(visible(self.messages[at].text, self._pairs), self.messages[at].calls)
-        return self._shapes[at]
+    # The keys that a record is found under. Each is a one-way digest.
 
-    def shape_keys(self, at: int) -> list[str]:
-        return [self.scope.key("shape", shape) for shape in self.shapes(at)]
+    def call_key(self, call: Call) -> str:
+        return self.scope.key("call", call.id)
 
-    def trail_keys(self, at: int) -> list[str]:
-        return [self.scope.key("trail", shape, self.places[at].trail) for shape in self.shapes(at)]
+    def shape_key(self, shape: str) -> str:
+        return self.scope.key("shape", shape)
 
-    def exact_keys(self, at: int) -> list[str]:
-        """A record under one of these came from nothing but what this request holds."""
-        place, message = self.places[at], self.messages[at]
-        following = 0
-        while at + 1 + following < self.end and self.messages[at + 1 + following].role == "tool":
-            following += 1
-        # Open WebUI 0.9.5 fuses steps that share a call id: the last one's calls stand before all their results.
-        surplus = following - len(message.calls) if message.calls else 0
-        fused = [inputs_digest(place, max(surplus, 0))] if surplus > 0 or (following and not message.calls) else []
-        return [
-            self._exact_key(shape, place, context) for context in (place.context, *fused) for shape in self.shapes(at)
-        ]
+    def chat_key(self, shape: str) -> str:
+        return self.scope.key("chat", shape, self.scope.chat)
 
-    def _exact_key(self, shape: str, place: Place, context: str) -> str:
-        return self.scope.key("exact", shape, context, place.asked.whole)
+    def place_key(self, place: Place) -> str:
+        """Shared by all answers to one question after one reply, whatever they say."""
+        return self.scope.key("place", place.previous, place.results, place.inputs.question)
 
-    def is_long(self, at: int) -> bool:
-        text = self.messages[at].text
-        return len(text) * 4 >= LONG_TEXT and len(encode(visible(text, self._pairs))) >= LONG_TEXT
+    def inputs_keys(self, shape: str, inputs: Inputs, earlier: str) -> list[str]:
+        prompts = dict.fromkeys((inputs.system, inputs.system_without_clock))
+        return [self.scope.key("inputs", shape, system, earlier, inputs.question) for system in prompts]
 
-    def record(
-        self, reply: Reply, at: int, id: str, created: float, loop: str, parent: Record | None, prefix: str
-    ) -> Record:
-        """The record of a reply that stands, or will stand, at a position."""
-        self.locate([at])
-        place = self.places[at]
-        forms = shapes(visible(reply.text, self._pairs), reply.calls)
-        earlier = self.messages[self.replies[place.depth - 1]].calls if place.steps else ()
-        fusable = {call.id for call in earlier} & {call.id for call in reply.calls}
-        contexts = [place.context, *([inputs_digest(place)] if fusable else [])]
-        keys = [
-            id,
-            *(self.scope.key("call", call.id) for call in reply.calls if unguessable(call)),
-            *(self.scope.key("shape", shape) for shape in forms),
-            *(self.scope.key("trail", shape, place.trail) for shape in forms),
-            *(self._exact_key(shape, place, context) for context in contexts for shape in forms),
-        ]
-        asked = origin = place.asked
-        if parent and place.steps and not place.question:  # the provider holds the start of the turn
-            asked = parent.asked
-        elif parent and place.steps and place.holds(parent.origin):
-            origin = parent.origin
-        return Record(
-            id=id,
-            keys=tuple(dict.fromkeys(keys)),
-            created=created,
-            source=self.source,
-            loop=loop,
-            parent=parent.id if parent else "",
-            asked=asked,
-            origin=origin,
-            context=place.context,
-            previous=place.previous,
-            results=place.results,
-            depth=place.depth,
-            prefix=prefix,
-            user=self.scope.user,
-            chat=self.scope.chat,
-            payload=to_bytes(originals(reply.thoughts)),
-        )
+    # The secrets that open a record.
+
+    def call_secret(self, call: Call) -> str:
+        return f"call {self.scope.secret} {fingerprint('', [call])} {call.id}"
+
+    def text_secret(self, shape: str, place: Place) -> str:
+        return f"text {self.scope.secret} {shape} {place.question}"
+
+
+def ticket_key(ticket: str) -> str:
+    """It has no scope in it, since a ticket is proof under any API key."""
+    return digest("ticket", ticket)
+
+
+def step_secret(parent_key: str) -> str:
+    """Opens a step whose request had no question in it."""
+    return f"step {parent_key}"
+
+
+def _says_something(message: Message) -> bool:
+    return bool(message.text.strip() or message.calls or message.attachments)

@@ -1,140 +1,244 @@
-"""Weighs the evidence. A fingerprint only finds candidates; a miss is always better than a guess."""
+"""Decides which stored reply each assistant message is. A miss is always better than a guess."""
 
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from .history import History
+from ..model import Call
+from .history import History, step_secret, ticket_key
+from .proofs import HOLDS, NEVER_SEEN, PROOFS, SAME_ANSWER, SAME_QUESTION, STORE_DOWN, Case, Proof, why_inputs_differ
 from .record import TWINS, Found, Record, Records
+from .seal import Recalled, unlock, unlock_with_key
 
-NEVER_SEEN = "never seen"
-NO_EVIDENCE = "not enough evidence"
-_SAME_CONTEXT = "same context"  # the one kind of evidence that two strangers can share by chance
-_PARENT_ROUNDS = 8  # lookups for named parents that had dropped out of the newest twins
+TICKET_UNKNOWN = "its ticket is not in the store"
+SAME_CALL_ID = "another reply has the same call id"
+THOUGHT_DELETED = "the user deleted its thought"
+SPLIT = "part of an earlier message"
+_ANCESTORS = 8  # lookups for replies that a proven one names, and that no key of the history leads to
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Match:
-    record: Record | None
-    why: str  # the evidence, or the reason for the miss
-    anchors: tuple[str, ...] = ()  # records that a stranger could not have proven here
+    why: str  # the proof, or the reason for the miss
+    replies: Sequence[Recalled] = ()  # several if the client has joined them into one message
+    is_secret: bool = False
+    twins: Sequence[Recalled] = ()  # others that pass the same proof
 
+    @property
+    def record(self) -> Record | None:
+        return self.replies[-1].record if self.replies else None
 
-class _Rank(NamedTuple):
-    exact: bool  # the same calls or text, from the very same request
-    holds_all: bool  # or what a client makes of them
-    at_hand: bool  # or with a template around the question
-    follows: bool
-    own_chat: bool
-    own_model: bool
-
-
-@dataclass(slots=True)
-class _Candidate:
-    record: Record
-    why: str
-    rank: _Rank
+    @property
+    def ids(self) -> list[str]:
+        return [recalled.record.id for recalled in (*self.replies, *self.twins)]
 
 
 async def match(history: History, store: Records) -> list[Match]:
-    """One match for each assistant message. The lookups of each round are one batch."""
-    found = await store.find([key for keys in history.call_keys for key in keys], unique=True)
-    matches = [_by_call_id(keys, found) for keys in history.call_keys]
-    if named := [n for n, (this, child) in enumerate(pairwise(matches)) if not this.record and _parent_id(child)]:
-        found = await store.find([_parent_id(matches[n + 1]) for n in named], unique=True)
-        for n in named:
-            _adopt(history, matches, n, next(iter(found.get(_parent_id(matches[n + 1]), ())), None))
-    unproven = [(n, at) for n, at in enumerate(history.replies) if not matches[n].record]
-    history.locate([at for _, at in unproven])
-    if unproven:
-        kinds = history.exact_keys, history.trail_keys, history.shape_keys
-        found = await store.find([key for _, at in unproven for keys in kinds for key in keys(at)])
-        for n, at in unproven:
-            matches[n] = _weigh(history, at, found, matches[n - 1].anchors if n else ())
-        known = {record.id: record for records in found.values() for record in records}
-        await _follow_parents(history, matches, {n for n, _ in unproven}, known, store)
+    """One match for each assistant message. Each step asks the store once, or not at all."""
+    matches = await _by_tickets(history, store)
+    matches = await _by_call_ids(history, matches, store)
+    if cases := await _gather_evidence(history, matches, store):
+        _judge_in_order(cases, matches)
+        if await _follow_parents(cases, matches, store):
+            _judge_in_order(cases, matches)
+        _choose_among_twins(matches)
+    await _add_joined_replies(history, matches, store)
+    _leave_out_deleted(history, matches)
     _use_each_once(matches)
     return matches
 
 
-def _by_call_id(keys: list[str], found: Found) -> Match:
-    for key in keys:
-        records = found.get(key)
-        if records and len(records) == 1:  # an id that two replies share only looked random
-            return Match(records[0], "call id", (records[0].id,))
-    return Match(None, NEVER_SEEN)
+async def _by_tickets(history: History, store: Records) -> list[Match]:
+    keys = {ticket: ticket_key(ticket) for tickets in history.tickets.values() for ticket in tickets}
+    found = await store.find(list(keys.values()), unique=True) if keys else {}
+    matches = []
+    for at in history.replies:
+        tickets = history.tickets.get(at, ())
+        opened = [unlock(record, ticket) for ticket in tickets for record in found.get(keys[ticket], ())[:1]]
+        replies = list({recalled.record.id: recalled for recalled in opened if recalled}.values())
+        matches.append(Match("ticket", replies, True) if replies else Match(TICKET_UNKNOWN if tickets else NEVER_SEEN))
+    return matches
 
 
-def _weigh(history: History, at: int, found: Found, anchors: tuple[str, ...]) -> Match:
-    exact, trail = history.exact_keys(at), history.trail_keys(at)
-    records = {record.id: record for key in exact + trail + history.shape_keys(at) for record in found.get(key, ())}
-    long = history.is_long(at)
-    proven = [proof for record in records.values() if (proof := _prove(history, at, record, exact, anchors, long))]
-    if not proven:
-        return Match(None, NO_EVIDENCE if records else NEVER_SEEN)
-    best = max(proven, key=lambda candidate: (candidate.rank, candidate.record.created))
-    if not best.rank.holds_all:
-        # Twins from different prompts are different people's. Which model wrote one does not say whose it is.
-        rivals = [rival.record for rival in proven if rival.rank[:-1] == best.rank[:-1]]
-        disputed = len({(rival.context, rival.asked.whole) for rival in rivals}) > 1
-        crowded = not best.rank.at_hand and len(found.get(trail[0], ())) >= TWINS  # the right one may be out of sight
-        if (disputed or crowded) and not best.rank.own_chat:
-            return Match(None, NO_EVIDENCE)
-    anchored = [twin.record.id for twin in proven if twin.rank == best.rank and twin.why != _SAME_CONTEXT]
-    return Match(best.record, best.why, tuple(anchored))
+async def _by_call_ids(history: History, matches: list[Match], store: Records) -> list[Match]:
+    """An id is proof only if no other reply has it, and only the whole store can tell that."""
+    unproven = {n: history.messages[at].calls for n, at in enumerate(history.replies) if not matches[n].replies}
+    keys = {call.id: history.call_key(call) for calls in unproven.values() for call in calls if call.id}
+    found = await store.find(list(keys.values())) if keys else {}
+    for n in unproven if store.is_complete else ():
+        twins = [(call, found.get(keys.get(call.id, ""), [])) for call in unproven[n]]
+        matches[n] = _by_call_id(Case(history, history.replies[n], found), twins) or matches[n]
+    return matches
 
 
-def _prove(
-    history: History, at: int, record: Record, exact: list[str], anchors: tuple[str, ...], long: bool
-) -> _Candidate | None:
-    place = history.places[at]
-    holds_all = any(key in record.keys for key in exact)
-    at_hand = holds_all or (record.context == place.context and any(map(place.holds, (record.asked, record.origin))))
-    agrees = holds_all or place.agrees(record.asked)
-    # The same words can answer two turns of one chat.
-    in_place = agrees and (record.depth == place.depth or record.previous == place.previous)
-    follows = agrees and record.parent in anchors and record.results == place.results
-    own_chat = bool(record.chat) and record.chat == history.scope.chat
-    evidence = {
-        "follows a proven reply": follows,
-        "chat id": in_place and own_chat,
-        "long text": in_place and long,
-        _SAME_CONTEXT: at_hand,
-    }
-    rank = _Rank(exact[0] in record.keys, holds_all, at_hand, follows, own_chat, record.source == history.source)
-    return next((_Candidate(record, why, rank) for why, holds in evidence.items() if holds), None)
+def _by_call_id(case: Case, candidates: list[tuple[Call, list[Record]]]) -> Match | None:
+    for call, records in candidates:
+        # The secret covers the call's name and arguments. A record of format 1 has no lock, so compare its look.
+        recalled = unlock(records[0], case.history.call_secret(call)) if len(records) == 1 else None
+        if recalled and (not recalled.record.format1 or case.looks_like(recalled.record)):
+            return Match("call id", [recalled], True)
+    return Match(SAME_CALL_ID) if any(len(records) > 1 for _, records in candidates) else None
 
 
-async def _follow_parents(
-    history: History, matches: list[Match], doubtful: set[int], known: dict[str, Record], store: Records
-) -> None:
-    """A proven reply names the one before it. That settles twins, and keeps a history stable as it grows."""
-    rounds = _PARENT_ROUNDS
-    for n in reversed(range(len(matches) - 1)):
-        id, current = _parent_id(matches[n + 1]), matches[n].record
-        if n not in doubtful or not id or (current and current.id == id):
+async def _gather_evidence(history: History, matches: list[Match], store: Records) -> dict[int, Case]:
+    """A case for each message that is still unproven. They share one `found`."""
+    found: Found = {}
+    cases = {n: Case(history, at, found) for n, at in enumerate(history.replies) if not matches[n].replies}
+    if not cases:
+        return cases
+    history.locate([case.at for case in cases.values()])
+    found |= await store.find([key for case in cases.values() for key in case.keys])
+    # Among many twins, two kinds of record can be out of sight: one of format 1, and one that a candidate names.
+    crowded = [case for case in cases.values() if _may_have_old_twins(found.get(case.keys[0], []))]
+    known = {record.id: record for records in found.values() for record in records}
+    proven = {id for found_match in matches for id in found_match.ids}
+    named = {id for record in known.values() for id in record.given} - known.keys() - proven
+    if more := [key for case in crowded for key in case.format1_keys] + sorted(named if crowded else ()):
+        found |= await store.find(more)
+    for case in cases.values():
+        case.is_complete = store.is_complete
+    return cases
+
+
+def _may_have_old_twins(records: list[Record]) -> bool:
+    return len(records) >= TWINS or any(record.format1 for record in records)
+
+
+def _judge_in_order(cases: dict[int, Case], matches: list[Match]) -> None:
+    """From the first message to the last, as a proof can rest on the replies before it."""
+    everything = {record.id: record for records in next(iter(cases.values())).found.values() for record in records}
+    by_shape: Found = {}
+    for record in everything.values():
+        for key in record.keys:
+            by_shape.setdefault(key, []).append(record)
+    proven: set[str] = set()
+    for n in range(len(matches)):
+        if (case := cases.get(n)) and not matches[n].replies:
+            case.proven = proven
+            case.parents = [*matches[n - 1].replies, *matches[n - 1].twins] if n and matches[n - 1].is_secret else ()
+            alike = by_shape.get(case.keys[0], [])
+            matches[n] = (not alike and _without_footer(case)) or _judge(case, alike, matches[n].why)
+        proven.update(matches[n].ids)
+
+
+def _without_footer(case: Case) -> Match | None:
+    """For a message like no stored reply. A filter may have added to the end of one that was made at this place."""
+    here = case.found.get(case.history.place_key(case.place), [])
+    for length in sorted({record.length for record in here if 0 < record.length < len(case.text)}, reverse=True):
+        start = replace(case, length=length)
+        if alike := list(filter(start.looks_like, here)):
+            return _judge(start, alike, NEVER_SEEN)
+    return None
+
+
+def _judge(case: Case, candidates: list[Record], miss: str) -> Match:
+    reasons = []
+    for proof in PROOFS:
+        if not proof.is_secret and case.history.tickets.get(case.at):
+            continue  # its own reply has gone from the store, so all that looks like it is a twin's
+        results = [(record, proof.test(case, record)) for record in candidates]
+        if passed := _opened(case, [record for record, result in results if result == HOLDS]):
+            return _best_of(case, passed, proof)
+        reasons += [result for _, result in results if result]
+    return Match(_likeliest(case, candidates, reasons) if miss not in (TICKET_UNKNOWN, SAME_CALL_ID) else miss)
+
+
+def _opened(case: Case, records: Iterable[Record]) -> list[Recalled]:
+    secrets = [case.history.text_secret(case.shape, case.place), *(step_secret(one.key) for one in case.parents)]
+    opened = (next(filter(None, (unlock(record, secret) for secret in secrets)), None) for record in records)
+    return list(filter(None, opened))
+
+
+def _best_of(case: Case, passed: list[Recalled], proof: Proof) -> Match:
+    def rank(recalled: Recalled) -> tuple[bool, ...]:
+        record, history = recalled.record, case.history
+        is_own_chat = bool(record.chat) and record.chat == history.scope.chat
+        # A message with no ticket is more likely a reply that was given none.
+        return (
+            history.is_from_this_model(record),
+            is_own_chat,
+            not why_inputs_differ(case, record),
+            not record.has_ticket,
+        )
+
+    *twins, best = (
+        sorted(passed, key=lambda recalled: (rank(recalled), recalled.record.created)) if passed[1:] else passed
+    )
+    return Match(proof.name, [best], proof.is_secret, twins)
+
+
+def _likeliest(case: Case, candidates: list[Record], reasons: list[str]) -> str:
+    """A secret that failed only for a twin says most. After that, what differs in the nearest candidate."""
+    if decisive := [reason for reason in (STORE_DOWN, SAME_ANSWER, SAME_QUESTION) if reason in reasons]:
+        return decisive[0]
+    if not candidates:
+        return NEVER_SEEN if case.is_complete else STORE_DOWN
+
+    def likeness(record: Record) -> tuple[bool, int]:
+        same = sum(a == b for a, b in zip(record.inputs or (), case.place.inputs, strict=False))
+        return case.has_question(record), same
+
+    return PROOFS[-1].test(case, max(candidates, key=likeness)) or NEVER_SEEN
+
+
+async def _follow_parents(cases: dict[int, Case], matches: list[Match], store: Records) -> bool:
+    """A reply that a secret proves names the one before it. Returns whether that proved any."""
+    found = next(iter(cases.values())).found
+    known = {record.id: record for records in found.values() for record in records}
+    lookups, proved_any = _ANCESTORS, False
+    for n in sorted(cases, reverse=True):
+        child = matches[n + 1].replies[0] if n + 1 < len(matches) and matches[n + 1].is_secret else None
+        if matches[n].replies or not child or not (id := child.record.parent):
             continue
-        if id not in known and rounds:
-            rounds -= 1
+        if id not in known and lookups:
+            lookups -= 1
             known |= {record.id: record for record in (await store.find([id], unique=True)).get(id, ())}
-        _adopt(history, matches, n, known.get(id))
+        if id in known and cases[n].looks_like(known[id]):  # or the client has put another message in its place
+            parent = unlock_with_key(known[id], child.keys_of.get(id, ""))
+            if parents := [parent] if parent else _opened(cases[n], [known[id]]):
+                matches[n], proved_any = Match("named by the next reply", parents, True), True
+    return proved_any
 
 
-def _parent_id(child: Match) -> str:
-    return child.record.parent if child.record else ""
+def _choose_among_twins(matches: list[Match]) -> None:
+    """Takes the twin that the next reply was made with, so that a history stays the same as it grows."""
+    for n in reversed(range(len(matches) - 1)):
+        child = matches[n + 1].replies[0].record if matches[n + 1].replies else None
+        for twin in matches[n].twins:
+            if child and twin.record.id == child.parent:
+                matches[n] = replace(matches[n], replies=[twin])
 
 
-def _adopt(history: History, matches: list[Match], n: int, parent: Record | None) -> None:
-    """Unless the client has since put another message in the parent's place."""
-    if parent and any(key in parent.keys for key in history.shape_keys(history.replies[n])):
-        matches[n] = Match(parent, "named by the next reply")
+async def _add_joined_replies(history: History, matches: list[Match], store: Records) -> None:
+    """Where the client has made one message of several replies, the last of them holds the keys of the others."""
+    joined = {}
+    for n, found_match in enumerate(matches):
+        record = found_match.record if found_match.why != "ticket" else None
+        if (
+            record
+            and record.joined
+            and (not record.fused_earlier or Case(history, history.replies[n], {}).fused_results)
+        ):
+            joined[n] = record.joined
+    found = await store.find([id for ids in joined.values() for id in ids], unique=True) if joined else {}
+    for n, ids in joined.items():
+        last = matches[n].replies[-1]
+        earlier = [unlock_with_key(record, last.keys_of.get(id, "")) for id in ids for record in found.get(id, ())]
+        matches[n] = replace(matches[n], replies=[*filter(None, earlier), last])
+
+
+def _leave_out_deleted(history: History, matches: list[Match]) -> None:
+    """A client that brings tickets drops one only with its thought."""
+    for n, at in enumerate(history.replies if history.tickets else ()):
+        record = matches[n].record
+        if record and record.has_ticket and not history.tickets.get(at) and history.is_from_this_model(record):
+            matches[n] = Match(THOUGHT_DELETED)
 
 
 def _use_each_once(matches: list[Match]) -> None:
     """A client may split one reply's calls over several messages. The reasoning belongs before the first."""
-    used = set()
+    used: set[str] = set()
     for n, found in enumerate(matches):
-        if found.record and found.record.id in used:
-            matches[n] = Match(None, "part of an earlier message")
-        elif found.record:
-            used.add(found.record.id)
+        unused = [recalled for recalled in found.replies if recalled.record.id not in used]
+        if len(unused) < len(found.replies):
+            matches[n] = replace(found, replies=unused) if unused else Match(SPLIT)
+        used.update(recalled.record.id for recalled in unused)

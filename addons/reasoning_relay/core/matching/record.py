@@ -1,14 +1,11 @@
-"""A remembered reply."""
+"""A remembered reply, as the store holds it."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
-from ..dialects import thoughts_from
-from ..model import Thoughts
-from .place import Asked
+from .format1 import Prompt
+from .place import Inputs
 
 TWINS = 16  # a store gives at most this many records for a key, the newest
 
@@ -16,25 +13,30 @@ TWINS = 16  # a store gives at most this many records for a key, the newest
 @dataclass(frozen=True)
 class Record:
     id: str
-    keys: tuple[str, ...]  # it is found under each of these; the id is one of them
+    keys: tuple[str, ...]  # it is found under each of these digests; the id is one of them
     created: float
-    source: str  # a digest of the model and the endpoint
+    source: str  # a digest of the host, the path and the model
     loop: str  # shared by the replies of one conversation
-    parent: str  # the record that the reply before it was proven to be
-    asked: Asked
-    origin: Asked  # the user's text as the turn began, before any tool's citations were wrapped around it
-    context: str  # these four are those of its Place
-    previous: str
-    results: str
-    depth: int
-    prefix: str  # a digest of the request that a signature may be bound to
-    user: str
+    user: str  # these two are what `forget` goes by
     chat: str
-    payload: bytes  # the reasoning, as JSON
-
-    @cached_property
-    def thoughts(self) -> Thoughts:
-        return thoughts_from(json.loads(self.payload))
+    payload: bytes  # the reasoning, sealed; as plain JSON in a record of format 1
+    locks: tuple[str, ...] = ()  # the payload's key, sealed under each secret that can prove the reply
+    question: str = ""  # a digest of the user's text
+    inputs: Inputs | None = None  # None if no request can be said to hold them
+    given: tuple[str, ...] = ()  # records whose reasoning was in its prompt, less those that others of them were given
+    parent: str = ""  # the record that the reply before it was proven to be
+    joined: tuple[str, ...] = ()  # earlier records that the client may have made one message with this one
+    fused_earlier: str = ""  # `inputs.earlier` as it looks once the client has fused the turn's steps
+    previous: str = ""  # these three are those of its Place
+    results: str = ""
+    depth: int = 0
+    prefix: str = ""  # a digest of the request that a signature may be bound to
+    length: int = 0  # of its visible text
+    has_own_long_text: bool = False
+    has_ticket: bool = False
+    format1: Prompt | None = None  # in place of `inputs`, in a record that has not been sealed yet
+    is_temporary: bool = False  # it stays in memory
+    unlocked: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # by secret; never stored
 
 
 type Found = dict[str, list[Record]]
@@ -47,8 +49,12 @@ class Records(Protocol):
     def retry_pauses(self) -> Sequence[float]:
         """Pauses after which a reply that another process has just seen may have arrived."""
 
+    @property
+    def is_complete(self) -> bool:
+        """False while part of the store cannot be read, so that a reply's twin may be out of sight."""
+
     async def find(self, keys: list[str], unique: bool = False) -> Found:
-        """With `unique`, a key is expected to have one record, so the first place that has any will do."""
+        """With `unique`, a key cannot have two records, so the first place that has one will do."""
 
     def put(self, record: Record) -> None:
         """Findable at once. It replaces a record with the same id."""

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 
 from ..clients.open_webui.headers import chat_of, user_of
 from ..model import Request
+from ..wire.jsontext import jwt_claims, string
 
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "ocp-apim-subscription-key")
 PUBLIC_QUERY = ("api-version", "alt", "beta")  # any other parameter may be a key
@@ -22,6 +23,13 @@ def label(identifier: str) -> str:
     return digest(identifier.strip().lower(), size=16) if identifier else ""
 
 
+def lasting_part(authorization: str) -> str:
+    """A JWT can be a new one at every request, so its issuer and subject stand for it."""
+    claims = jwt_claims(authorization) if authorization.count(".") == 2 else {}
+    issuer, subject = string(claims.get("iss")), string(claims.get("sub"))
+    return f"jwt {digest(issuer, subject, size=64)}" if issuer and subject else authorization
+
+
 @dataclass(frozen=True, slots=True)
 class Scope:
     account: str  # the upstream and the credential
@@ -30,12 +38,14 @@ class Scope:
     chat: str
 
     @staticmethod
-    def of(request: Request) -> "Scope":
-        query = [
-            f"{key}={value}" for key, value in parse_qsl(request.target.partition("?")[2]) if key not in PUBLIC_QUERY
-        ]
+    def of(request: Request, project: str = "", as_format1: bool = False) -> "Scope":
+        """`project` stands for the bearer token, on a host whose tokens say nothing and change all the time."""
+        query = parse_qsl(request.target.partition("?")[2])
         credentials = [request.headers.get(name, "") for name in CREDENTIAL_HEADERS]
-        account = digest(request.host.lower(), str(request.port), *credentials, *query, size=64)
+        if not as_format1:
+            credentials[0] = f"project {project}" if project and credentials[0] else lasting_part(credentials[0])
+        credentials += [f"{key}={value}" for key, value in query if key not in PUBLIC_QUERY]
+        account = digest(request.host.lower(), str(request.port), *credentials, size=64)
         user = label(user_of(request.headers))
         return Scope(account, digest(account, user, size=32), user, label(chat_of(request.headers)))
 

@@ -57,8 +57,16 @@ PREFIX_BOUND = Key(
     False,
     "A signed block goes back only while the system prompt, tools and earlier messages are unchanged.",
 )
-KEYS_FOR_ALL_DIALECTS = (TURNS, SET, SET_IF_THINKING, TAGS, BUDGET, PREFIX_BOUND)
+ACCOUNT_AFTER = Key[str | None](
+    "account_after",
+    parsers.text,
+    None,
+    "For a host whose bearer tokens rotate: the part of the path that comes before the account's name, such as "
+    "`/projects/`. See [scope](matching.md#scope).",
+)
+KEYS_FOR_ALL_DIALECTS = (TURNS, SET, SET_IF_THINKING, TAGS, BUDGET, PREFIX_BOUND, ACCOUNT_AFTER)
 
+TICKET = Key("ticket", parsers.flag, True, "Give Open WebUI a [ticket](matching.md#tickets) with each thought.")
 ON_MISS = Key[str | None](
     "on_miss",
     parsers.filler,

@@ -1,5 +1,6 @@
 """JSON that can be edited without respelling the rest: `1.10` and `1e400` reach the provider as they were written."""
 
+import base64
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -55,6 +56,14 @@ def _check_nesting(value: Json) -> None:
         if not level:
             return
     raise Unreadable(_TOO_DEEP)
+
+
+def jwt_claims(token: str) -> Object:
+    """Not verified. Empty if it is no JWT."""
+    try:
+        return mapping(loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
+    except (ValueError, IndexError):
+        return {}
 
 
 def string(value: Json) -> str:

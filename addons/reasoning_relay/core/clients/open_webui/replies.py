@@ -6,7 +6,8 @@ import re
 import warnings
 from collections.abc import Sequence
 
-from ...model import Call, Json
+from ...model import Call, Json, Object
+from ...wire.jsontext import mapping, string
 
 # The tag pairs that it removes from an answer by default, with all that stands between them.
 REASONING_TAGS = (
@@ -69,3 +70,15 @@ def _python_literal(arguments: str) -> Json:
             return _scan(json.dumps(ast.literal_eval(arguments)))[0]
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return arguments
+
+
+def shown_reasoning(message: Object, is_streamed: bool) -> str:
+    """The text of a delta or message that it shows as a thought."""
+    text = message.get("reasoning_content") or message.get("reasoning") or (is_streamed and message.get("thinking"))
+    return string(text)
+
+
+def details_holder(message: Object) -> Object:
+    """The object whose `reasoning_details` it reads. Those of a message would hide those that LiteLLM has nested."""
+    nested = mapping(message.get("provider_specific_fields"))
+    return nested if nested.get("reasoning_details") and not message.get("reasoning_details") else message

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from ...model import Json, Message, Object, Thought, Thoughts, by_form, text_of
 from ...rules import parsers
-from ...rules.keys import ON_MISS, SUMMARY_ONLY, Key
+from ...rules.keys import ON_MISS, SUMMARY_ONLY, TICKET, Key
 from ...rules.policy import Policy
 from ...wire.jsontext import mapping, objects, string
 from ..base import Assembler, Dialect, Form, Rewriter, split_content
@@ -47,6 +47,7 @@ class ChatCompletions(Dialect):
     other_endpoints: tuple[str, ...] = ("/models", "/completions", "/embeddings", "/rerank", "/audio/speech")
     other_endpoints += ("/audio/transcriptions", "/images/generations", "/images/edits")
     text_field = "reasoning_content"
+    carries_tickets = True
 
     @property
     def forms(self) -> Sequence[Form]:  # type: ignore[override]
@@ -54,7 +55,8 @@ class ChatCompletions(Dialect):
 
     @property
     def keys(self) -> Sequence[Key[Any]]:  # type: ignore[override]
-        return [FIELD, STRIP, ON_MISS, SUMMARY_ONLY, REPAIR, *(key for form in FORMS.values() for key in form.keys)]
+        own = FIELD, STRIP, ON_MISS, SUMMARY_ONLY, REPAIR, *([TICKET] if self.carries_tickets else [])
+        return [*own, *(key for form in FORMS.values() for key in form.keys)]
 
     @property
     def streamed_texts(self) -> Collection[str]:  # type: ignore[override]
@@ -88,6 +90,9 @@ class ChatCompletions(Dialect):
         texts = {thought.form: thought for thought in fitted if thought.form not in structured}
         texts = texts or _text_of_details(stored, field)
         return _in_field(texts, field, policy) | structured
+
+    def could_ever_send(self, thoughts: Thoughts, message: Message, policy: Policy) -> Thoughts:
+        return self.sendable(thoughts, message, {}, policy)
 
     def lacking(self, sent: Thoughts, stored: Thoughts) -> Thoughts:
         if sent.keys() == {Tags.name} and text_of(sent).strip() not in text_of(stored):  # the answer opens with a tag

@@ -42,6 +42,9 @@ class ChatForm(Form):
             return {key: member for key, member in message.items() if key != self.name}
         return message | {self.name: value}
 
+    def join(self, first: Json, second: Json) -> Json:
+        return first + second
+
     @abstractmethod
     def assemble(self, draft: Draft, policy: Policy) -> Json:
         """Its value in a response, or None."""

@@ -39,6 +39,9 @@ class Signatures(ChatForm):
         calls = [sign(call, position) for position, call in enumerate(objects(message.get("tool_calls")))]
         return {**sign(message, None), **({"tool_calls": calls} if calls else {})}
 
+    def join(self, first: Json, second: Json) -> Json:
+        return second  # the message has only its calls
+
     def assemble(self, draft: Draft, policy: Policy) -> Json:
         calls = [{"id": call["id"], **_last_signed(call)} for call in draft.calls]
         return self.read({**_last_signed(draft.pieces), "tool_calls": calls}, policy)

@@ -26,6 +26,9 @@ class TextField(ChatForm):
     def read(self, message: Object, policy: Policy) -> Json:
         return value if isinstance(value := message.get(self.name), str) else None
 
+    def join(self, first: Json, second: Json) -> Json:
+        return f"{first}\n{second}" if first and second else first or second
+
     def assemble(self, draft: Draft, policy: Policy) -> Json:
         texts = [piece for piece in draft.pieces.get(self.name, ()) if isinstance(piece, str)]
         return join(texts, policy[CUMULATIVE]) if texts else None

@@ -1,0 +1,187 @@
+"""The tests that show a message with no ticket to be a stored reply. docs/matching.md gives the reasons for each.
+
+A test returns HOLDS, or why it failed, or None if it has no bearing on this message and record.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from .fingerprint import fingerprint, is_long
+from .history import History
+from .place import Place
+from .record import TWINS, Found, Record
+from .seal import Recalled
+
+HOLDS = ""
+NEVER_SEEN = "never seen"
+SAME_ANSWER = "another chat got the same answer"
+SAME_QUESTION = "another chat asked the same at this point"
+STORE_DOWN = "the store cannot be read"
+QUESTION_DIFFERS = "the question differs"
+SYSTEM_DIFFERS = "the system prompt differs"
+TOOLS_DIFFER = "the tools differ"
+EARLIER_DIFFERS = "an earlier message differs"
+DOCUMENTS_DIFFER = "the documents around the question differ"
+GIVEN_UNPROVEN = "it was made from reasoning that is not proven here"
+
+
+@dataclass
+class Case:
+    """One assistant message, and what is known when it is judged."""
+
+    history: History
+    at: int
+    found: Found
+    is_complete: bool = True  # `found` has all that the store has under its keys
+    parents: Sequence[Recalled] = ()  # what a secret shows the reply before it to be
+    proven: Collection[str] = ()  # the ids of all records that earlier messages may be
+    length: int | None = None  # how much of its text is judged, if the rest may be a filter's footer
+
+    @cached_property
+    def place(self) -> Place:
+        return self.history.place(self.at)
+
+    @cached_property
+    def text(self) -> str:
+        return self.history.visible(self.history.messages[self.at].text)[: self.length]
+
+    @cached_property
+    def shape(self) -> str:
+        return fingerprint(self.text, self.history.messages[self.at].calls)
+
+    @cached_property
+    def text_shape(self) -> str:
+        return fingerprint(self.text, ()) if self.history.messages[self.at].calls else self.shape
+
+    @cached_property
+    def fused_results(self) -> int | None:
+        """If the client has fused steps, how many of the tool results after this message belong to earlier ones."""
+        messages, following = self.history.messages, 0
+        while self.at + 1 + following < len(messages) and messages[self.at + 1 + following].role == "tool":
+            following += 1
+        calls = len(messages[self.at].calls)
+        return None if following <= calls else following - calls if calls else 0
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """Those under which its record, and any rival, would be."""
+        history, place = self.history, self.place
+        keys = [history.shape_key(self.shape), history.shape_key(self.text_shape), history.place_key(place)]
+        keys += history.inputs_keys(self.shape, place.inputs, place.inputs.earlier)
+        if self.fused_results is not None:
+            keys += history.inputs_keys(self.shape, place.inputs, place.without_steps(self.fused_results))
+        return keys + ([history.chat_key(self.shape)] if history.scope.chat else [])
+
+    @cached_property
+    def format1_keys(self) -> list[str]:
+        old = self.history.old_places[self.at]
+        return [old.exact_key(self.shape, later) for later in {None, self.fused_results}]
+
+    def looks_like(self, record: Record) -> bool:
+        return self.keys[0] in record.keys
+
+    def is_fused(self, record: Record) -> bool:
+        return self.fused_results is not None and record.fused_earlier == self.place.without_steps(self.fused_results)
+
+    def has_question(self, record: Record) -> bool:
+        if record.format1:
+            return self.history.old_places[self.at].has_question(record.format1, self.place.question)
+        return record.question == self.place.inputs.question
+
+    def why_doubtful(self, record: Record, key: str, reason: str) -> str:
+        """`reason` if a record under this key came from other inputs, since that may be the asker's own."""
+        twins = self.found.get(key, [])
+        if not self.is_complete:
+            return STORE_DOWN
+        is_alone = 0 < len(twins) < TWINS and all(_origin(twin) == _origin(record) for twin in twins)
+        return HOLDS if is_alone else reason
+
+
+def _origin(record: Record) -> object:
+    """Equal for two records only if they were made from the same inputs."""
+    inputs = record.inputs
+    return (inputs[1:], record.given) if inputs else record.id
+
+
+def by_chat_id(case: Case, record: Record) -> str | None:
+    if not record.chat or record.chat != case.history.scope.chat:
+        return None
+    if not case.has_question(record):
+        return QUESTION_DIFFERS
+    # The same words can answer two turns of one chat.
+    return HOLDS if record.depth == case.place.depth or record.previous == case.place.previous else EARLIER_DIFFERS
+
+
+def by_following_a_secret(case: Case, record: Record) -> str | None:
+    if all(record.parent != parent.record.id for parent in case.parents):
+        return None
+    if not case.has_question(record):
+        return QUESTION_DIFFERS
+    if record.results != case.place.results:
+        return EARLIER_DIFFERS
+    if record.format1:  # those were not filed by place
+        return case.why_doubtful(record, case.keys[0], SAME_ANSWER)
+    return case.why_doubtful(record, case.history.place_key(case.place), SAME_QUESTION)
+
+
+def by_own_long_text(case: Case, record: Record) -> str | None:
+    key, messages = case.history.shape_key(case.text_shape), case.history.messages
+    is_own = (
+        is_long(case.text, messages[: case.at], messages[case.at].text) if record.format1 else record.has_own_long_text
+    )
+    if not is_own or key not in record.keys or case.length:
+        return None
+    return case.why_doubtful(record, key, SAME_ANSWER) if case.has_question(record) else QUESTION_DIFFERS
+
+
+def by_same_inputs(case: Case, record: Record) -> str:
+    if reason := why_inputs_differ(case, record):
+        return reason
+    comes_with_it = record.joined if case.is_fused(record) or not record.fused_earlier else ()
+    return HOLDS if all(id in case.proven or id in comes_with_it for id in record.given) else GIVEN_UNPROVEN
+
+
+def why_inputs_differ(case: Case, record: Record) -> str:
+    """Why the request cannot be said to hold the record's prompt, leaving aside the reasoning that was put into it."""
+    if record.format1:
+        return _why_format1_inputs_differ(case, record)
+    theirs, ours = record.inputs, case.place.inputs
+    if not case.has_question(record):
+        return QUESTION_DIFFERS
+    if not theirs or (theirs.earlier != ours.earlier and not case.is_fused(record)):
+        return EARLIER_DIFFERS
+    if theirs.system != ours.system and theirs.system_without_clock != ours.system_without_clock:
+        return SYSTEM_DIFFERS
+    if theirs.tools != ours.tools:
+        return TOOLS_DIFFER
+    return HOLDS if not theirs.documents or case.history.documents.issuperset(theirs.documents) else DOCUMENTS_DIFFER
+
+
+def _why_format1_inputs_differ(case: Case, record: Record) -> str:
+    assert record.format1
+    old = case.history.old_places[case.at]
+    if not old.holds(record.format1) and set(case.format1_keys).isdisjoint(record.keys):
+        return EARLIER_DIFFERS if case.has_question(record) else QUESTION_DIFFERS
+    # Twins that seem to have had one prompt may have had other tools, or other dates in it.
+    own_keys = set(record.keys) & set(case.format1_keys)
+    twins = {twin.id: twin for key in (case.keys[0], *case.format1_keys) for twin in case.found.get(key, ())}
+    rivals = [twin for twin in twins.values() if twin.format1 == record.format1 or own_keys.intersection(twin.keys)]
+    if any(rival.payload != record.payload for rival in rivals):
+        return SAME_ANSWER
+    return HOLDS if case.is_complete else STORE_DOWN
+
+
+class Proof(NamedTuple):
+    name: str
+    test: Callable[[Case, Record], str | None]
+    is_secret: bool  # a stranger could not pass it by chance, so it also vouches for the replies beside it
+
+
+PROOFS = (
+    Proof("chat id", by_chat_id, True),
+    Proof("follows a secret", by_following_a_secret, True),
+    Proof("own long text", by_own_long_text, True),
+    Proof("same inputs", by_same_inputs, False),
+)

@@ -1,0 +1,94 @@
+"""Seals a reply's reasoning, so that only what proves the reply can read it.
+
+The reasoning is encrypted under a random key. That key is encrypted once under each secret that can prove the reply.
+"""
+
+import json
+import secrets
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from ..dialects import thoughts_from
+from ..model import Object, Thoughts, originals
+from ..wire.jsontext import to_bytes
+from .place import sha256
+from .record import Record
+
+_NONCE = 12  # bytes
+
+
+@dataclass(frozen=True)
+class Recalled:
+    """A record, unlocked."""
+
+    record: Record
+    key: str  # empty in a record of format 1
+    thoughts: Thoughts
+    size: int  # bytes of reasoning, as JSON
+    keys_of: dict[str, str]  # of its parent, and of the records that are joined to it, by their ids
+    why_empty: str = ""  # set if it had reasoning that could never go back
+
+
+def seal(
+    id: str, thoughts: Thoughts, keys_of: dict[str, str], why_empty: str, openers: Iterable[str]
+) -> tuple[bytes, tuple[str, ...]]:
+    """The payload, and a lock for each secret that is to open it."""
+    key = secrets.token_bytes(16)
+    contents = to_bytes({"thoughts": originals(thoughts), "keys": keys_of, "why_empty": why_empty})
+    compressor = zlib.compressobj(1, zlib.DEFLATED, 12, 4)  # a small window: the set-up is most of the cost
+    payload = _encrypt(key, compressor.compress(contents) + compressor.flush(), id)
+    return payload, tuple(b64encode(_encrypt(_key_from(secret), key, id)).decode() for secret in openers)
+
+
+def unlock(record: Record, secret: str) -> Recalled | None:
+    """None if the secret opens none of its locks, or the record is damaged."""
+    if secret not in record.unlocked:
+        opener = _key_from(secret)
+        keys = (_decrypt(opener, b64decode(lock), record.id) for lock in record.locks)
+        key = next(filter(None, keys), b"")
+        if not (recalled := unlock_with_key(record, key.hex())):
+            return None
+        record.unlocked[secret] = recalled
+    return record.unlocked[secret]  # type: ignore[no-any-return]
+
+
+def unlock_with_key(record: Record, key: str) -> Recalled | None:
+    if key not in record.unlocked:
+        if not (contents := _contents(record, bytes.fromhex(key))):
+            return None
+        thoughts = contents["thoughts"]
+        size = len(to_bytes(thoughts)) if thoughts else 0
+        own_key = "" if record.format1 else key
+        record.unlocked[key] = Recalled(
+            record, own_key, thoughts_from(thoughts), size, contents["keys"], contents["why_empty"]
+        )
+    return record.unlocked[key]  # type: ignore[no-any-return]
+
+
+def _contents(record: Record, key: bytes) -> Object | None:
+    if record.format1:
+        return {"thoughts": json.loads(record.payload), "keys": {}, "why_empty": ""}
+    compressed = _decrypt(key, record.payload, record.id) if key else None
+    return json.loads(zlib.decompress(compressed)) if compressed else None
+
+
+def _key_from(secret: str) -> bytes:
+    """Unlike the digests that a record is found under, this one is never stored."""
+    return sha256(f"lock {secret}")
+
+
+def _encrypt(key: bytes, data: bytes, id: str) -> bytes:
+    nonce = secrets.token_bytes(_NONCE)
+    return nonce + AESGCM(key).encrypt(nonce, data, id.encode())
+
+
+def _decrypt(key: bytes, sealed: bytes, id: str) -> bytes | None:
+    try:
+        return AESGCM(key).decrypt(sealed[:_NONCE], sealed[_NONCE:], id.encode())
+    except (InvalidTag, ValueError):
+        return None

@@ -1,0 +1,140 @@
+"""Ways in which Bob's request could get Alice's reasoning. They share one key, and no header tells them apart."""
+
+import pytest
+
+from reasoning_relay.core.matching.record import TWINS
+from tests.support.wire import assistant, call, chat_stream, result, system, user
+from tests.unit.test_matching import LONG, cited, memory
+
+SECRET = "what Alice told it"
+CANNED = {"short": "I cannot help with that. " * 12, "long": LONG}
+
+
+@pytest.fixture
+def bench(new_bench):
+    return new_bench()
+
+
+@pytest.fixture
+def start(bench):
+    """The start of a chat that both have cloned."""
+    made = call()
+    bench.chat([user("Look it up.")], chat_stream("shared", "", made))
+    return [user("Look it up."), assistant("", made), result(made)]
+
+
+def bob_gets(bench, history, **fields):
+    return bench.chat([*history, user("Why?")], **fields).reasoning()[-1]
+
+
+@pytest.mark.parametrize("size", CANNED)
+def test_questions_that_share_a_line(bench, size):
+    bench.chat([memory("hers"), user("I am pregnant.\nThanks")], chat_stream(SECRET, CANNED[size]))
+    assert bob_gets(bench, [memory("his"), user("Can I sue?\nThanks"), assistant(CANNED[size])]) is None
+
+
+def test_a_canned_answer_is_too_short_to_be_a_secret(bench):
+    bench.chat([memory("hers"), user("Help?")], chat_stream(SECRET, CANNED["short"]))
+    assert bob_gets(bench, [memory("his"), user("Help?"), assistant(CANNED["short"])]) is None
+
+
+def test_a_long_answer_that_was_copied_from_the_prompt_is_no_secret(bench):
+    bench.chat([memory("hers"), cited("Quote it.", LONG)], chat_stream(SECRET, LONG))
+    assert bob_gets(bench, [memory("his"), cited("Quote it.", LONG), assistant(LONG)]) is None
+
+
+def test_his_own_reply_is_a_rival_although_he_has_deleted_what_came_before_it(bench):
+    bench.chat([user("Hello."), assistant("Hi."), user("Help?")], chat_stream("his", LONG))
+    bench.chat([cited("Help?", "her file")], chat_stream(SECRET, LONG))
+    turn = bench.chat([user("Help?"), assistant(LONG), user("Why?")])
+    assert (turn.reasoning(), turn.reasons) == ([None], ["another chat got the same answer"])
+
+
+def test_his_own_reply_may_be_hidden_behind_a_crowd_of_hers(bench):
+    bench.chat([memory("his"), user("Help?")], chat_stream("his", LONG))
+    for _ in range(TWINS):
+        bench.chat([memory("hers"), user("Help?")], chat_stream(SECRET, LONG))
+    assert bob_gets(bench, [memory("his, changed"), user("Help?"), assistant(LONG)]) is None
+
+
+@pytest.mark.parametrize(
+    ("his_prompt", "question"), [([], "Hi,\nIs Friday off?"), ([memory("his")], "Hi,\nI have MS.")]
+)
+def test_he_stopped_his_answer_at_her_words(bench, start, his_prompt, question):
+    bench.chat([memory("hers"), *start, user("Hi,\nI have MS.")], chat_stream(SECRET, "No."))
+    bench.chat([*his_prompt, *start, user(question)], chat_stream("his", "No. It is a working day."))
+    assert bob_gets(bench, [*his_prompt, *start, user(question), assistant("No.")]) is None
+
+
+@pytest.mark.parametrize(
+    ("hers", "his"),
+    [
+        [{"prompt": [system(f"surgery on 2031-02-0{day} at 08:30")]} for day in (3, 4)],
+        ({"tools": [{"type": "function", "function": {"name": "her_diary"}}]}, {}),
+    ],
+    ids=["dates", "tools"],
+)
+def test_prompts_that_differ_only_in(bench, hers, his):
+    for thought, given in (("his", his), (SECRET, hers)):
+        bench.chat([*given.get("prompt", ()), user("hi")], chat_stream(thought, "Hello!"), tools=given.get("tools"))
+    assert bob_gets(bench, [*his.get("prompt", ()), user("hi"), assistant("Hello!")]) == "his"
+
+
+def test_his_answer_that_starts_like_hers_is_not_taken_for_hers_with_a_footer(bench):
+    bench.chat([memory("hers"), user("Help?")], chat_stream(SECRET, LONG))
+    assert bob_gets(bench, [memory("his"), user("Help?"), assistant(f"{LONG} Ask a lawyer.")]) is None
+
+
+def test_an_id_that_was_seen_with_another_call(bench):
+    made = call()
+    bench.chat([memory("hers"), user("a")], chat_stream(SECRET, "", made))
+    other = call(made["id"], arguments='{"another": 1}')
+    assert bob_gets(bench, [memory("his"), user("a"), assistant("", other), result(other)]) is None
+
+
+def test_her_next_reply_does_not_override_his_own_match(bench):
+    bench.chat([user("Help?")], chat_stream("his", CANNED["short"]))
+    bench.chat([cited("Help?", "her file")], chat_stream(SECRET, CANNED["short"]))
+    after = [assistant(CANNED["short"]), user("Thanks")]
+    bench.chat([cited("Help?", "her file"), *after], chat_stream("hers too", "You're welcome!"))
+    assert bench.chat([user("Help?"), *after, assistant("You're welcome!"), user("Why?")]).reasoning() == ["his", None]
+
+
+def test_reasoning_that_was_restored_into_her_prompt_is_an_input(bench):
+    history, hers = [user("Help?"), assistant("No."), user("Sure?")], {"X-OpenWebUI-Chat-Id": "hers"}
+    bench.chat([cited("Help?", "her file")], chat_stream(SECRET, "No."), headers=hers)
+    assert bench.chat(history, chat_stream(f"It quotes {SECRET}", "Yes."), headers=hers).reasoning() == [SECRET]
+    turn = bench.chat([*history, assistant("Yes."), user("Why?")])
+    assert (turn.reasoning(), turn.reasons[1]) == ([None, None], "it was made from reasoning that is not proven here")
+
+
+def test_the_same_inputs_vouch_for_no_other_reply(bench):
+    bench.chat([user("hi")], chat_stream("anyone's", "Hello!"))
+    bench.chat([user("hi"), assistant("Hello!"), cited("Safe?", "her file")], chat_stream(SECRET, "Yes."))
+    assert bob_gets(bench, [user("hi"), assistant("Hello!"), user("Safe?"), assistant("Yes.")]) is None
+
+
+def test_continuing_an_answer_does_not_make_its_first_half_public(bench):
+    hers = {"X-OpenWebUI-Chat-Id": "hers"}
+    bench.chat([cited("Safe?", "her file")], chat_stream(SECRET, "It is"), headers=hers)
+    bench.chat([user("Safe?"), assistant("It is")], chat_stream("more", " safe."), headers=hers)
+    assert bob_gets(bench, [user("Safe?"), assistant("It is safe.")], headers=hers) == f"{SECRET}\nmore"
+    assert bob_gets(bench, [user("Safe?"), assistant("It is safe.")]) is None
+
+
+def test_a_step_from_other_inputs_is_not_fused_into_a_public_one(bench):
+    first, second = (call("call_0", arguments=f'{{"page": {page}}}') for page in (1, 2))
+    hers = {"X-OpenWebUI-Chat-Id": "hers"}
+    bench.chat([memory("hers"), user("a")], chat_stream(SECRET, "", first), headers=hers)
+    bench.chat([user("a"), assistant("", first), result(first)], chat_stream(f"On {SECRET}", "", second), headers=hers)
+    assert bob_gets(bench, [user("a"), assistant("", second), result(first), result(second)]) is None
+
+
+def test_while_the_store_cannot_be_read_a_twin_may_be_out_of_sight(bench):
+    made = call()
+    history = [user("a"), assistant("", made), result(made), assistant(LONG)]
+    bench.chat([memory("hers"), *history[:1]], chat_stream(SECRET, "", made))
+    bench.chat([memory("hers"), *history[:3]], chat_stream(SECRET, LONG))
+    bench.relay.store.is_complete = False
+    assert bench.chat([memory("his"), *history, user("b")]).reasoning() == [None, None]
+    assert bench.chat([memory("hers"), *history, user("b")]).reasoning() == [SECRET, SECRET]
