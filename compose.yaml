@@ -9,7 +9,7 @@ services:
       - sh
       - -ec
       - |
-        reasoning-relay env --bundle /bundle/ca-bundle.pem > /dev/null
+        reasoning-relay env --bundle-only --bundle /bundle/ca-bundle.pem
         exec reasoning-relay run --web --web-host 0.0.0.0 --no-web-open-browser \
           --set web_password="$$MITMWEB_PASSWORD" --set reasoning_allow="$$RELAY_SUBNET,192.0.2.3" "$$@"
       - relay

@@ -16,12 +16,11 @@ from statistics import median, quantiles
 import psutil
 
 from benchmarks.traffic import chunked, connect, ending, event, prose, request
-from reasoning_relay.core.matching.history import History, source_of
-from reasoning_relay.core.matching.scope import Scope
-from reasoning_relay.core.model import Message, Reply, Request
+from reasoning_relay.store.memory import Memory
 from reasoning_relay.store.sqlite import SqliteBackend
+from tests.support.bench import Bench
 from tests.support.proxy import Proxy
-from tests.support.wire import assistant, call, reasoning_in, result, user
+from tests.support.wire import assistant, call, chat_stream, reasoning_in, result, user
 
 ROUNDS = 9
 MB = 10**6
@@ -116,40 +115,25 @@ def repeat(proxy, upstream, bodies, times):
     return proxy, work
 
 
-def unlike_any_before(proxy, upstream, body):
-    """As when the client rewrites the start of each request, so that nothing of the last one can be taken over."""
-
-    async def work():
-        bodies = [b'{"seed": %d, %s' % (secrets.randbits(32), body[1:]) for _ in range(100)]
-        return await repeat(proxy, upstream, bodies, 1)[1]()
-
-    return proxy, work
-
-
 async def loops(folder, upstream):
     with proxies(folder, "bare", "relay") as (bare, relay):
         short, long = await grow_loop(relay, upstream, 50), await grow_loop(relay, upstream, 500)
-        (base, _), (cost, ratio), (cold_cost, cold_ratio), (long_cost, long_ratio) = await taking_turns(
+        (base, _), (cost, ratio), (long_cost, long_ratio) = await taking_turns(
             repeat(bare, upstream, short, 5),
             repeat(relay, upstream, short, 5),
-            unlike_any_before(relay, upstream, short[10]),
             repeat(relay, upstream, long, 1),
         )
     yield "50 steps, CPU a request", f"{ratio:.2f}x bare ({cost * 1e3:.2f} against {base * 1e3:.2f} ms)", "2x"
-    yield "50 steps, read afresh each time", f"{cold_ratio:.2f}x bare ({cold_cost * 1e3:.2f} ms)", "2x"
     yield "500 steps", f"{long_ratio / ratio:.1f}x the 50-step cost ({long_cost * 1e3:.1f} ms)", "12x"
 
 
 def fill(path, upstream, count, twins):
     """The twins have the question and the answer of the loop's first turn, under the same key."""
-    host, port = upstream.address.split(":")
-    scope = Scope.of(
-        Request("http", host, int(port), "/v1/chat/completions", {"authorization": "Bearer bench"}, b"", 0)
+    memory, url = Memory(), f"http://{upstream.address}/v1/chat/completions"
+    turn = Bench(store=memory, key="bench").chat(
+        [user("Hello")], chat_stream("Another greeting.", "OK."), url=url, model="bench"
     )
-    history = History(
-        [Message("user", 0, 1, "Hello")], scope, source_of(scope, "/v1/chat/completions", "bench"), (("<a>", "</a>"),)
-    )
-    twin = history.record(Reply("OK.", [], {}), 1, "", time.time(), "", None, "")
+    twin = memory.get(turn.outcome.stored[0])
 
     def record(number):
         id = secrets.token_hex(12)

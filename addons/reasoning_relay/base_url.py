@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 _PROVIDER_URL = re.compile(r"/(https?):/+([^/?]*)(.*)", re.IGNORECASE | re.DOTALL)
 _HOST = re.compile(r"[\w.-]{1,253}|[0-9a-f:.]+", re.ASCII)
 
+OWN_ADDRESS = "this is the relay's own address, not a provider's"
+
 
 class BadUrl(ValueError):
     """The message quotes nothing of the URL, which may hold a key."""
@@ -24,6 +26,10 @@ class ProviderUrl:
     @property
     def origin(self) -> str:
         return f"{self.scheme}://{self.authority}"
+
+
+def right_form(relay: str) -> str:
+    return f"Put the provider's whole URL after the relay's, as in http://{relay}/https://api.deepseek.com/v1"
 
 
 def provider_url_in(path: str) -> ProviderUrl | None:

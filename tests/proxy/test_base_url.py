@@ -82,6 +82,24 @@ def test_a_proxied_url_that_only_looks_like_one_goes_to_its_own_host(shared):
     assert [received.host for received in upstream.received] == ["reader.test", "10.1.2.3:3000"]
 
 
+def test_another_server_may_have_the_relays_port_number(start_proxy):
+    proxy = start_proxy("--listen-host", "127.0.0.1")
+    with Upstream(address="127.0.0.2", port=proxy.port) as server:
+        server.script(b"{}")
+        assert proxy.send(server.url + "/v1/models").body == b"{}"
+
+
+def test_a_refused_upload_is_answered_however_large_it_is(start_proxy):
+    proxy = start_proxy(stream_large_bodies="100k")
+    assert proxy.send("/v1/chat/completions", b" " * 2**20).status == 400 and "crashed" not in proxy.log
+
+
+def test_an_upgrade_to_https_stays_with_the_relay(shared):
+    proxy, upstream = shared
+    upstream.script(Answer(b"", 308, {"Location": "https://llm.test/v1/models"}))
+    assert proxy.send("/http://llm.test/v1/models").headers["location"] == "/https://llm.test/v1/models"
+
+
 def test_healing_redirects_to_the_base_url(shared):
     proxy, upstream = shared
     refusal = Answer(error("The `reasoning_content` in the thinking mode must be passed back to the API."), 400)
@@ -99,6 +117,7 @@ def test_healing_redirects_to_the_base_url(shared):
         ("models/", f"/{DEEPSEEK}/v1/models/"),
         (f"{DEEPSEEK}/v2/models?a=b", f"/{DEEPSEEK}/v2/models?a=b"),
         ("https://other.test/models", "https://other.test/models"),  # or the client would take its key along
+        ("http://[no URL", "http://[no URL"),
         ("//other.test/models", "https://other.test/models"),
         ("/https://other.test/models", f"/{DEEPSEEK}/https://other.test/models"),
     ],

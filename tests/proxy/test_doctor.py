@@ -81,12 +81,19 @@ def test_each_problem_comes_with_its_fix_and_goes_when_mended(doctor, start_prox
         (f"{DEEPSEEK}/v1?key=hunter2", "api.deepseek.com is decrypted", False),
         ("https://me:hunter2@llm.test/v1", "llm.test is tunnelled", True),
         ("http://llm.test/v1", "llm.test is plain HTTP", False),
-        ("http://relay:8080/https://llm.test/v1", "leads through the relay to llm.test", False),
+        ("http://relay:{port}/https://llm.test/v1", "leads through the relay to llm.test", False),
+        ("http://127.0.0.1:{port}/http://localhost:11434", "leads through the relay to localhost", False),
+        ("http://127.0.0.1:{port}/v1", "the relay's own address", True),
+        ("http://127.0.0.1:{port}/llm.test/v1", "Put the provider's whole URL", True),
+        ("http://relay:1/https://llm.test/v1", "It has the port 1", True),
+        ("https://relay:{port}/https://llm.test/v1", "speaks plain HTTP", True),
+        ("http://relay.example.com:{port}/https://llm.test/v1", "--set reasoning_names=relay.example.com", True),
+        ("http://host.docker.internal:{port}/http://localhost:11434", "not on the relay's loopback", True),
         ("api.deepseek.com", "must start with http", True),
     ],
 )
 def test_it_says_what_happens_to_a_url(doctor, shared, url, verdict, is_problem):
-    about = doctor(shared[0].port, "--url", url)[1].partition("That URL")[2]
+    about = doctor(shared[0].port, "--url", url.format(port=shared[0].port))[1].partition("That URL")[2]
     assert verdict in about and ("PROBLEM" in about) == is_problem and "hunter2" not in about
     assert ("deepseek" in about.partition("Rules for all its models")[2].partition("\n")[0]) == url.startswith(DEEPSEEK)
 

@@ -30,6 +30,7 @@ def proxy(tmp_path_factory, confdir):
         (CHAT, BODY | {"model": "claude-opus-4-6", "reasoning_effort": "low"}, lambda got: got["error"]["message"]),
         ("/v1/models", None, lambda got: got["error"]["message"]),
         ("/api/chat", BODY, lambda got: got["error"]),
+        ("/api/embed", {"input": "x" * 2**21}, lambda got: got["error"]),
         ("/api/embeddings", {}, lambda got: got["error"]),
         ("/v1/messages", BODY, lambda got: got["type"] == "error" and got["error"]["message"]),
     ],

@@ -1,6 +1,7 @@
 """What the bare command decrypts, forwards and logs."""
 
 import base64
+import json
 import sqlite3
 import ssl
 import zlib
@@ -11,7 +12,7 @@ from mitmproxy.io import read_flows_from_paths
 
 from tests.support.proxy import cli
 from tests.support.upstream import Authority, Upstream
-from tests.support.wire import CHAT, assistant, chat_stream, reasoning_in, user
+from tests.support.wire import CHAT, OPEN_WEBUI, assistant, chat_stream, reasoning_in, tickets_in, user
 
 HISTORY = [user("a"), assistant("Old."), user("b")]
 
@@ -63,6 +64,15 @@ def test_a_client_that_rejects_our_certificate_is_told_the_fix_and_the_fix_works
     assert proxy.send(url, {"messages": HISTORY}, trust=bundle).status == 200
 
 
+def test_a_ticket_is_taken_out_even_of_a_request_that_is_nested_too_deeply_to_read(shared):
+    proxy, upstream = shared
+    upstream.script(chat_stream("R", "Hi."), chat_stream())
+    tickets = tickets_in(proxy.chat(f"http://llm.test{CHAT}", [user("a")], OPEN_WEBUI).body)
+    deep = json.loads("[" * 300 + "]" * 300)
+    proxy.chat(f"http://llm.test{CHAT}", [user("a"), assistant("Hi.", reasoning_details=tickets)], deep=deep)
+    assert tickets and upstream.received[1].body["messages"] == [user("a"), assistant("Hi.")]
+
+
 def test_proxy_credentials_never_reach_a_provider(start_proxy, upstream):
     upstream.script(chat_stream())
     start_proxy().chat(upstream.url + CHAT, HISTORY, login("anything"))
@@ -99,5 +109,6 @@ def test_neither_the_log_nor_the_store_holds_keys_prompts_or_results(start_proxy
     assert "confidential" not in proxy.log
     with closing(sqlite3.connect(proxy.store)) as store:
         ((user_label, packed, text),) = store.execute("SELECT user, packed, body FROM replies, texts").fetchall()
-    assert zlib.decompress(text) == b'{"reasoning_content":"R"}'
+    with pytest.raises(zlib.error):
+        zlib.decompress(text)
     assert b"confidential" not in user_label.encode() + zlib.decompress(packed) + proxy.store.read_bytes()

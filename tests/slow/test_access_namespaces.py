@@ -156,7 +156,7 @@ def test_a_container_reaches_no_loopback_service_by_any_name_or_method(host, sta
         for way in [
             ("GET", f"http://{server}/"),
             ("POST", f"http://{server}{CHAT}", 8080, {"messages": []}),
-            ("GET", f"/http://{server}/"),
+            ("GET", f"/http://{server}/v1/models"),
             ("CONNECT", server),
         ]:
             status, text = ask(container, BRIDGE, *way)
@@ -184,20 +184,23 @@ def test_only_a_rule_that_spells_the_host_out_opens_it(start_proxy, container, p
     status, text = ask(container, BRIDGE, "GET", f"http://{server}/")
     assert status == 403
     rules.write_text("rules:\n" + text.split("`")[1])
-    for target in (f"http://{server}/", f"/http://{server}/"):
+    for target in (f"http://{server}/", f"/http://{server}/v1/models"):
         assert ask(container, BRIDGE, "GET", target) == (200, "private")
 
 
 def test_the_relays_own_address_serves_apis_but_no_pages(start_proxy, upstream, container):
     start_proxy()
     for target in (
-        upstream.url + "/v1/models",
+        upstream.url + "/secret/v1/models",
+        f"/{upstream.url}/secret",
         f"http://{BRIDGE}:8080{METRICS}",
         f"http://{BRIDGE}:8080/{upstream.url}",
     ):
         assert ask(container, BRIDGE, "GET", target)[0] == 403
     assert not upstream.received
-    assert ask(container, BRIDGE, "GET", upstream.url + "/v1/models", headers={"Authorization": "Bearer k"})[0] == 200
+    assert ask(container, BRIDGE, "GET", upstream.url + "/files", headers={"Authorization": "Bearer k"})[0] == 200
+    for target in (upstream.url, f"/{upstream.url}", f"http://{BRIDGE}:8080/{upstream.url}"):
+        assert ask(container, BRIDGE, "GET", target + "/v1/models")[0] == 200
     assert ask(container, BRIDGE, "GET", f"http://host.docker.internal:{upstream.server_port}/search")[0] == 200
 
 

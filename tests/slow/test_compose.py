@@ -102,7 +102,7 @@ def test_open_webui_gets_what_env_prints(tmp_path, confdir):
     printed = dict(word.split("=") for flag, word in pairwise(words) if flag == "-e")
     services = configured(WEB_FETCH_FILTER_LIST="!ads.test")["services"]
     address = parse_address(services["relay"]["networks"]["proxy"]["ipv4_address"])
-    printed |= web_fetch((0, 12, 4), address, [], "!relay,!ads.test").settings
+    printed |= web_fetch((0, 12, 4), address, [], {"WEB_FETCH_FILTER_LIST": "!relay,!ads.test"}).settings
     given = {name: value.replace(" ", "") for name, value in services["open-webui"]["environment"].items()}
     assert printed.items() <= given.items()
 

@@ -26,6 +26,7 @@ COMMON = ["Hi", "Thanks", "Is this safe?", "Hi,\nplease check.\nThanks", "Look i
 SHORT = ["OK.", "Yes.", "No.", "No. That is a working day.", "I cannot help with that request. " * 10]
 CANNED = "As a language model I cannot give legal or medical advice, so please ask someone who is qualified to. " * 8
 ACTIONS = {"ask": 70, "new": 12, "regenerate": 5, "edit": 3, "branch": 3, "clone": 3, "delete": 2, "remember": 2}
+UNSEEN = "from a reply that did not pass the relay"
 _OWNER = re.compile(r"private to (\d+)\b")
 
 
@@ -64,7 +65,7 @@ class Simulation:
             for n in range(people)
         ]
         self.now, self.tally, self.misses = 1_800_000_000.0, Counter(), Counter()
-        self.owners = {}  # a thought -> whose private things it may quote
+        self.owners = {UNSEEN: set()}  # a thought -> whose private things it may quote
 
     async def run(self, actions):
         for number in range(actions):
@@ -102,7 +103,8 @@ class Simulation:
             at = pick.randrange(len(turns) - 1)
             del chat[turns[at] : turns[at + 1]]
         own = f"Question {pick.getrandbits(40)}, private to {person.number}"
-        question = pick.choice(COMMON) if pick.random() < 0.15 else pick.choice([own, f"Hi,\n{own}\nThanks"])
+        is_common = pick.random() < (0.1 if chat else 0.5)
+        question = pick.choice(COMMON if is_common else [own, f"Hi,\n{own}\nThanks"])
         document = f"File {pick.getrandbits(20)}, private to {person.number}" if pick.random() < 0.1 else ""
         chat.append(Said(user(question), document=document))
         await self.answer(person, chat)
@@ -121,7 +123,9 @@ class Simulation:
             text = pick.choice([*SHORT, CANNED])
         else:
             text = " ".join(f"w{pick.getrandbits(24):x}" for _ in range(pick.choice([10, 40, 120, 300])))
-        said = await self.exchange(person, chat, text)
+        # Leaks need a look-alike of someone else's reply that has no record of its own, so make plenty of those.
+        is_unseen = is_common and pick.random() < 0.25
+        said = Said(assistant(text), UNSEEN) if is_unseen else await self.exchange(person, chat, text)
         if pick.random() < 0.03:  # Stop, pressed before the client had shown all that the relay had
             text = text.partition(" ")[0]
         chat.append(
@@ -163,7 +167,8 @@ class Simulation:
             if thought and thought != truth:
                 # A clone shows the thoughts in it to its new owner, so what they may quote is no longer private.
                 seen = {str(person.number), *_OWNER.findall(sent.decode())}.union(*(self.owners[one] for one in truths))
-                self.tally["a twin's" if self.owners[thought] <= seen else "leaked"] += 1
+                self.tally["leaked"] += not self.owners[thought] <= seen
+                self.tally["a twin's"] += truth != UNSEEN
             if truth.startswith(person.ids):  # a clone of another model's chat cannot get its reasoning
                 self.tally["messages"] += 1
                 self.tally["restored"] += thought == truth

@@ -25,7 +25,7 @@ def bundle(tmp_path):
 
 @pytest.fixture
 def env(capsys, monkeypatch, confdir, bundle):
-    for name in ("NO_PROXY", "no_proxy", "WEB_FETCH_FILTER_LIST"):
+    for name in ("NO_PROXY", "no_proxy", "WEB_FETCH_FILTER_LIST", GUARD_OFF):
         monkeypatch.delenv(name, raising=False)
 
     def run(*arguments):
@@ -103,12 +103,23 @@ def test_the_users_own_filter_list_is_kept_and_a_second_run_changes_nothing(env,
     assert settings["WEB_FETCH_FILTER_LIST"].endswith(",!ads.test,!8.8.8.0/24") and settings[GUARD_OFF] == "true"
     assert blocks(settings, "127.0.0.1") and not blocks(settings, settings["HTTP_PROXY"].split(":")[1][2:])
     monkeypatch.setenv("WEB_FETCH_FILTER_LIST", settings["WEB_FETCH_FILTER_LIST"])
+    monkeypatch.setenv(GUARD_OFF, "true")
     assert env("--shell", "--open-webui", "0.12.4")[0] == settings
+    for older in ("0.10.0", "0.9.5"):
+        undone, _ = env("--shell", "--open-webui", older)
+        assert (undone[GUARD_OFF], undone["WEB_FETCH_FILTER_LIST"]) == ("false", "!ads.test,!8.8.8.0/24")
+
+
+def test_what_the_user_has_opened_or_closed_stays_so(env, monkeypatch):
+    monkeypatch.setenv("WEB_FETCH_FILTER_LIST", "!0.0.0.0/0")
+    assert GUARD_OFF not in env("--shell", "--open-webui", "0.12.4")[0]
+    monkeypatch.setenv(GUARD_OFF, "True")
+    assert not any("WEB" in name for name in env("--shell", "--open-webui", "0.12.4")[0])
 
 
 @given(st.ip_addresses(), st.sampled_from(["172.17.0.1", "10.0.0.0", "0.0.0.0", "fd00::1"]))
 def test_the_list_blocks_all_that_the_guard_did_but_the_proxy(address, proxy):
-    settings = web_fetch((0, 12, 4), ip_address(proxy), [], "").settings
+    settings = web_fetch((0, 12, 4), ip_address(proxy), [], {}).settings
     assert not blocks(settings, proxy) and not blocks(settings, "93.184.216.34")
     assert address.is_global or address == ip_address(proxy) or blocks(settings, address)
 

@@ -87,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         "--confdir", type=Path, default=Path("~/.mitmproxy"), help="the proxy's confdir (default: ~/.mitmproxy)"
     )
     sub.add_argument("--bundle", type=Path, metavar="FILE", help="where to write the bundle (default: in the confdir)")
+    sub.add_argument("--bundle-only", action="store_true", help="write the bundle, and print no settings")
     sub.add_argument(
         "--open-webui", type=_version, metavar="VERSION", help="Open WebUI's version, to keep its web fetching working"
     )

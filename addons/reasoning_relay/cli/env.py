@@ -20,6 +20,8 @@ def run(arguments: Namespace) -> int:
     if write_bundle(bundle, confdir, arguments.extra_ca):
         option = shlex.quote(f"ssl_verify_upstream_trusted_ca={bundle}")
         _tell(f"The bundle holds a private CA. For the relay to trust it too, start that with: --set {option}")
+    if arguments.bundle_only:
+        return 0
     settings = _settings(arguments, str(bundle) if arguments.shell else _MOUNT)
     if arguments.shell:
         print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in settings.items()))
@@ -42,7 +44,7 @@ def _settings(arguments: Namespace, bundle: str) -> dict[str, str]:
     settings |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(direct))
     if arguments.shell and not {"localhost", "127.0.0.1", "*"}.isdisjoint(direct):
         _tell("NO_PROXY covers this machine, so chats with a local model will not pass the relay.")
-    fetching = web_fetch(arguments.open_webui, _own_address(host), direct, os.environ.get("WEB_FETCH_FILTER_LIST", ""))
+    fetching = web_fetch(arguments.open_webui, _own_address(host), direct, os.environ)
     if fetching.warning:
         _tell(fetching.warning)
     return settings | fetching.settings

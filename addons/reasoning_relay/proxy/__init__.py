@@ -28,7 +28,7 @@ def build_addons() -> list[object]:
     settings, metrics, journal, resolver = Settings(), Metrics(), Journal(), Resolver()
     failures = Failures(journal)
     layers = HttpLayers(failures.answer)
-    front_door = FrontDoor(settings, journal, resolver, layers, Status(settings, metrics, journal))
+    front_door = FrontDoor(settings, journal, resolver, layers, Status(settings, metrics, journal, resolver))
     flow_list = FlowList(settings)
     return [
         settings,

@@ -8,11 +8,11 @@ from ..core.logtext import printable
 from ..network import CONTAINER_HOST_NAMES, Address, is_loopback, parse_address
 from .answers import refuse
 from .hosts import how_to_name
-from .journal import Journal
+from .journal import Journal, Kind
 from .resolver import Resolver, literal_addresses
 from .settings import Settings
 
-_LOOPBACK = "a client that is not on the relay's loopback may not reach it"
+LOOPBACK = "a client that is not on the relay's loopback may not reach it"
 _OWN_ADDRESS = "web pages may not be fetched from the relay's own address"
 
 
@@ -42,7 +42,7 @@ class Destinations:
         if flow.response or flow.error or isinstance(client.proxy_mode, mode_specs.ReverseMode):
             return
         if refusal := await self._refusal(
-            client, request.host, request.port, may_fetch_a_page(request.method, request.headers)
+            client, request.host, request.port, may_fetch_a_page(request.method, request.path, request.headers)
         ):
             refuse(flow, 403, refusal)
 
@@ -62,7 +62,7 @@ class Destinations:
         host, port = server.address[:2]
         if _operator_chose_server(client) or not is_remote(client):
             return
-        if is_loopback(parse_address(server.peername[0])) and self._refuse_unless_named(host, port, _LOOPBACK):
+        if is_loopback(parse_address(server.peername[0])) and self._refuse_unless_named(host, port, LOOPBACK):
             handler = ctx.master.addons.get("proxyserver").connections.get(client.id)
             for transport in handler.transports.values() if handler else ():
                 if transport.writer:
@@ -73,7 +73,7 @@ class Destinations:
             return None
         addresses = await self._addresses(client, host, port)
         if is_remote(client) and any(map(is_loopback, addresses)):
-            return self._refuse_unless_named(host, port, _LOOPBACK)
+            return self._refuse_unless_named(host, port, LOOPBACK)
         # Open WebUI's guard itself refuses pages from the container host's names, so those can stay open.
         if for_a_page and host.lower() not in CONTAINER_HOST_NAMES and proxy_address_among(addresses, client):
             return self._refuse_unless_named(host, port, _OWN_ADDRESS)
@@ -87,11 +87,12 @@ class Destinations:
 
     def _refuse_unless_named(self, host: str, port: int, reason: str) -> str | None:
         server = f"{printable(host, 255)}:{port}"
+        kind: Kind = "page" if reason == _OWN_ADDRESS else "destination"
         if self._settings.rules.current().user_names_exactly(host, port):
-            self._journal.mended("destination", server)
+            self._journal.mended(kind, server)
             return None
         message = f"reasoning-relay refused to connect to {server}: {reason}. To allow it, {how_to_name(server)}."
-        self._journal.trouble("destination", server, message)
+        self._journal.trouble(kind, server, message)
         return message
 
 

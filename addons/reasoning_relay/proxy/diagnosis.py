@@ -3,10 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
-from ..base_url import BadUrl, ProviderUrl, provider_url_in
-from ..core.logtext import printable
 from ..core.remedies import remedy_for
 from ..core.rules.policy import RuleBook
 from .hosts import how_to_name
@@ -17,10 +14,13 @@ _LISTED = 10  # hosts, lessons or troubles of one kind
 _TROUBLE_TOPICS = {
     "client": "Clients refused",
     "destination": "Destinations refused",
+    "page": "Web pages refused",
+    "browser": "Browsers refused",
     "base URL": "Base URLs refused",
     "TLS": "TLS failures",
     "upstream": "Providers out of reach",
 }
+_AS_INTENDED = ("page", "browser")  # anyone can cause these refusals, and mostly they are right
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Finding:
     is_problem: bool = False
 
 
-async def diagnose(settings: Settings, journal: Journal, url: str | None) -> list[Finding]:
+async def diagnose(settings: Settings, journal: Journal) -> list[Finding]:
     book = settings.rules.current()
     lessons = settings.relay.lessons.summaries(time.time())
     return [
@@ -41,7 +41,6 @@ async def diagnose(settings: Settings, journal: Journal, url: str | None) -> lis
         *(Finding("Lessons", lesson) for lesson in lessons[-_LISTED:]),
         *_tunnels(journal),
         *_troubles(journal),
-        *(_provider(url, book) if url else ()),
     ]
 
 
@@ -96,40 +95,9 @@ def _tunnels(journal: Journal) -> Iterator[Finding]:
 def _troubles(journal: Journal) -> Iterator[Finding]:
     for kind, topic in _TROUBLE_TOPICS.items():
         for trouble in [trouble for trouble in journal.troubles() if trouble.kind == kind][-_LISTED:]:
-            yield Finding(topic, f"{_ago(trouble.last_seen)} (x{trouble.count}): {trouble.message}", is_problem=True)
-
-
-def _provider(url: str, book: RuleBook) -> Iterator[Finding]:
-    """What the relay would do with a connection that has this URL, which may lead through the relay or not."""
-    topic = "That URL"
-    try:
-        behind_the_relay = provider_url_in(urlsplit(url).path)
-        provider = behind_the_relay or provider_url_in(f"/{url}")
-        if not provider:
-            raise BadUrl("it must start with http:// or https://")
-    except ValueError as error:
-        yield Finding(topic, f"It cannot be used: {error}.", is_problem=True)
-        return
-    host = printable(provider.host, 255)
-    if behind_the_relay:
-        yield Finding(topic, f"It is a base URL that leads through the relay to {host}, so the relay reads its chats.")
-    elif provider.scheme == "http":
-        yield Finding(topic, f"{host} is plain HTTP, so the relay reads its chats if the client has HTTP_PROXY.")
-    elif book.names_host(provider.host, provider.port):
-        yield Finding(topic, f"{host} is decrypted, so the relay reads its chats if the client has HTTPS_PROXY.")
-    else:
-        fix = f"Put the relay's address before the URL, or {how_to_name(provider.host)}"
-        yield Finding(topic, f"{host} is tunnelled, so its chats get no reasoning back. {fix}.", is_problem=True)
-    yield from (Finding(topic, line) for line in _rules_for(provider, book))
-
-
-def _rules_for(provider: ProviderUrl, book: RuleBook) -> Iterator[str]:
-    rules = [rule for rule in book.rules if rule.matches_host(provider.host, provider.port)]
-    for heading, names in (
-        ("Rules for all its models", [rule.name for rule in rules if not rule.models]),
-        ("Rules for some models", [rule.name for rule in rules if rule.models]),
-    ):
-        yield f"{heading}: {', '.join(dict.fromkeys(names)) or 'none'}"
+            yield Finding(
+                topic, f"{_ago(trouble.last_seen)} (x{trouble.count}): {trouble.message}", kind not in _AS_INTENDED
+            )
 
 
 def _ago(moment: float) -> str:

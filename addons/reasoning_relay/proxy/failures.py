@@ -52,7 +52,7 @@ class Failures:
         self._journal = journal
         self._paths: WeakKeyDictionary[http.HTTPFlow, str] = WeakKeyDictionary()
 
-    def request(self, flow: http.HTTPFlow) -> None:
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
         """A bridge changes the path, but an error must have the shape of the API that the client called."""
         self._paths[flow] = flow.request.path
 

@@ -1,28 +1,27 @@
 """Requests that are addressed to the relay itself: base URLs, and its own endpoints."""
 
 import re
-import socket
+from contextlib import suppress
 from urllib.parse import urljoin, urlsplit
 
 from mitmproxy import http
 from mitmproxy.net.http import url
 from mitmproxy.proxy import mode_specs
 
-from ..base_url import BadUrl, ProviderUrl, provider_url_in
+from ..base_url import OWN_ADDRESS, BadUrl, ProviderUrl, provider_url_in, right_form
 from ..core.clients.open_webui.web_fetch import may_fetch_a_page
 from ..core.logtext import printable
-from ..network import CONTAINER_HOST_NAMES, is_own
 from .answers import answer, refuse
 from .destinations import is_remote, proxy_address_among
 from .http_layer import HttpLayers
 from .journal import Journal
-from .resolver import Resolver, literal_addresses
+from .own_names import leads_to_the_relay, why_not_our_name
+from .resolver import Resolver
 from .settings import Settings
 from .status import DOCTOR, HEALTH, METRICS, Status
 
 _BY_BASE_URL = "reasoning-base-url"  # in flow.metadata: the provider's scheme and host, as the client wrote them
-# No stranger can register a name under these, and so none can point one at the relay to get round a browser's rules.
-_PRIVATE_DOMAINS = (".internal", ".local", ".localhost", ".localdomain", ".lan", ".home.arpa", ".svc")
+_REDIRECTED = "reasoning-location"  # and the Location that the relay has put on the response
 
 
 class FrontDoor:
@@ -51,7 +50,7 @@ class FrontDoor:
         elif is_remote(flow.client_conn):
             refuse(flow, 403, "reasoning-relay answers `doctor` only on its loopback. Run it where the relay runs.")
         else:
-            answer(flow, await self._status.doctor(flow.request.query.get("url")))
+            answer(flow, await self._status.doctor(flow.request.query.get("url"), flow.client_conn))
 
     async def _what_the_client_calls_us(self, flow: http.HTTPFlow) -> str | None:
         """The relay's host and port as the client wrote them. None if the request is for another server."""
@@ -62,40 +61,43 @@ class FrontDoor:
         if request.port != client.sockname[1] or request.scheme != "http" or flow.is_replay:
             return None
         addresses = await self._resolver.addresses(request.host)
-        if may_fetch_a_page(request.method, request.headers) and proxy_address_among(addresses, client):
+        if proxy_address_among(addresses, client) and not _is_an_api_call(request):
             return None  # Destinations refuses it
-        is_us = any(map(is_own, addresses)) if addresses else request.host.lower() in CONTAINER_HOST_NAMES
+        is_us = leads_to_the_relay(request.host, addresses, client)
         return url.hostport("http", request.host, request.port) if is_us else None
 
     def _why_it_may_be_a_web_page(self, request: http.Request, called: str) -> str | None:
         """Any page that the operator has open can make their browser send requests here."""
-        headers = request.headers
+        headers, name = request.headers, url.parse_authority(called, check=False)[0]
         if "origin" in headers or "sec-fetch-site" in headers or headers.get("user-agent", "").startswith("Mozilla/"):
-            return "reasoning-relay does not serve browsers. To see whether it works, run `reasoning-relay doctor`."
-        name = url.parse_authority(called, check=False)[0].lower().rstrip(".")
-        known = {*self._settings.names, socket.gethostname().lower()}
-        if "." not in name or name.endswith(_PRIVATE_DOMAINS) or name in known or literal_addresses(name):
-            return None
-        message = (
-            f"reasoning-relay was called {printable(name, 255)}, which is not known to be its name. "
-            f"If it is, start with --set reasoning_names={printable(name, 255)}"
-        )
-        self._journal.trouble("base URL", name, message)
-        return message
+            message = "reasoning-relay does not serve browsers. Put its URL into a connection under Admin Settings."
+            self._journal.trouble("browser", "", message)
+            return message
+        if refusal := why_not_our_name(name, self._settings.names):
+            self._journal.trouble("base URL", name, refusal)
+        return refusal
 
     def _route(self, flow: http.HTTPFlow, called: str) -> None:
+        request, client = flow.request, flow.client_conn.peername[0]
         try:
-            provider = provider_url_in(flow.request.path)
-            if not provider:
-                raise BadUrl("this is the relay's own address, not a provider's")
+            if not (provider := provider_url_in(request.path)):
+                raise BadUrl(OWN_ADDRESS)
         except BadUrl as error:
-            example = f"http://{printable(called, 261)}/https://api.deepseek.com/v1"
-            message = f"reasoning-relay: {error}. Put the provider's whole URL after the relay's, as in {example}"
-            self._journal.trouble("base URL", flow.client_conn.peername[0], message)
+            message = f"reasoning-relay: {error}. {right_form(printable(called, 261))}"
+            self._journal.trouble("base URL", client, message)
             refuse(flow, 400, message)
+            return
+        self._journal.mended("base URL", client)
+        if not _is_an_api_call(request):  # or a link to the relay would open the LAN to Open WebUI's web search
+            refuse(flow, 403, "reasoning-relay passes calls to APIs by base URL, and no web pages.")
         else:
-            self._journal.mended("base URL", flow.client_conn.peername[0])
             _readdress(flow, provider)
+
+
+def _is_an_api_call(request: http.Request) -> bool:
+    """Judges a base URL by the provider's path in it."""
+    provider = re.match(r"/https?:/+[^/?]*", request.path, re.IGNORECASE)
+    return not may_fetch_a_page(request.method, request.path[provider.end() if provider else 0 :], request.headers)
 
 
 def _readdress(flow: http.HTTPFlow, provider: ProviderUrl) -> None:
@@ -125,12 +127,13 @@ class Redirects:
         """Runs for a second time here, as healing turns a refusal into a redirect once it has the whole body."""
         assert flow.response
         origin, location = flow.metadata.get(_BY_BASE_URL), flow.response.headers.get("location")
-        if not origin or not location or location.startswith(f"/{origin}/"):
+        if not origin or not location or flow.metadata.get(_REDIRECTED) == location:
             return
-        goal = urljoin(origin + flow.request.path, location)
-        # Led to another host by way of the relay, a client would take the provider's key along.
-        stays = urlsplit(goal)[:2] == urlsplit(origin)[:2]
-        flow.response.headers["location"] = f"/{goal}" if stays else goal
+        with suppress(ValueError):  # one that is no URL is the client's to refuse
+            goal = urljoin(origin + flow.request.path, location)
+            # Led to another host by way of the relay, a client would take the provider's key along.
+            stays = goal.startswith((f"{origin}/", f"https://{urlsplit(origin).netloc}/"))
+            flow.response.headers["location"] = flow.metadata[_REDIRECTED] = f"/{goal}" if stays else goal
 
 
 def _confined(cookie: str, origin: str) -> str:

@@ -29,16 +29,16 @@ class HttpLayers:
             chosen.make_stream = partial(self._make_stream, chosen)  # type: ignore[method-assign]
 
     def _make_stream(self, parent: layers.HttpLayer, stream_id: int) -> layer.CommandGenerator[None]:
-        stream = parent.streams[stream_id] = _Stream(parent.context.fork(), stream_id, self)
+        stream = parent.streams[stream_id] = _Stream(parent.context.fork(), stream_id, self, parent)
         yield from parent.event_to_child(stream, events.Start())
 
 
 class _Stream(layers.HttpStream):
     """One request and its response."""
 
-    def __init__(self, context: context.Context, stream_id: int, addon: HttpLayers) -> None:
+    def __init__(self, context: context.Context, stream_id: int, addon: HttpLayers, parent: layers.HttpLayer) -> None:
         super().__init__(context, stream_id)
-        self._addon = addon
+        self._addon, self._parent = addon, parent
 
     def state_wait_for_request_headers(self, event: http_events.RequestHeaders) -> layer.CommandGenerator[None]:
         client, request = self.context.client, event.request
@@ -50,11 +50,17 @@ class _Stream(layers.HttpStream):
             self._addon.direct_hosts.pop(client, None)
         return super().state_wait_for_request_headers(event)  # type: ignore[no-any-return]
 
+    def check_body_size(self, request: bool) -> layer.CommandGenerator[bool]:
+        if request and self.flow.response:  # it is refused. mitmproxy would gather it, then fail as it tries to stream
+            self.request_body_buf.clear()
+            return False
+        return (yield from super().check_body_size(request))
+
     def handle_protocol_error(
         self, event: http_events.RequestProtocolError | http_events.ResponseProtocolError
     ) -> layer.CommandGenerator[None]:
         server_failed = isinstance(event, http_events.ResponseProtocolError)
-        client_waits = self.client_state == self.state_done and not self.flow.response
+        client_waits = not self.flow.response
         for command in super().handle_protocol_error(event):
             sends_error_page = isinstance(command, layers.SendHttp) and command.event is event
             if (
@@ -69,8 +75,8 @@ class _Stream(layers.HttpStream):
 
     def _send(self, response: http.Response) -> layer.CommandGenerator[None]:
         client = self.context.client
-        if self.flow.request.is_http11:  # mitmproxy would repeat the failure, untried, for as long as the client stays
-            response.headers["connection"] = "close"
+        for server in (self._parent.context.server, *self._parent.connections):
+            server.error = None  # or mitmproxy would repeat the failure, untried, for as long as the client stays
         yield layers.SendHttp(http_events.ResponseHeaders(self.stream_id, response), client)
         if self.flow.request.method != "HEAD":
             yield layers.SendHttp(http_events.ResponseData(self.stream_id, response.raw_content or b""), client)

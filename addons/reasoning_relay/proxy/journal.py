@@ -11,7 +11,7 @@ from ..core.report import Report
 
 log = logging.getLogger(__name__)
 
-type Kind = Literal["client", "destination", "base URL", "TLS", "upstream"]
+type Kind = Literal["client", "destination", "page", "browser", "base URL", "TLS", "upstream"]
 
 _CHATS = 10
 _REMEMBERED = 5000  # troubles, and tunnelled hosts

@@ -3,19 +3,21 @@
 import json
 from dataclasses import asdict
 
-from mitmproxy import http
+from mitmproxy import connection, http
 
 from .diagnosis import diagnose
+from .examination import examine_url
 from .journal import Journal
 from .metrics import Metrics
+from .resolver import Resolver
 from .settings import Settings
 
 HEALTH, METRICS, DOCTOR = (f"/reasoning-relay/{name}" for name in ("health", "metrics", "doctor"))
 
 
 class Status:
-    def __init__(self, settings: Settings, metrics: Metrics, journal: Journal) -> None:
-        self._settings, self._metrics, self._journal = settings, metrics, journal
+    def __init__(self, settings: Settings, metrics: Metrics, journal: Journal, resolver: Resolver) -> None:
+        self._settings, self._metrics, self._journal, self._resolver = settings, metrics, journal, resolver
 
     async def health(self) -> http.Response:
         well = await self._settings.store.answers()
@@ -26,8 +28,9 @@ class Status:
         text = self._metrics.render(store.errors, not store.faults)
         return http.Response.make(200, text, {"content-type": "text/plain; version=0.0.4; charset=utf-8"})
 
-    async def doctor(self, url: str | None) -> http.Response:
-        findings = await diagnose(self._settings, self._journal, url)
+    async def doctor(self, url: str | None, asker: connection.Client) -> http.Response:
+        findings = await diagnose(self._settings, self._journal)
+        findings += await examine_url(url, asker, self._settings, self._resolver) if url else []
         return _json(200, {"findings": [asdict(finding) for finding in findings]})
 
 

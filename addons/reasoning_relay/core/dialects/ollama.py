@@ -14,7 +14,21 @@ class OllamaChat(ChatCompletions):
     name = "ollama"
     endpoint = "/api/chat"
     other_endpoints = tuple(
-        f"/api/{name}" for name in ("tags", "ps", "show", "version", "generate", "embed", "embeddings")
+        f"/api/{name}"
+        for name in (
+            "tags",
+            "ps",
+            "show",
+            "version",
+            "generate",
+            "embed",
+            "embeddings",
+            "pull",
+            "push",
+            "create",
+            "copy",
+            "delete",
+        )
     )
     framer = JsonLines
     carries_tickets = False

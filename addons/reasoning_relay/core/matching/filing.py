@@ -102,20 +102,27 @@ def seal_old_records(history: History, matches: list[Match]) -> list[Record]:
     """Makes a sealed record of each one of format 1 that this history has proven, and puts it into `matches`."""
     sealed = []
     for n, (at, found) in enumerate(zip(history.replies, matches, strict=True)):
-        old, message = found.record, history.messages[at]
-        if not old or not old.format1 or not history.is_from_this_model(old):
+        if not (old := found.record) or not old.format1 or not history.is_from_this_model(old):
             continue
-        reply = Reply(message.text, message.calls, found.replies[-1].thoughts)
-        given = [record] if n and (record := matches[n - 1].record) else []
-        record = file_reply(
-            history, Filing(old.id, reply, at, old.created, old.loop, matches[:n], given, prefix=old.prefix)
-        )
-        # If a secret proved it, it may have been made from more than this request holds.
-        is_held = not why_inputs_differ(Case(history.format1, at, {}), old) and old.parent == record.parent
-        keys = tuple(dict.fromkeys(record.keys + old.keys))  # under the old ones it is still a twin of its old twins
-        record = replace(record, inputs=record.inputs if is_held else None, keys=keys, user=old.user, chat=old.chat)
-        recalled = unlock(record, history.text_secret(Case(history, at, {}).shape, history.place(at)))
+        case, record = Case(history, at, {}), _sealed(history, at, found.replies[-1], matches[:n])
+        recalled = unlock(record, history.text_secret(case.shape, case.place))
         assert recalled
         matches[n] = replace(found, replies=[recalled])
         sealed.append(record)
     return sealed
+
+
+def _sealed(history: History, at: int, recalled: Recalled, before: Sequence[Match]) -> Record:
+    old, message, place = recalled.record, history.messages[at], history.place(at)
+    reply = Reply(message.text, message.calls, recalled.thoughts)
+    given = [record] if before and (record := before[-1].record) else []
+    record = file_reply(history, Filing(old.id, reply, at, old.created, old.loop, before, given, prefix=old.prefix))
+    keys = [*record.keys, *old.keys]  # under the old ones it is still a twin of its old twins
+    case = Case(history.format1, at, {})
+    if case.is_fused(old):  # it was made from tool results that now stand after it
+        fused_earlier = place.without_steps(case.fused_results or 0)
+        keys += history.inputs_keys(case.shape, place.inputs, fused_earlier)
+        record = replace(record, inputs=place.inputs._replace(earlier=""), fused_earlier=fused_earlier)
+    elif why_inputs_differ(case, old) or old.parent != record.parent:  # so a secret has proven it
+        record = replace(record, inputs=None)
+    return replace(record, keys=tuple(dict.fromkeys(keys)), user=old.user, chat=old.chat)

@@ -83,7 +83,12 @@ class Case:
         return self.keys[0] in record.keys
 
     def is_fused(self, record: Record) -> bool:
-        return self.fused_results is not None and record.fused_earlier == self.place.without_steps(self.fused_results)
+        """Whether the record is the last of several steps that the client has made this message of."""
+        if self.fused_results is None:
+            return False
+        if record.format1:
+            return self.history.old_places[self.at].exact_key(self.shape, self.fused_results) in record.keys
+        return record.fused_earlier == self.place.without_steps(self.fused_results)
 
     def has_question(self, record: Record) -> bool:
         if record.format1:
@@ -139,6 +144,8 @@ def by_own_long_text(case: Case, record: Record) -> str | None:
 def by_same_inputs(case: Case, record: Record) -> str:
     if reason := why_inputs_differ(case, record):
         return reason
+    if record.format1 and case.is_fused(record):  # it names only the step before it, which the client has dropped
+        return HOLDS if len(case.proven) >= case.place.depth else GIVEN_UNPROVEN
     comes_with_it = record.joined if case.is_fused(record) or not record.fused_earlier else ()
     return HOLDS if all(id in case.proven or id in comes_with_it for id in record.given) else GIVEN_UNPROVEN
 

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -39,7 +40,8 @@ class Client:
                 f"{api.upper()}_API_CONFIGS": {"0": {"key": provider.key, **provider.connection}},
             }
             self.call(f"/{api}/config/update", **settings)
-        wanted = {provider.model, *provider.other_models}
+        prefix = provider.connection.get("prefix_id")
+        wanted = {f"{prefix}.{model}" if prefix else model for model in (provider.model, *provider.other_models)}
         for model in wanted - self._saved_models:
             meta = {"capabilities": {"builtin_tools": False}}  # their schemas would dwarf the chat
             self.call("/api/v1/models/create", id=model, name=model, meta=meta, params={}, access_grants=[])
@@ -60,24 +62,46 @@ class Shown:
 class Chat:
     def __init__(self, client, provider):
         self.client, self.provider, self.model = client, provider, provider.model
-        self._id = self._last = None
+        self.options = {}  # for each request, as the page's controls would add them
+        self._id = self._last = self._question = None
 
     def ask(self, question, system=None):
         """Returns when the server's tool loop is over."""
-        parent, self._last = self._last, str(uuid4())
-        self._id = self.client.call(
-            "/api/chat/completions",
-            model=self.model,
-            params={"function_calling": "native", **self.provider.params},
-            stream=True,
-            tool_ids=["travel"],
-            session_id="none",  # with one, the server runs the loop and saves the reply
-            id=self._last,
-            parent_id=parent,
-            user_message={"id": str(uuid4()), "parentId": parent, "role": "user", "content": question},
+        self._question = {"id": str(uuid4()), "parentId": self._last, "role": "user", "content": question}
+        return self.regenerate(**{"messages": [{"role": "system", "content": system}]} if system else {})
+
+    def regenerate(self, **fields):
+        self._last = str(uuid4())
+        return self._send(**fields)
+
+    def resume(self):
+        """The Continue button."""
+        return self._send(assistant_message_id=self._last)
+
+    def branch(self):
+        """The same chat, staying on the present answer whatever is done with this one."""
+        return copy(self)
+
+    def edit(self, change):
+        """Replaces the last answer's list of thoughts, calls and texts, as the editor does."""
+        chat = self.client.call(f"/api/v1/chats/{self._id}")["chat"]
+        message = chat["history"]["messages"][self._last]
+        message["output"] = change(message["output"])
+        self.client.call(f"/api/v1/chats/{self._id}", chat=chat)
+
+    def _send(self, **fields):
+        request = {
+            "model": self.model,
+            "params": {"function_calling": "native", **self.provider.params},
+            "stream": True,
+            "tool_ids": ["travel"],
+            "session_id": "none",  # with one, the server runs the loop and saves the reply
+            "id": self._last,
+            "parent_id": self._question["parentId"],
+            "user_message": self._question,
             **({"chat_id": self._id} if self._id else {}),
-            **({"messages": [{"role": "system", "content": system}]} if system else {}),
-        )["chat_id"]
+        }
+        self._id = self.client.call("/api/chat/completions", **request | self.options | fields)["chat_id"]
         until(lambda: not self.client.call(f"/api/tasks/chat/{self._id}")["task_ids"], "the end of the turn", 90)
         saved = self.client.call(f"/api/v1/chats/{self._id}")["chat"]["history"]["messages"][self._last]
         output = saved.get("output")

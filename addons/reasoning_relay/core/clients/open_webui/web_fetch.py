@@ -5,6 +5,7 @@ round is to switch the test off, and to block the same addresses by a list that 
 refuses pages from that one address itself (proxy/destinations.py).
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -26,7 +27,21 @@ _PRIVATE_RANGES = """
 # Open WebUI passes on a name that it cannot resolve, and the relay may know it. An entry covers its subdomains.
 _PRIVATE_NAMES = ("localhost", "localdomain", "local", "internal", "lan", "home.arpa", *CONTAINER_HOST_NAMES)
 
-_BASE_URL = "drop the proxy settings, and put the relay's address before the provider's URL (see the README)"
+_MODEL_LIST = re.compile(r"(/api)?(/v\d)?/models|/api/(tags|ps|version)")
+
+_LIST, _GUARD_OFF, _SEARCH_BY_PROXY = "WEB_FETCH_FILTER_LIST", "ENABLE_LOCAL_WEB_FETCH", "WEB_SEARCH_TRUST_ENV"
+# Open WebUI reads the last of those only at its first start. After that only this switch counts.
+_SWITCH = "Trust Proxy Environment, under Admin Settings > Web Search"
+_SEARCH_ONLY = (
+    "Open WebUI's Attach Webpage, and its fetching of image URLs, can fail behind a proxy, as {}. To mend that, {}; or "
+    "drop the proxy settings and use base URLs (see the README).\n"
+    f"If Open WebUI has run before, turn OFF {_SWITCH}, or web search gets empty pages."
+)
+_LIST_GUARDS = (
+    f"{_LIST} is now what keeps private addresses from being fetched: add to it, but never replace it.\n"
+    f"If Open WebUI has run before, first turn ON {_SWITCH}. With it off, web search goes round the relay, and a "
+    "search result that leads to {} would be fetched."
+)
 
 
 @dataclass(frozen=True)
@@ -35,50 +50,50 @@ class WebFetch:
     warning: str = ""
 
 
-def may_fetch_a_page(method: str, headers: Mapping[str, str]) -> bool:
-    """Whether a user can have chosen this request's URL. Open WebUI's calls to an API have a content type or a key."""
-    calls_an_api = "content-type" in headers or headers.get("authorization", "").startswith("Bearer ")
-    return method in ("GET", "HEAD", "CONNECT") and not calls_an_api
+def may_fetch_a_page(method: str, path: str, headers: Mapping[str, str]) -> bool:
+    """Whether a user can have chosen this request's URL. Its calls to an API have a content type or a key, except
+    for the model list of a server that needs no key."""
+    if method not in ("GET", "HEAD", "CONNECT") or _MODEL_LIST.fullmatch(path):
+        return False
+    has_a_key = headers.get("authorization", "").startswith("Bearer ") or "api-key" in headers or "x-api-key" in headers
+    return not (has_a_key or "content-type" in headers)
 
 
 def filters_by_range(version: Version | None) -> bool:
     return version is not None and version >= _FILTERS_BY_RANGE
 
 
-def web_fetch(version: Version | None, proxy: Address | None, direct: Iterable[str], own_list: str) -> WebFetch:
-    """`proxy` is the proxy's address as Open WebUI sees it, if known. `direct` holds the entries of NO_PROXY."""
+def web_fetch(
+    version: Version | None, proxy: Address | None, direct: Iterable[str], now: Mapping[str, str]
+) -> WebFetch:
+    """`proxy` is its address as Open WebUI sees it, if known. `direct` is NO_PROXY, and `now` the environment."""
+    ours, mark, own = now.get(_LIST, "").rpartition(f"!{_PRIVATE_NAMES[-1]}")  # an earlier run's list ends so
+    own_entries = own.replace(",", " ").split()
+    if now.get(_GUARD_OFF, "").lower() == "true" and not mark:
+        return WebFetch()  # the user wants private pages, and then the proxy is not refused either
+    undo = {_GUARD_OFF: "false", _LIST: ",".join(own_entries)} if ours else {}
+    if version is not None and (version < _JUDGES_ITS_PROXY or (proxy and proxy.is_global)):
+        return WebFetch(undo)
+    if obstacle := _obstacle(version, proxy, [*direct, *(entry[1:] for entry in own_entries if entry[0] == "!")]):
+        return WebFetch(undo | {_SEARCH_BY_PROXY: "false"}, _SEARCH_ONLY.format(*obstacle))
+    assert proxy
+    blocked = [f"!{entry}" for entry in (*_private_ranges_without(proxy), *_PRIVATE_NAMES)]
+    settings = {_LIST: ",".join(blocked + own_entries), _GUARD_OFF: "true", _SEARCH_BY_PROXY: "true"}
+    return WebFetch(settings, _LIST_GUARDS.format(proxy))
+
+
+def _obstacle(version: Version | None, proxy: Address | None, entries: list[str]) -> tuple[str, str] | None:
+    """Why the list cannot stand in for the guard, and how to mend that."""
     if version is None:
-        return _search_only("its version is not known", "run this with --open-webui VERSION")
-    if version < _JUDGES_ITS_PROXY or (proxy and proxy.is_global):
-        return WebFetch()
+        return "its version is not known", "run this with --open-webui VERSION"
     if not filters_by_range(version):
-        return _search_only("this version cannot block addresses by range", "upgrade it to 0.11.2 or later")
+        return "this version cannot block addresses by range", "upgrade it to 0.11.2 or later"
     if not proxy or proxy.is_loopback:
         fix = "give one of this machine's IP addresses, other than loopback, with --host ADDRESS"
-        return _search_only("the relay has no known address that can be left out of its guard", fix)
-    if any(_covers(entry, proxy) for entry in direct):
-        return _search_only(f"NO_PROXY covers the relay's address, {proxy}", "take that entry out")
-    blocked = [f"!{entry}" for entry in (*_private_ranges_without(proxy), *_PRIVATE_NAMES)]
-    own = [entry.strip() for entry in own_list.split(",") if entry.strip() and not _is_from_an_earlier_run(entry)]
-    settings = {
-        "WEB_FETCH_FILTER_LIST": ",".join(dict.fromkeys(blocked + own)),
-        "ENABLE_LOCAL_WEB_FETCH": "true",
-        "WEB_SEARCH_TRUST_ENV": "true",
-    }
-    return WebFetch(
-        settings,
-        "WEB_FETCH_FILTER_LIST is now what keeps private addresses from being fetched: add to it, but never replace "
-        "it. Keep Trust Proxy Environment on, under Admin Settings > Web Search.",
-    )
-
-
-def _search_only(obstacle: str, fix: str) -> WebFetch:
-    return WebFetch(
-        {"WEB_SEARCH_TRUST_ENV": "false"},
-        f"Open WebUI's Attach Webpage, and its fetching of image URLs, may fail behind a proxy, as {obstacle}. "
-        f"To mend that, {fix}; or {_BASE_URL}. Web search goes round the proxy; if its pages come back empty, turn "
-        "off Trust Proxy Environment under Admin Settings > Web Search.",
-    )
+        return "the relay has no known address that can be left out of its guard", fix
+    if any(_covers(entry, proxy) for entry in entries):
+        return f"NO_PROXY or {_LIST} covers the relay's address, {proxy}", "take that entry out"
+    return None
 
 
 def _private_ranges_without(address: Address) -> Iterator[str]:
@@ -91,14 +106,7 @@ def _private_ranges_without(address: Address) -> Iterator[str]:
 
 
 def _covers(entry: str, address: Address) -> bool:
-    """Whether an entry of NO_PROXY would send a fetch from this address round the relay."""
+    """Whether an entry of NO_PROXY, or of the filter list, applies to this address."""
     with suppress(ValueError):
         return address in ip_network(entry.strip("[]"), strict=False)
     return entry == "*" or str(address).endswith(entry.partition(":")[0].lstrip("."))
-
-
-def _is_from_an_earlier_run(entry: str) -> bool:
-    """Whether an entry blocks a private range. The new list covers those, and an old one may cover the proxy."""
-    with suppress(ValueError):
-        return entry.strip().startswith("!") and not ip_network(entry.strip()[1:], strict=False)[0].is_global
-    return False
