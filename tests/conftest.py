@@ -13,6 +13,12 @@ from tests.support.upstream import Authority, Upstream
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each proxy that a test starts would compile mitmproxy afresh
+
+
+def pytest_xdist_auto_num_workers(config):
+    """The whole quick suite runs on every core. Tests that are asked for by name run in one process."""
+    return 0 if config.args_source is pytest.Config.ArgsSource.ARGS else None
 
 
 @pytest.fixture(scope="session", autouse=True)

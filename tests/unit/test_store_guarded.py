@@ -67,19 +67,19 @@ def test_a_full_store_is_still_evicted_from_and_so_mends_itself(run, backend):
     assert held(backend, "old", "new") == ["new"]
 
 
-def test_a_request_in_flight_does_not_bring_back_what_was_forgotten(run, backend, monkeypatch):
+def test_a_request_in_flight_does_not_bring_back_what_was_forgotten(run, backend):
     async def scenario(opened, before):
         opened.put(record("a"))
         await eventually(lambda: held(backend, "a"))
-        in_flight = (await opened.find([key("a")]))[key("a")]
+        in_flight = (await opened.find([key("a")], unique=True))[key("a")]
         backend.forget(Selection())
         while await opened.find([key("a")], unique=True):
             await asyncio.sleep(0)
-        opened.touch(in_flight)
-        await asyncio.sleep(0.6)
+        for _ in range(20):  # it is in flight for many rounds of upkeep
+            opened.touch(in_flight)
+            await asyncio.sleep(guarded.TICK)
         assert await opened.find([key("a")]) == {}
 
-    monkeypatch.setattr(guarded, "TICK", 0.25)  # far longer than a lookup, as in a relay
     run(scenario)
     assert not held(backend, "a")
 

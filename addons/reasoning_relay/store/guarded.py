@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
+from weakref import WeakValueDictionary
 
 from ..core.logtext import describe
 from ..core.matching.record import Found, Record
@@ -40,6 +41,7 @@ class Store:
         self._touched: set[str] = set()
         self._epoch: str | None = None
         self._just_forgot = False
+        self._stale: WeakValueDictionary[str, Record] = WeakValueDictionary()  # found before a `forget`, and still held
         self._loop = asyncio.get_running_loop()
         backend = connect()
         self.where = backend.where
@@ -87,7 +89,7 @@ class Store:
             self._writer.submit(self._write_or_report)
 
     def touch(self, records: list[Record]) -> None:
-        self._memory.touch(records)
+        self._memory.touch([record for record in records if self._stale.get(record.id) is not record])
         if len(self._touched) < 100_000:
             self._touched.update([record.id for record in records if not record.is_temporary])
 
@@ -167,9 +169,10 @@ class Store:
             await self._note_uses()
 
     def _apply_forgetting(self, epoch: str) -> None:
-        """Empties the memory after a `forget`. Twice, since a request in flight can bring back what it had found."""
+        """Empties the memory after a `forget`. Twice, since a lookup that was under way can still add to it."""
         forgot = bool(epoch) and self._epoch not in (None, epoch)
         if forgot or self._just_forgot:
+            self._stale.update((record.id, record) for record in self._memory.records())
             self._memory = Memory()
             with self._lock:
                 self._memory.touch(list(self._unwritten.values()))

@@ -33,6 +33,9 @@ class Memory:
     def get(self, id: str) -> Record | None:
         return self._records.get(id)
 
+    def records(self) -> list[Record]:
+        return list(self._records.values())
+
     def put(self, record: Record) -> None:
         self._drop(record.id)
         self._records[record.id], self._used[record.id] = record, time.time()
