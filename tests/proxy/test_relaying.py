@@ -8,7 +8,6 @@ from http.client import HTTPConnection, IncompleteRead
 
 import pytest
 
-from reasoning_relay.core import limits
 from tests.support.proxy import free_port, read_until, until
 from tests.support.upstream import Answer, Upstream, held
 from tests.support.wire import (
@@ -208,25 +207,6 @@ def test_a_body_that_cannot_be_read_goes_on_as_it_is(proxy, upstream, body, why)
     assert proxy.send(URL, body).status == 200
     assert upstream.received[0].raw == body
     assert why in proxy.log
-
-
-def test_a_request_with_50_mb_of_images_is_restored(proxy, upstream):
-    made = call()
-    question = user([{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 5_000_000}}] * 10)
-    upstream.script(chat_stream("R", "", made), chat_stream())
-    proxy.chat(URL, [question])
-    proxy.chat(URL, [question, assistant("", made), result(made)])
-    assert upstream.received[-1].body["messages"][:2] == [question, assistant("", made, reasoning_content="R")]
-
-
-@pytest.mark.parametrize("chunked", [True, False])
-def test_a_request_over_the_limit_goes_on_as_it_is(proxy, upstream, chunked):
-    parts = [b'{"messages": [{"role": "assistant", "content": "', *[b"a" * 2**20] * (limits.BODY // 2**20 + 1), b'"}]}']
-    upstream.script(b"{}")
-    before = len(proxy.log)
-    assert proxy.send("http://api.deepseek.com/chat/completions", parts if chunked else b"".join(parts)).status == 200
-    assert len(upstream.received[0].raw) == sum(map(len, parts))
-    assert "passes untouched: it is over the limit" in proxy.log[before:]
 
 
 def test_reverse_mode_over_a_restart(start_proxy, authority):

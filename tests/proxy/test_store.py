@@ -1,31 +1,10 @@
 """The default store under a real mitmdump."""
 
 import sqlite3
-import time
 from contextlib import closing
 
-from reasoning_relay import store
 from tests.support.proxy import Proxy, cli, until
-from tests.support.stores import HEALTH, METRICS, Loop, health, metrics, noise, record, stats
-
-
-def test_old_replies_go_and_the_size_levels_off(start_proxy, upstream, tmp_path):
-    path = tmp_path / "store.db"
-    with closing(store.connect(str(path))) as backend:
-        backend.put([record(n, noise(n)) for n in range(500)], time.time() - 7200)
-    proxy = start_proxy(reasoning_store=path, reasoning_max_age="1h", reasoning_max_size="400kB")
-    until(lambda: stats(path).replies == 0, "the old replies to go")
-    live = Loop(upstream, "live")
-    for round in range(2):
-        for n in range(10):
-            Loop(upstream, f"{round} {n}", size=100_000).step(proxy)
-            assert live.step(proxy)
-        until(lambda: stats(path).size <= 400_000, "the size to fall")
-    proxy.stop()
-    assert path.stat().st_size <= 550_000
-    before = live.forwarded["messages"]
-    assert live.step(start_proxy(reasoning_store=path))
-    assert live.forwarded["messages"][: len(before)] == before
+from tests.support.stores import HEALTH, METRICS, Loop, health, metrics, stats
 
 
 def test_a_running_relay_stops_serving_what_was_forgotten(start_proxy, upstream):

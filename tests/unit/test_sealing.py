@@ -9,7 +9,8 @@ from dataclasses import replace
 import pytest
 
 from reasoning_relay import store
-from reasoning_relay.core.matching.seal import unlock, unlock_with_key
+from reasoning_relay.core.matching.fingerprint import fingerprint
+from reasoning_relay.core.matching.seal import unlock, unlock_parent, unlock_with_key
 from reasoning_relay.core.pipeline import Relay
 from reasoning_relay.store.guarded import Store
 from reasoning_relay.store.memory import Memory
@@ -41,6 +42,18 @@ def test_the_file_holds_neither_the_reasoning_nor_anything_that_opens_it(tmp_pat
     for held in (*record.keys, *record.inputs[:-1], record.source, ""):
         assert not unlock(record, held) and not unlock_with_key(record, held.ljust(32, "0"))
     assert unlock(record, ticket).thoughts["reasoning_content"].text == THOUGHT
+
+
+def test_opening_a_reply_opens_the_one_before_it_only_with_that_ones_text():
+    bench = Bench(store=(memory := Memory()))
+    first = bench.chat([user("a")], chat_stream(THOUGHT, "Unguessable."))
+    second = bench.chat(
+        [user("a"), assistant("Unguessable."), user("Thanks")], chat_stream("Polite.", "OK."), headers=OPEN_WEBUI
+    )
+    parent = replace(memory.get(*first.outcome.stored), unlocked={})
+    child = unlock(memory.get(*second.outcome.stored), *second.outcome.tickets)
+    assert not child.keys_of and not unlock_parent(parent, child, fingerprint("Hello!", ()))
+    assert unlock_parent(parent, child, fingerprint("Unguessable.", ())).thoughts
 
 
 def test_a_record_that_was_damaged_or_swapped_is_a_miss():

@@ -9,7 +9,7 @@ from .history import History, step_secret, ticket_key
 from .matcher import Match
 from .proofs import Case, why_inputs_differ
 from .record import Record
-from .seal import Recalled, seal, unlock
+from .seal import Recalled, lock_parent, seal, unlock
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,10 @@ def file_reply(history: History, filing: Filing) -> Record:
 
     openers = [filing.ticket, *map(history.call_secret, calls), *(history.text_secret(form, place) for form in forms)]
     openers += [step_secret(one.key) for one in parent if one.key and not place.question]
-    keys_of = {one.record.id: one.key for one in parent} | joined
-    payload, locks = seal(filing.id, reply.thoughts, keys_of, filing.why_empty, filter(None, openers))
+    parent_lock = (
+        lock_parent(parent[0], Case(history, history.replies[len(filing.before) - 1], {}).shape) if parent else ""
+    )
+    payload, locks = seal(filing.id, reply.thoughts, joined, parent_lock, filing.why_empty, filter(None, openers))
     return Record(
         *(filing.id, tuple(dict.fromkeys(keys)), filing.created, history.source, filing.loop, scope.user, scope.chat),
         payload=payload,

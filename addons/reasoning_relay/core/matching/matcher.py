@@ -7,7 +7,7 @@ from ..model import Call
 from .history import History, step_secret, ticket_key
 from .proofs import HOLDS, NEVER_SEEN, PROOFS, SAME_ANSWER, SAME_QUESTION, STORE_DOWN, Case, Proof, why_inputs_differ
 from .record import TWINS, Found, Record, Records
-from .seal import Recalled, unlock, unlock_with_key
+from .seal import Recalled, unlock, unlock_parent, unlock_with_key
 
 TICKET_UNKNOWN = "its ticket is not in the store"
 SAME_CALL_ID = "another reply has the same call id"
@@ -193,7 +193,7 @@ async def _follow_parents(cases: dict[int, Case], matches: list[Match], store: R
             lookups -= 1
             known |= {record.id: record for record in (await store.find([id], unique=True)).get(id, ())}
         if id in known and cases[n].looks_like(known[id]):  # or the client has put another message in its place
-            parent = unlock_with_key(known[id], child.keys_of.get(id, ""))
+            parent = unlock_parent(known[id], child, cases[n].shape)
             if parents := [parent] if parent else _opened(cases[n], [known[id]]):
                 matches[n], proved_any = Match("named by the next reply", parents, True), True
     return proved_any

@@ -30,28 +30,37 @@ class Recalled:
     key: str  # empty in a record of format 1
     thoughts: Thoughts
     size: int  # bytes of reasoning, as JSON
-    keys_of: dict[str, str]  # of its parent, and of the records that are joined to it, by their ids
+    keys_of: dict[str, str]  # of the records that are joined to it, by their ids
+    parent_lock: str  # the key of the reply before it, sealed under that reply's shape
     why_empty: str = ""  # set if it had reasoning that could never go back
 
 
 def seal(
-    id: str, thoughts: Thoughts, keys_of: dict[str, str], why_empty: str, openers: Iterable[str]
+    id: str, thoughts: Thoughts, keys_of: dict[str, str], parent_lock: str, why_empty: str, openers: Iterable[str]
 ) -> tuple[bytes, tuple[str, ...]]:
     """The payload, and a lock for each secret that is to open it."""
     key = secrets.token_bytes(16)
-    contents = to_bytes({"thoughts": originals(thoughts), "keys": keys_of, "why_empty": why_empty})
+    contents = to_bytes(
+        {"thoughts": originals(thoughts), "keys": keys_of, "parent": parent_lock, "why_empty": why_empty}
+    )
     compressor = zlib.compressobj(1, zlib.DEFLATED, 12, 4)  # a small window: the set-up is most of the cost
     payload = _encrypt(key, compressor.compress(contents) + compressor.flush(), id)
-    return payload, tuple(b64encode(_encrypt(_key_from(secret), key, id)).decode() for secret in openers)
+    return payload, tuple(_lock(key, secret, id) for secret in openers)
+
+
+def lock_parent(parent: Recalled, shape: str) -> str:
+    """So that guessing one short exchange, such as "Thanks" and its answer, does not open the chat before it."""
+    return _lock(bytes.fromhex(parent.key), f"parent {shape}", parent.record.id)
+
+
+def unlock_parent(parent: Record, child: Recalled, shape: str) -> Recalled | None:
+    return unlock_with_key(parent, _key_in([child.parent_lock], f"parent {shape}", parent.id))
 
 
 def unlock(record: Record, secret: str) -> Recalled | None:
     """None if the secret opens none of its locks, or the record is damaged."""
     if secret not in record.unlocked:
-        opener = _key_from(secret)
-        keys = (_decrypt(opener, b64decode(lock), record.id) for lock in record.locks)
-        key = next(filter(None, keys), b"")
-        if not (recalled := unlock_with_key(record, key.hex())):
+        if not (recalled := unlock_with_key(record, _key_in(record.locks, secret, record.id))):
             return None
         record.unlocked[secret] = recalled
     return record.unlocked[secret]  # type: ignore[no-any-return]
@@ -65,16 +74,27 @@ def unlock_with_key(record: Record, key: str) -> Recalled | None:
         size = len(to_bytes(thoughts)) if thoughts else 0
         own_key = "" if record.format1 else key
         record.unlocked[key] = Recalled(
-            record, own_key, thoughts_from(thoughts), size, contents["keys"], contents["why_empty"]
+            record, own_key, thoughts_from(thoughts), size, contents["keys"], contents["parent"], contents["why_empty"]
         )
     return record.unlocked[key]  # type: ignore[no-any-return]
 
 
 def _contents(record: Record, key: bytes) -> Object | None:
     if record.format1:
-        return {"thoughts": json.loads(record.payload), "keys": {}, "why_empty": ""}
+        return {"thoughts": json.loads(record.payload), "keys": {}, "parent": "", "why_empty": ""}
     compressed = _decrypt(key, record.payload, record.id) if key else None
     return json.loads(zlib.decompress(compressed)) if compressed else None
+
+
+def _lock(key: bytes, secret: str, id: str) -> str:
+    return b64encode(_encrypt(_key_from(secret), key, id)).decode()
+
+
+def _key_in(locks: Iterable[str], secret: str, id: str) -> str:
+    """Empty if the secret opens none of them."""
+    opener = _key_from(secret)
+    keys = (_decrypt(opener, b64decode(lock), id) for lock in locks)
+    return next(filter(None, keys), b"").hex()
 
 
 def _key_from(secret: str) -> bytes:
