@@ -11,10 +11,11 @@
 rules:
   # ---- Everywhere
 
-  # Open WebUI finds think tags only in a stream. OpenRouter's client drops unsigned text of these formats.
+  # Open WebUI finds think tags only in a stream, and prints tags that it does not know and lists of parts.
+  # OpenRouter's client drops unsigned text of these formats.
   # Source: @openrouter/ai-sdk-provider 2.10.0
   - name: default
-    repair: [think_tags]
+    repair: [think_tags, own_tags, list_content]
     signed_formats: [anthropic-claude-v1, google-gemini-v1]
 
   # ---- Models, on any host
@@ -32,6 +33,11 @@ rules:
   - name: current-turn-models
     match: {model: ["*gemma-4*", "*gemma4*", "*gemma_4*", "*gpt-oss*", "*gpt_oss*"]}
     turns: current
+
+  # Source: llama.cpp's google-gemma-4-31B-it.jinja
+  - name: gemma-4
+    match: {model: ["*gemma-4*", "*gemma4*", "*gemma_4*"]}
+    tags: ["<|channel>thought", "<channel|>"]
 
   # Their visible text is a summary, not the reasoning. Only encrypted items are of use to them.
   # Source: openai 3.77.0, types/responses
@@ -52,10 +58,9 @@ rules:
     match: {model: "*gemini*"}
     repair: [call_index]
 
-  # `content` becomes a list; open weights use these tags. Source: mistralai/client-python#511
+  # Their open weights use these tags. Source: huggingface.co/mistralai/Magistral-Small-2507
   - name: mistral-models
-    match: {model: ["*magistral*", "*mistral-small*", "*mistral-medium*"]}
-    repair: [list_content]
+    match: {model: ["*magistral*", "*ministral*", "*mistral-small*", "*mistral-medium*", "*mistral-large*"]}
     tags: ["[THINK]", "[/THINK]"]
 
   # Reasoning is streamed either in pieces or whole each time. Sources: MiniMax-AI/MiniMax-M2#95; can1357/oh-my-pi#2434
@@ -103,28 +108,41 @@ rules:
   # 400 unless every earlier assistant message has it. V4 Pro has refused "" and taken " ".
   # Sources: api-docs.deepseek.com/guides/thinking_mode; NousResearch/hermes-agent#18263 and #16149
   # Tickets: it ignores unknown fields of a message. Source: NVIDIA-NeMo/Switchyard#449
+  # 400 for a forced call while it thinks, and for a call with no result.
+  # Sources: deepseek-ai/DeepSeek-V3#1376; open-webui/open-webui#24758
   - name: deepseek
     match: {host: api.deepseek.com}
+    thinking_off_if_forced: true
+    fail_unanswered: true
     field: reasoning_content
     turns: all
     on_miss: " "
     unsigned_blocks: true
 
   # 400 without it on tool calls, and on every message when preserving. Source: MoonshotAI/kimi-cli#2498
+  # 400 for an empty assistant message. Source: open-webui/open-webui#25083
   # Tickets: no refusal known.
   - name: kimi
-    match: {host: [api.moonshot.ai, api.moonshot.cn, api.kimi.com]}
+    match: {host: &kimi [api.moonshot.ai, api.moonshot.cn, api.kimi.com]}
+    drop_empty: true
     field: reasoning_content
     turns: all
     on_miss: " "
     unsigned_blocks: true
 
   # Only K2.6 takes the flag; later models always preserve. Source: platform.kimi.com/docs/guide/use-kimi-k2-thinking-model
+  # `thinking` needs its `type`, and is refused beside an effort. Sources: platform.kimi.com/docs/api/chat; HKUDS/nanobot#3939
   - name: kimi-k2.6
-    match: {host: [api.moonshot.ai, api.moonshot.cn, api.kimi.com], model: "*k2.6*", path: "*/chat/completions"}
-    set_if_thinking: {thinking.keep: all}
+    match: {host: *kimi, model: "*k2.6*", path: "*/chat/completions"}
+    set_if_thinking: {thinking.type: enabled, thinking.keep: all}
+    unless_sent: [reasoning_effort]
 
-  # 400 without it on any tool call. Source: platform.xiaomimimo.com/docs/en-US/usage-guide/passing-back-reasoning_content
+  # 400 for a forced call while they think. Later models cannot stop thinking. Source: can1357/oh-my-pi#827
+  - name: kimi-forced-call
+    match: {host: *kimi, model: "*k2.[56]*"}
+    thinking_off_if_forced: true
+
+  # 400 without it on any tool call. Source: copies of its own guide, Deep Thinking, which names no filler.
   # Tickets: no refusal known.
   - name: mimo
     match: {host: [api.xiaomimimo.com, "token-plan-*.xiaomimimo.com"]}
@@ -135,12 +153,13 @@ rules:
 
   # 400 "Unknown name" for a field that it does not know. Source: browser-use/jev-ultrafast#31
   - name: google
-    match: {host: &google [generativelanguage.googleapis.com, aiplatform.googleapis.com, "*-aiplatform.googleapis.com"]}
+    match: {host: &google [generativelanguage.googleapis.com, aiplatform.googleapis.com, "*-aiplatform.googleapis.com",
+                           "aiplatform.*.rep.googleapis.com"]}
     ticket: false
 
   # Its access tokens last an hour and say nothing of their owner, but its paths start /v1/projects/NAME/.
   - name: vertex
-    match: {host: [aiplatform.googleapis.com, "*-aiplatform.googleapis.com"]}
+    match: {host: [aiplatform.googleapis.com, "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"]}
     account_after: /projects/
 
   # Signatures ride on the calls, and the text in <thought> tags is a summary.
@@ -164,23 +183,30 @@ rules:
     field: reasoning_content
     set: {thinking.clear_thinking: false}
 
-  # Tags must stay in `content`; `reasoning_details` go back as they came. Source: huggingface.co/MiniMaxAI/MiniMax-M2
+  # Tags must stay in `content`; `reasoning_details` go back as they came.
+  # Source: platform.minimax.io/docs/api-reference/text-openai-api
   # 400 for details that are not its own. Source: iOfficeAI/gemini-cli-pro#33
   - name: minimax
-    match: {host: [api.minimax.io, api.minimaxi.com]}
+    match: {host: &minimax [api.minimax.io, api.minimaxi.com, api.minimax.cn]}
     ticket: false
     field: tags
     unsigned_blocks: true
 
-  # Source: docs.qwencloud.com/developer-guides/text-generation/thinking
+  # From M3.1 on it sends reasoning_content, which is to go back. Known only from other clients' notes on its docs.
+  - name: minimax-m3.1
+    match: {host: *minimax, model: ["*-m3.[1-9]*", "*-m[4-9]*"]}
+    field: null
+
+  # Sources: docs.qwencloud.com/developer-guides/text-generation/thinking; alibabacloud.com/help/model-studio/base-url
   # Tickets: no refusal known.
   - name: dashscope
-    match: {host: &dashscope [dashscope.aliyuncs.com, "dashscope-*.aliyuncs.com", "*.dashscope.aliyuncs.com"]}
+    match: {host: &dashscope [dashscope.aliyuncs.com, "dashscope-*.aliyuncs.com", "*.dashscope.aliyuncs.com",
+                              "*.maas.aliyuncs.com"]}
     field: reasoning_content
 
   # Older turns count only with the flag, which these models take. Source: @ai-sdk/alibaba 1.0.61
   - name: dashscope-preserve
-    match: {host: *dashscope, model: ["qwen3.6-plus*", "qwen3.6-max*", "qwen3.[7-9]*"], path: "*/chat/completions"}
+    match: {host: *dashscope, model: ["qwen3.6-plus*", "qwen3.6-max*", "qwen3.[7-9]*", "qwen4*"], path: "*/chat/completions"}
     set: {preserve_thinking: true}
 
   # The details go back unchanged, and `reasoning` only repeats them. It does not check Claude's prefix.
@@ -197,13 +223,13 @@ rules:
     signed_formats: [anthropic-claude-v1]
     ticket: false  # a gateway, and it reads details
 
-  # Both names are read, but older turns need this one and the flag. Source: litellm 1.115.1, llms/together_ai
+  # It reads both names. GLM's older turns count only with the flag.
+  # Sources: togethercomputer/skills, together-chat-completions/references/reasoning-models.md; together 3.7.0
   # Tickets: no refusal known.
   - name: together
-    match: {host: &together [api.together.ai, api.together.xyz]}
+    match: {host: &together [api.together.ai, api.together.xyz, api-inference.together.ai]}
   - name: together-glm
     match: {host: *together, model: "*glm*", path: "*/chat/completions"}
-    field: reasoning_content
     set: {chat_template_kwargs.clear_thinking: false}
 
   # Responses takes every item back; Chat Completions may emit reasoning_content.
@@ -212,6 +238,22 @@ rules:
   - name: xai
     match: {host: [api.x.ai, "*.api.x.ai"]}
     ask_encrypted: always
+
+  # The text is a summary when `encrypted_content` comes with it. Both go back.
+  # Source: a copy of docs.volcengine.com/docs/ark/deep-thinking. Tickets: no refusal known.
+  - name: ark
+    match: {host: ["ark.*.volces.com", "ark.*.bytepluses.com"]}
+    carry: {encrypted_content: signature}
+
+  # Its own client joins the text and keeps the last signature. Source: microsoft/vscode-copilot-chat, thinkingUtils.ts
+  - name: copilot
+    match: {host: "*.githubcopilot.com"}
+    carry: {reasoning_text: text, reasoning_opaque: signature}
+    ticket: false  # a gateway
+
+  # What it takes back is not documented, so reasoning goes back as it came. Tickets: no refusal known.
+  - name: stepfun
+    match: {host: [api.stepfun.com, api.stepfun.ai]}
 
   # Its Chat Completions endpoint returns no thinking, so requests that want it go over /v1/messages.
   # Tickets: it ignores most fields that it does not support.
@@ -243,14 +285,15 @@ rules:
 
   # 400 for reasoning. Sources: QwenLM/qwen-code#11657; fireworks-ai 1.2.49
   - name: fireworks
-    match: {host: api.fireworks.ai}
+    match: {host: &fireworks [api.fireworks.ai, "*.api.fireworks.ai", "*.direct.fireworks.ai"]}
     ticket: false
     field: reasoning_content
     strip: [reasoning]
 
-  # GLM from 4.7 drops older turns without the flag. Kimi and Qwen keep them anyway; other models do not take it.
+  # GLM 4.7 drops older turns without the flag; Kimi K2 and Qwen keep them anyway. Its table has no later GLM, which
+  # is taken to be alike. Source: fireworks-ai 1.2.49, completion_create_params.py
   - name: fireworks-glm
-    match: {host: api.fireworks.ai, model: ["*glm-4p7*", "*glm-4.7*", "*glm-[5-9]*"], path: "*/chat/completions"}
+    match: {host: *fireworks, model: ["*glm-4p7*", "*glm-4.7*", "*glm-[5-9]*"], path: "*/chat/completions"}
     set: {reasoning_history: preserved}
 
   # 422 for any reasoning field; thinking goes back as a part of `content`. Source: BerriAI/litellm#30835
@@ -259,7 +302,6 @@ rules:
     ticket: false
     field: thinking_chunks
     strip: [reasoning_content, reasoning, thinking, reasoning_details, thinking_blocks]
-    repair: [list_content]
     on_miss: null
 
   # Chat Completions has no reasoning field. Responses refuses a reasoning item with an id if the next item has none.
@@ -273,13 +315,22 @@ rules:
     pair_ids: true
     ticket: false  # Azure AI Foundry refuses extra inputs. Source: litellm 1.115.1, llms/azure_ai
 
-  # The exceptions among Azure AI Foundry's backends. Source: litellm 1.115.1, llms/azure_ai
+  # The exceptions among Azure AI Foundry's backends. Sources: litellm 1.115.1, llms/azure_ai; earendil-works/pi#9645
   - name: azure-kimi
-    match: {host: ["*.openai.azure.com", "*.services.ai.azure.com", "*.cognitiveservices.azure.com", "*.models.ai.azure.com"],
-            model: ["*kimi*", "fw-*"]}
+    match: {host: &azure ["*.openai.azure.com", "*.services.ai.azure.com", "*.cognitiveservices.azure.com", "*.models.ai.azure.com"],
+            model: ["*kimi*", "fw-*", "*deepseek-v[4-9]*", "*deepseek-flash*", "*deepseek-pro*"]}
     field: reasoning_content
     strip: []
     on_miss: " "
+  - name: azure-deepseek
+    match: {host: *azure, model: "*deepseek*"}
+    strip: []
+
+  # Reasoning is a part of `content`, and goes back so. 400 for an unknown field of a message.
+  # Sources: @databricks/ai-sdk-provider 0.5.1; BerriAI/litellm#36931
+  - name: databricks
+    match: {host: ["*.azuredatabricks.net", "*.cloud.databricks.com", "*.gcp.databricks.com"]}
+    ticket: false
 
   # ---- Servers of your own, and gateways
 
@@ -318,12 +369,28 @@ rules:
       host: [gateway.ai.cloudflare.com, router.huggingface.co, api.portkey.ai, opencode.ai,
              api.deepinfra.com, api.novita.ai, api.siliconflow.cn, api.siliconflow.com, integrate.api.nvidia.com,
              api.sambanova.ai, inference.baseten.co, api.venice.ai, api.perplexity.ai, api.avian.io, api.doubleword.ai,
-             api.inference.crusoecloud.com, api.githubcopilot.com, "bedrock-mantle.*.api.aws"]
+             api.inference.crusoecloud.com, "bedrock-mantle.*.api.aws", "bedrock-runtime*.amazonaws.com",
+             "bedrock-runtime*.api.aws", "api.tokenfactory*.nebius.com", api.studio.nebius.com, llm.chutes.ai,
+             api.inference.wandb.ai, api.friendli.ai, api.featherless.ai, api.hyperbolic.xyz, api.parasail.io,
+             api-inference.modelscope.cn, api.scaleway.ai, models.github.ai, nano-gpt.com, api.poe.com]
     ticket: false
 
-# What a 400 or 422 can teach the relay. `text` is a regular expression, searched for in the body in any letter case.
+# What an error can teach the relay. `text` is a regular expression, searched for in the body in any letter case.
 # Each pattern that is found is tried in turn, until one changes the request.
 errors:
+  # No other request would pass either, although some of these come as a 400 or 413.
+  # Gemini and xAI; Anthropic; DashScope; OpenAI; Groq and Bedrock; others.
+  - text: 'api.key (not valid|expired)|(incorrect|invalid).api.key|credit balance|usage limits|arrearage|billing hard limit'
+    means: account
+  - text: 'rate.?limit|tokens per (minute|day)|please wait before|insufficient.(balance|quota|credit|funds)|quota.{0,20}exceeded|exceeded.{0,20}quota|authentication.error'
+    means: account
+
+  # The context is full. Most wordings are from @earendil-works/pi-ai 0.74.2, utils/overflow.js, vLLM and SGLang.
+  - text: 'maximum (context|prompt|model) length|context.length.exceeded|(exceed\w*|longer than|greater than).{0,40}context (window|size|length)|context window exceeds'
+    means: too_long
+  - text: '(prompt|input)( is)? too long|token count.{0,30}exceeds|exceeded model token limit|range of input length|reduce the length of the messages|request_too_large'
+    means: too_long
+
   # DeepSeek V4 and MiMo; DeepSeek V3.2; Kimi.
   - text: 'reasoning_content\W{0,3} (in the thinking mode must be passed back|(field )?is (missing|required))|(missing|requires) \W{0,3}reasoning_content'
     means: missing
@@ -332,6 +399,17 @@ errors:
   - text: 'thinking\W{0,3} in the thinking mode must be passed back'
     means: missing
     learn: {turns: all, on_miss: " ", unsigned_blocks: true}
+  # DeepSeek's Responses endpoint. If a filler does not do, go on without thinking.
+  - text: &no-item 'reasoning_text\W{0,3} in the thinking mode must be passed back'
+    means: missing
+    learn: {turns: all, on_miss: " ", unsigned_blocks: true}
+  - text: *no-item
+    means: missing
+    learn: {thinking_off_on_miss: any}
+  # OpenAI Responses.
+  - text: 'was provided without its required \W{0,3}reasoning\W{0,3} item'
+    means: missing
+    learn: {drop_lone_ids: true}
   # Gemini.
   - text: 'missing a \W{0,3}thought_signature'
     means: missing
@@ -340,6 +418,23 @@ errors:
   - text: 'expected \W{0,3}thinking\W{0,3} or \W{0,3}redacted_thinking|must start with a thinking block'
     means: missing
     learn: {thinking_off_on_miss: true}
+
+  # A forced call while the model thinks. DashScope; then DeepSeek, Kimi and Anthropic.
+  - text: 'tool_choice parameter does not support being set to required or object in thinking mode'
+    means: refused
+    learn: {thinking_off_if_forced: true, thinking_off: {enable_thinking: false}}
+  - text: 'thinking mode does not support this tool_choice|tool_choice.{0,20} is incompatible with thinking|thinking may not be enabled when tool_choice'
+    means: refused
+    learn: {thinking_off_if_forced: true}
+
+  # Kimi; DeepSeek; Mistral; Anthropic.
+  - text: 'assistant\W{0,3} must not be empty|content or tool_calls must be set|must have either content or tool_calls|must have non-empty content|text content blocks must be non-empty'
+    means: refused
+    learn: {drop_empty: true}
+  # OpenAI, DeepSeek and DashScope; Anthropic; Responses; Gemini; Mistral.
+  - text: 'must be followed by tool messages|ids were found without \W{0,3}tool_result|no tool output found for|number of function response parts|not the same number of function calls and responses'
+    means: refused
+    learn: {fail_unanswered: true}
 
   # gpt-oss's own template.
   - text: 'cannot pass both content and thinking'
@@ -368,3 +463,7 @@ errors:
   # With no `learn`, the relay drops those of the request's reasoning fields, and of its own flags, that the error names.
   - text: 'extra inputs are not permitted|extra_forbidden|is unsupported|remove the reasoning_content|(unknown|unrecognized|unexpected|unsupported|additional) (field|key|name|parameter|propert|request argument)|not (allowed|permitted|supported)'
     means: refused
+
+  # Servers and gateways send these as 500 or 502 too. They teach nothing, but the relay may try with less.
+  - text: 'invalid.request|bad.?request|invalid.argument|validation.?(error|exception)|jinja|chat template|template.?error|\Wcode\W{1,4}(400|422)\b'
+    means: invalid

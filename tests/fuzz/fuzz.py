@@ -9,7 +9,6 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["reasoning_relay"]):
-    from reasoning_relay.core.bridges import Untranslatable
     from reasoning_relay.core.limits import Unreadable
     from reasoning_relay.core.rules.reader import RulesError, parse_rules
     from reasoning_relay.fixtures.format import FixtureError, parse_fixture
@@ -38,7 +37,7 @@ def stream(data):
 
 
 def request(data):
-    with contextlib.suppress(Unreadable, Untranslatable):
+    with contextlib.suppress(Unreadable):
         if exchange := Bench(**TARGETS[data[0] % len(TARGETS)]).open(data[2:]):
             json.loads(exchange.forwarded.body)
 

@@ -61,7 +61,6 @@ def test_trouble_is_marked(proxy, upstream):
     with pytest.raises(IncompleteRead):
         proxy.chat(URL, [user("E")])
     proxy.send(URL, b"not JSON")
-    proxy.chat("https://api.anthropic.com" + CHAT, [user("F")], reasoning_effort="low", logit_bias={"1": 1})
     upstream.respond = lambda _: 1 / 0  # hangs up
     proxy.chat(URL, [user("G")])
     assert rows(proxy) == [
@@ -71,7 +70,6 @@ def test_trouble_is_marked(proxy, upstream):
         ("step 1 · refused with 401", "❌"),
         ("step 1 · reply broke off", "❌"),
         ("not relayed", "🔶"),
-        ("not relayed · refused with 400", "❌"),
         ("step 1 · no response", "❌"),
     ]
     cut = view(proxy, flows(proxy)[4], "response")

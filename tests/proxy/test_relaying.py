@@ -147,9 +147,10 @@ def test_an_error_about_size_passes_through(proxy, upstream):
     assert "model-a: restored 1, 40.0 kB added (HTTP 400)" in proxy.log
 
 
-def test_the_bridge_answers_what_it_cannot_translate_itself(proxy, upstream):
-    got = proxy.chat(f"https://api.anthropic.com{CHAT}", [user("a")], model="claude-opus-5", n=2)
-    assert (got.status, json.loads(got.body)["error"]["param"], upstream.received) == (400, "n", [])
+def test_what_the_bridge_cannot_translate_goes_to_the_providers_own_endpoint(proxy, upstream):
+    upstream.script(chat_stream())
+    assert proxy.chat(f"https://api.anthropic.com{CHAT}", [user("a")], model="claude-opus-5", n=2).status == 200
+    assert upstream.received[0].path.endswith(CHAT) and "not bridged, as `n`" in proxy.log
 
 
 def test_an_upstream_that_dies_in_its_reasoning_cuts_the_client_and_stores_nothing(proxy, upstream):

@@ -15,7 +15,7 @@ from reasoning_relay.core.rules.files import load_rules
 from reasoning_relay.core.rules.policy import RuleBook
 from reasoning_relay.core.rules.reader import parse_rules
 from reasoning_relay.store.memory import Memory
-from tests.support.wire import CHAT, JSON, SSE, user
+from tests.support.wire import CHAT, JSON, OPEN_WEBUI, SSE, user
 
 
 @cache
@@ -116,6 +116,16 @@ class Bench:
         if response is not None:
             turn.delivered, turn.outcome = self.deliver(turn.exchange, response, status, reply_headers)
         return turn
+
+    def ask(self, provider, messages, headers=OPEN_WEBUI, **fields):
+        """Every try of a client that follows redirects. `provider` gives a status and a response for a body."""
+        tries = []
+        while not tries or tries[-1].delivered.status == 307:
+            assert len(tries) < 10, "aiohttp would give up"
+            tries.append(turn := self.chat(messages, headers=headers, **fields))
+            status, response = provider(turn.body)
+            turn.delivered, turn.outcome = self.deliver(turn.exchange, response, status)
+        return tries
 
     def deliver(self, exchange, response, status=200, headers=None):
         whole = isinstance(response, bytes)

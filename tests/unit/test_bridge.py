@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from reasoning_relay.core.bridges import Untranslatable
 from tests.support.bench import Bench
 from tests.support.wire import (
     DONE,
@@ -180,10 +179,9 @@ def test_effort_or_budget_as_the_model_requires(model, fields, thinking, effort,
         ({"messages": [user("a"), result(call())]}, "messages[1].tool_call_id"),
     ],
 )
-def test_what_cannot_be_translated_is_a_400_that_names_it(fields, param):
-    with pytest.raises(Untranslatable) as raised:
-        anthropic().chat(**{"messages": [user("a")], **fields})
-    assert raised.value.param == param
+def test_what_cannot_be_translated_goes_unbridged_with_the_reason(fields, param):
+    turn = anthropic().chat(**{"messages": [user("a")], **fields})
+    assert turn.untouched and turn.exchange.report.notes[0].startswith(f"not bridged, as `{param}` ")
 
 
 def test_a_call_that_was_stopped_gets_a_failed_result():

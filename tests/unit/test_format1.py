@@ -8,12 +8,13 @@ import pytest
 
 from reasoning_relay import store
 from tests.support.bench import Bench, Stored
-from tests.support.wire import assistant, call, chat_stream, result, system, user
+from tests.support.wire import OPEN_WEBUI, assistant, call, chat_stream, result, system, user
 
 LONG = " ".join(f"Fact number {n} about the tides." for n in range(40))
 HASHED, RANDOM = call("call_7c1e9a40b3d2f6e8a5c4"), call("call_Zk3p9Qw2Lm8Rt5Yx")
 COUNTED = [call("call_0", arguments=f'{{"page": {page}}}') for page in (1, 2)]
 JWT = {"headers": {"authorization": "Bearer e30.eyJpc3MiOiJhIiwic3ViIjoiYiJ9.c2ln"}}
+INTERPRETER = "\n#### Code Interpreter\n\nYou have access to a Python code interpreter."
 
 
 def memory(fact):
@@ -34,6 +35,9 @@ WRITTEN = {
     "private": ([memory("hers"), user("Search.")], ["", RANDOM], {}),
     "after it": ([memory("hers"), user("Search."), assistant("", RANDOM), result(RANDOM)], ["Done."], {}),
     "under a JWT": ([system("It is 2026-03-01."), user("Well?")], ["Yes."], JWT),
+    "with code": ([user(f"Plot the tides.{INTERPRETER}")], [f"A plot. {LONG}"], {}),
+    "repeated": ([cited("<user_query>\nLow water?\n</user_query>\nLow water?")], [f"At six. {LONG}"], {}),
+    "her tool alone": ([user("hey")], ["Hey!"], {"tools": [{"type": "function"}]}),
     "page 1": ([user("Read.")], ["", COUNTED[0]], {}),
     "page 2": ([user("Read."), assistant("", COUNTED[0]), result(COUNTED[0])], ["", COUNTED[1]], {}),
     **{f"crowd {n}": ([user(f"Question {n}")], ["OK."], {}) for n in range(18)},
@@ -53,7 +57,7 @@ def asked_again(bench, thought, history=None):
     return bench.chat([*(history or written), assistant(*reply), user("More.")], **options).reasoning()[-1]
 
 
-@pytest.mark.parametrize("thought", [name for name in WRITTEN if name not in ("with her tool", "without it")][:10])
+@pytest.mark.parametrize("thought", [name for name in WRITTEN if name not in ("with her tool", "without it")][:13])
 def test_it_comes_back_before_and_after_it_is_sealed(bench, thought):
     assert [asked_again(bench, thought) for _ in range(2)] == [thought] * 2
 
@@ -72,6 +76,17 @@ def test_a_twin_that_has_been_sealed_is_still_a_twin(bench):
 )
 def test_a_long_text_needs_its_whole_question(bench, question, expected):
     assert asked_again(bench, "from a file", [memory("coffee"), user(question)]) == expected
+
+
+@pytest.mark.parametrize(("thought", "question"), [("with code", "Plot the tides."), ("repeated", "Low water?")])
+def test_a_template_may_have_moved_on_to_the_next_question(bench, thought, question):
+    history = [user(question), assistant(*WRITTEN[thought][1]), user(f"More.{INTERPRETER}")]
+    assert bench.chat(history).reasoning() == [thought]
+
+
+def test_a_new_twin_that_states_all_its_inputs_comes_first(bench):
+    bench.chat([user("hey")], chat_stream("his", "Hey!"), headers=OPEN_WEBUI)
+    assert bench.chat([user("hey"), assistant("Hey!"), user("More.")]).reasoning() == ["his"]
 
 
 def test_a_secret_still_vouches_for_the_reply_after_it(bench):

@@ -1,9 +1,11 @@
+"""What a known wording teaches."""
+
 import json
 import time
 
 import pytest
 
-from reasoning_relay.core.healing.lessons import LIFETIME
+from reasoning_relay.core.healing.trials import WINDOW
 from tests.support.bench import Bench
 from tests.support.wire import (
     assistant,
@@ -69,7 +71,7 @@ def test_a_host_that_refuses_a_field_does_not_get_it_again(field, status, compla
     bench.chat([user("a")], chat_stream("R", "", MADE, field=field))
     assert refuse(bench, complaint, status=status).status == 307
     assert bench.chat(HISTORY).untouched
-    assert bench.chat([user("z"), assistant("Hi.", **{field: "mine"})]).reasoning(field) == [None]
+    assert bench.chat([user("z"), assistant("Hi.", **{field: "mine"})]).reasoning(field) == ["mine"]
 
 
 def test_a_refused_flag_is_dropped():
@@ -88,13 +90,9 @@ def test_gpt_oss_s_template_gets_no_reasoning_beside_text():
     assert bench.chat(history).reasoning() == ["R1", None]
 
 
-@pytest.mark.parametrize(("status", "later"), [(200, None), (429, "R")])
-def test_a_refusal_is_believed_for_long_only_if_the_retry_passes(status, later):
-    bench = Bench()
-    bench.chat([user("a")], chat_stream("R", "", MADE))
-    refuse(bench, REFUSED)
-    bench.chat(HISTORY, chat_stream(), status=status)
-    assert bench.chat(HISTORY, at=time.time() + 3600).reasoning() == [later]
+@pytest.mark.parametrize("status", [401, 404, 422, 500, 502])
+def test_known_wording_counts_under_any_status(status):
+    assert refuse(Bench(), MISSING, status=status).status == 307
 
 
 def test_a_missing_thought_signature_gets_the_dummy():
@@ -111,8 +109,7 @@ def test_a_missing_thought_signature_gets_the_dummy():
     [
         (400, error("max_tokens is too large")),
         (400, error("Unsupported parameter: 'temperature' is not supported")),
-        (500, MISSING),
-        (401, MISSING),
+        (429, error("reasoning_content is not allowed on the free tier")),
         (400, b"\xff"),
     ],
 )
@@ -127,22 +124,24 @@ def test_no_retry_is_asked_for_if_it_would_be_the_same_request():
     assert refuse(Bench(host="api.deepseek.com"), MISSING).status == 400
 
 
-def test_after_two_retries_the_error_passes_and_what_did_not_help_is_unlearned():
+def test_if_no_retry_passes_the_first_error_does_and_nothing_is_learned():
     bench = Bench()
-    responses = [refuse(bench, complaint) for complaint in (MISSING, REFUSED, MISSING)]
-    assert [response.status for response in responses] == [307, 307, 400]
-    assert responses[-1].body == MISSING
+    responses = [refuse(bench, MISSING, status=500), refuse(bench, error("Slow down."), status=429)]
+    assert [(response.status, response.body) for response in responses] == [(307, MISSING), (500, MISSING)]
     assert bench.chat(HISTORY).untouched
 
 
-def test_a_lesson_holds_for_one_credential_host_and_model_and_expires():
+def test_a_trial_is_for_one_request_and_expires():
     bench = Bench()
     refuse(bench, MISSING)
-    assert bench.chat(HISTORY, headers={"X-OpenWebUI-User-Id": "someone else"}).reasoning() == [" "]
+    assert not bench.chat(HISTORY).untouched
+    assert bench.chat([user("b"), *HISTORY[1:]]).untouched
+    assert bench.chat(HISTORY, temperature=0).untouched
+    assert bench.chat(HISTORY, headers={"X-OpenWebUI-User-Id": "someone else"}).untouched
     assert bench.chat(HISTORY, headers={"Authorization": "Bearer other"}).untouched
     assert bench.chat(HISTORY, model="other").untouched
     assert bench.chat(HISTORY, url="https://other.test/v1/chat/completions").untouched
-    assert bench.chat(HISTORY, at=time.time() + LIFETIME + 1).untouched
+    assert bench.chat(HISTORY, at=time.time() + WINDOW + 1).untouched
 
 
 @pytest.mark.parametrize(
@@ -160,7 +159,10 @@ def test_a_lesson_never_overrides_the_user_s_rule(rule, complaint):
 
 @pytest.mark.parametrize("model", ["model-a", 'odd: "[name]*\n', "a, b"])
 def test_the_logged_yaml_makes_the_lesson_permanent(model):
-    advice = Bench(model=model).chat(HISTORY, MISSING, status=400).outcome.lesson.summary
+    bench = Bench(model=model)
+    refuse(bench, MISSING)
+    advice = bench.chat(HISTORY, chat_stream()).outcome.advice
+    assert bench.relay.trials.advice == [advice]
     permanent = Bench(advice.partition("\n")[2])
     assert permanent.chat(HISTORY, model=model).reasoning() == [" "]
     assert permanent.chat(HISTORY, model="other").untouched

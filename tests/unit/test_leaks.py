@@ -1,5 +1,7 @@
 """Ways in which Bob's request could get Alice's reasoning. They share one key, and no header tells them apart."""
 
+import time
+
 import pytest
 
 from reasoning_relay.core.matching.record import TWINS
@@ -138,3 +140,57 @@ def test_while_the_store_cannot_be_read_a_twin_may_be_out_of_sight(bench):
     bench.relay.store.is_complete = False
     assert bench.chat([memory("his"), *history, user("b")]).reasoning() == [None, None]
     assert bench.chat([memory("hers"), *history, user("b")]).reasoning() == [SECRET, SECRET]
+
+
+def test_after_a_cloned_start_his_own_answer_is_a_rival_though_a_filter_changed_its_question(bench, start):
+    asked = [*start, assistant("Done."), user("Does this apply to me?")]
+    bench.chat(start, chat_stream("shared", "Done."))
+    bench.chat([memory("hers"), *asked], chat_stream(SECRET, "Yes."))
+    bench.chat([memory("his"), *asked[:-1], user("Be brief. Does this apply to me?")], chat_stream("his", "Yes."))
+    assert bob_gets(bench, [memory("his"), *asked, assistant("Yes.")]) is None
+
+
+@pytest.mark.parametrize(
+    ("hers", "end"), [("No.", None), ("No. That is " + "a working day " * 9, -2)], ids=["short", "stopped"]
+)
+def test_her_answer_is_only_how_his_begins(bench, start, hers, end):
+    bench.chat([memory("hers"), *start], chat_stream(SECRET, hers)[:end])
+    assert bob_gets(bench, [memory("his"), *start, assistant(f"{hers} So play golf.")]) is None
+
+
+@pytest.mark.parametrize(
+    ("asked", "fields"),
+    [
+        (user("Sum up.") | {"name": "Alice"}, {}),
+        (user('### Task:\nCite.\n<context>\n<source id="1" name="her scan.pdf"></source>\n</context>\n\nSum up.'), {}),
+        *[(user("Sum up."), {name: [{"private": 1}]}) for name in ("functions", "documents", "response_format")],
+        (user("Sum up."), {"chat_template_kwargs": {"instructions": "I have MS"}}),
+    ],
+)
+def test_her_prompt_had_more_than_its_texts(bench, asked, fields):
+    bench.chat([asked], chat_stream(SECRET, "No."), **fields)
+    assert bob_gets(bench, [user("Sum up."), assistant("No.")]) is None
+    assert bob_gets(bench, [asked, assistant("No.")], **fields) == SECRET
+
+
+def test_two_days_that_are_both_today_somewhere(bench):
+    noon = 1_800_014_400  # a Friday, and Saturday on Kiritimati
+    for day, thought in (("Friday", "his"), ("Saturday", SECRET)):
+        bench.chat([system(f"My treatment is every {day}."), user("hi")], chat_stream(thought, "Hello!"), at=noon)
+    assert bob_gets(bench, [system("My treatment is every Friday."), user("hi"), assistant("Hello!")], at=noon) == "his"
+
+
+@pytest.mark.parametrize("reply", [(LONG,), ("", call("call_9f3a7b2c81d4e6f0"))], ids=["canned", "hashed id"])
+def test_his_own_reply_has_been_evicted(bench, reply):
+    bench.chat([memory("hers"), user("When is my treatment?" if reply[1:] else "What?")], chat_stream(SECRET, *reply))
+    gone = [{"format": "reasoning-relay-v1", "data": "rrt_" + "ab" * 16}]
+    assert bob_gets(bench, [user("What?"), assistant(*reply, reasoning_details=gone)]) is None
+
+
+@pytest.mark.parametrize("fixed", ["Support is open 09:00-17:00.", "We are open Monday to Friday."])
+def test_but_a_fixed_time_that_happens_to_be_now_costs_him_nothing(bench, fixed):
+    def asked(now):
+        return [system(time.strftime(f"It is %Y-%m-%d %H:%M.\n{fixed}", time.gmtime(now))), user("hi")]
+
+    bench.chat(asked(noon := 1_800_014_400), chat_stream("his", "Hello!"), at=noon)
+    assert bob_gets(bench, [*asked(later := noon + 2 * 86400 + 600), assistant("Hello!")], at=later) == "his"

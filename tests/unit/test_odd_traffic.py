@@ -1,12 +1,10 @@
 """Recorded conversations with a value or two of the wrong type: the relay may give up on them, but must not trip."""
 
 import json
-from contextlib import suppress
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reasoning_relay.core.bridges import Untranslatable
 from reasoning_relay.fixtures.format import read_fixture, url_of
 from tests.support.bench import Bench
 from tests.support.proxy import ROOT
@@ -44,10 +42,9 @@ def test_wrong_types_trip_nothing(number, random):
             spoil(events, random)
             for n, event in events.items():
                 lines[n] = lines[n][: lines[n].index(b"{")] + json.dumps(event).encode() + b"\n"
-        with suppress(Untranslatable):
-            if bench.open(body, url := url_of(capture.sent)):
-                turn = bench.send(
-                    body, lines, url=url, status=capture.outcome.status, reply_headers=capture.outcome.headers
-                )
-                assert isinstance(turn.body, dict)
-                assert ".py:" not in turn.outcome.fault, turn.outcome.fault
+        if bench.open(body, url := url_of(capture.sent)):
+            turn = bench.send(
+                body, lines, url=url, status=capture.outcome.status, reply_headers=capture.outcome.headers
+            )
+            assert isinstance(turn.body, dict)
+            assert ".py:" not in turn.outcome.fault, turn.outcome.fault

@@ -63,7 +63,7 @@ BOMB = "rules:\n  - set:\n      a0: &a0 [1]\n" + "".join(
         ("rules:\n  - budget: lots", 2, "expected a size"),
         ("rules:\n  - field: reasoning\n    strip: reasoning", 3, "which `field` asks for"),
         ("rules:\n  - set: {when: 2026-12-31}", 2, "no JSON form"),
-        ("rules:\n  - set: {a: !!python/name:os.system ''}", 2, "constructor"),
+        ("rules:\n  - set: {a: !!python/name:os.system ''}", 2, "no JSON form"),
         ("rules:\n  - tags: ['<a>']", 2, "an opening and a closing tag"),
         ("errors:\n  - {text: '(', means: missing}", 2, "not a regular expression"),
         ("rules: &a [*a]", 1, "limit"),

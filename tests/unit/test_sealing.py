@@ -39,7 +39,7 @@ def test_the_file_holds_neither_the_reasoning_nor_anything_that_opens_it(tmp_pat
     everything = b"".join(blobs) + (tmp_path / "store.db").read_bytes()
     [ticket] = turn.outcome.tickets
     assert not any(secret.encode() in everything for secret in (THOUGHT, ticket[4:], made["id"], "sk-shared"))
-    for held in (*record.keys, *record.inputs[:-1], record.source, ""):
+    for held in (*record.keys, *filter(None, record.inputs), record.source, ""):
         assert not unlock(record, held) and not unlock_with_key(record, held.ljust(32, "0"))
     assert unlock(record, ticket).thoughts["reasoning_content"].text == THOUGHT
 

@@ -24,7 +24,7 @@ def conversation(host, model, arrives):
     [
         ("api.deepseek.com", "deepseek-v4-pro", RC, RC, FILLED, {}),
         ("API.DeepSeek.com", "deepseek-chat", RC, RC, FILLED, {}),
-        ("api.moonshot.ai", "kimi-k2.6", RC, RC, FILLED, {"thinking": {"keep": "all"}}),
+        ("api.moonshot.ai", "kimi-k2.6", RC, RC, FILLED, {"thinking": {"type": "enabled", "keep": "all"}}),
         ("api.moonshot.cn", "kimi-k2.5", RC, RC, FILLED, {}),
         ("api.kimi.com", "kimi-k3", RC, RC, FILLED, {}),
         ("token-plan-sgp.xiaomimimo.com", "mimo-v2.5-pro", RC, RC, FILLED, {}),
@@ -43,10 +43,15 @@ def conversation(host, model, arrives):
         ("api.cerebras.ai", "zai-glm-4.7", R, R, ALL, {"clear_thinking": False}),
         ("api.fireworks.ai", "accounts/fireworks/models/glm-4p7", R, RC, ALL, {"reasoning_history": "preserved"}),
         ("api.fireworks.ai", "accounts/fireworks/models/minimax-m2", RC, RC, ALL, {}),
-        ("api.together.ai", "zai-org/GLM-5", R, RC, ALL, {"chat_template_kwargs": {"clear_thinking": False}}),
+        ("api.together.ai", "zai-org/GLM-5", R, R, ALL, {"chat_template_kwargs": {"clear_thinking": False}}),
         ("api.x.ai", "grok-3-mini", RC, RC, ALL, {}),
         ("api.openai.com", "gpt-4.1", RC, RC, [None] * 3, {}),
-        ("mine.openai.azure.com", "DeepSeek-V4-Pro", RC, RC, [None] * 3, {}),
+        ("mine.openai.azure.com", "DeepSeek-V4-Pro", RC, RC, FILLED, {}),
+        ("mine.services.ai.azure.com", "DeepSeek-V3.2", RC, RC, ALL, {}),
+        ("mine.openai.azure.com", "grok-4", RC, RC, [None] * 3, {}),
+        ("w1.cn-beijing.maas.aliyuncs.com", "qwen4-max", RC, RC, ALL, {"preserve_thinking": True}),
+        ("us.api.fireworks.ai", "accounts/fireworks/models/kimi", R, RC, ALL, {}),
+        ("api.minimax.cn", "MiniMax-M3.1-Flash", RC, RC, ALL, {}),
         ("mine.services.ai.azure.com", "Kimi-K2.6", RC, RC, FILLED, {}),
         *[
             ("gateway.test", model, RC, RC, [None] * 3, {})

@@ -49,13 +49,17 @@ def remembers(bench, text="Hi."):
     st.sampled_from([b"\n", b"\r\n", b"\r"]),
     st.lists(st.floats(0, 1), max_size=30),
 )
-def test_cut_anywhere_each_chunk_goes_on_at_once_and_the_reply_is_findable_before_the_stream_closes(
+def test_cut_anywhere_each_line_goes_on_at_once_and_the_reply_is_findable_before_the_stream_closes(
     path, coding, newline, cuts
 ):
     bench, data = Bench(path=path), CODINGS[coding](DIALECTS[path].replace(b"\n", newline))
     delivery = bench.begin(**{"content-encoding": coding})
+    delivered = b""
     for start, end in pairwise(sorted({0, len(data), *(int(cut * len(data)) for cut in cuts)})):
-        assert delivery.feed(data[start:end]) == data[start:end]
+        delivered += delivery.feed(data[start:end])
+        held = data[len(delivered) : end]  # a repair may need the whole of a line
+        assert data.startswith(delivered) and not (held and (coding != "identity" or set(held) & set(b"\r\n")))
+    assert delivered == data
     assert remembers(bench)
     assert delivery.close()[0] == b""
 

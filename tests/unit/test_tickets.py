@@ -102,7 +102,7 @@ def test_with_tags_it_follows_the_thoughts_first_text_in_an_event_of_its_own():
         (chat_stream(" \n", "Hi."), {}, OPEN_WEBUI),
         (chat_stream(None, "<think>\n\n</think>Hi."), {}, OPEN_WEBUI),
         (chat_stream(None, "<b>Hi.</b>"), {}, OPEN_WEBUI),
-        (chat_stream(None, "[THINK]R[/THINK]Hi."), {"model": "magistral"}, OPEN_WEBUI),  # it would not be a thought
+        (chat_stream(None, "[THINK]R[/THINK]Hi."), {}, OPEN_WEBUI),  # it would not be a thought
         (chat_body(assistant("Hi.", thinking="R")), {}, OPEN_WEBUI),
         (ollama_stream("R", "Hi."), {"path": "/api/chat"}, OPEN_WEBUI),
         (chat_stream("R", "Hi."), {"rules": "rules: [{ticket: false}]"}, OPEN_WEBUI),
@@ -128,7 +128,7 @@ def test_it_stands_beside_a_providers_details_wherever_they_are():
     for holder in ({"reasoning_details": [OWN]}, {"provider_specific_fields": {"reasoning_details": [OWN]}}):
         body = bench.chat([user("a")], deltas({"reasoning": "R", **holder}), headers=OPEN_WEBUI).delivered.body
         got = events_of(body)[0]["choices"][0]["delta"]
-        own, ticket = got.get("reasoning_details") or got["provider_specific_fields"]["reasoning_details"]
+        own, ticket = got["reasoning_details"]
         assert own == OWN and bench.chat(holding([own, ticket])).reasoning("reasoning_details") == [[OWN]]
 
 
@@ -160,12 +160,27 @@ def test_a_reply_that_had_no_thought_does_not_get_its_twins(new_bench):
 
 def test_a_deleted_thought_stays_out_unless_the_client_keeps_no_tickets(new_bench):
     bench, history = new_bench(), [user("a"), assistant("One."), user("b"), assistant("Two."), user("c")]
-    reply(bench, chat_stream("R1", "One."))
-    second = reply(bench, chat_stream("R2", "Two."), history[:3])
+    first = assistant("One.", reasoning_details=reply(bench, chat_stream("R1", "One.")))
+    second = reply(bench, chat_stream("R2", "Two."), [user("a"), first, user("b")])
     assert bench.chat(history).reasoning() == ["R1", "R2"]
     history[3] = assistant("Two.", reasoning_details=second)
     turn = bench.chat(history)
     assert (turn.reasoning(), turn.reasons[0]) == ([None, "R2"], "the user deleted its thought")
+
+
+def test_a_client_that_begins_to_keep_tickets_in_mid_chat_has_deleted_nothing(new_bench):
+    bench, history = new_bench(), [user("a"), assistant("One."), user("b")]
+    reply(bench, chat_stream("R1", "One."))
+    second = assistant("Two.", reasoning_details=reply(bench, chat_stream("R2", "Two."), history))
+    assert bench.chat([*history, second, user("c")]).reasoning() == ["R1", "R2"]
+
+
+def test_an_empty_message_does_not_put_tickets_out_of_step():
+    tickets = reply(bench := Bench(), chat_stream("R", "Hi."))
+    assert bench.chat([user("z"), assistant([{"type": "text", "text": ""}]), *holding(tickets)]).reasoning() == [
+        None,
+        "R",
+    ]
 
 
 def test_a_message_that_is_there_only_for_its_ticket_goes_with_it():

@@ -44,7 +44,7 @@ class Capture:
         plan, known = exchange.plan, list(_known_in(exchange))
         replayable = bool(outcome.status) and exchange.learns and not exchange.edited and not outcome.fault
         traffic = plan.request, exchange.forwarded, exchange.report, outcome
-        return Capture(*traffic, known, plan.lesson, bool(exchange.retry), plan.policy, exchange.edited, replayable)
+        return Capture(*traffic, known, plan.lesson, bool(exchange.trial), plan.policy, exchange.edited, replayable)
 
     def size(self) -> int:
         outcome = self.outcome

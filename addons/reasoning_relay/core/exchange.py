@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from .healing.lessons import Retry
+from .healing.trials import Trial
 from .limits import Unreadable
 from .matching.history import History
 from .matching.matcher import Match
@@ -21,9 +21,18 @@ class Exchange:
     restored: Restored
     forwarded: Request  # what the provider gets
     report: Report
-    retry: Retry | None  # set if the client is repeating a request that the relay has healed
+    untaught: tuple[Plan, History]  # the request as it reads without any lesson. A retry is known by that.
+    trial: Trial | None  # set if the client is repeating a request that was refused
     learns: bool = True  # whether the store and the lessons learn from the response
     edited: bool = False
+
+    @property
+    def retries(self) -> int:
+        return self.trial.count if self.trial else 0
+
+    @property
+    def is_as_sent(self) -> bool:
+        return not self.plan.bridge and self.restored.body == self.plan.as_sent
 
     def as_edited(self, request: Request) -> "Exchange":
         """The exchange after someone has changed `forwarded` in mitmweb. A reply belongs to what was really sent."""
@@ -41,10 +50,9 @@ class Exchange:
             messages = list(self.history.messages)  # as the client will send them again
         target = replace(plan.target, model=dialect.model(body, request.path))
         history = History(
-            messages, body.get("tools"), plan.scope, target, plan.policy, self.history.clocks, request.time
+            messages, dialect.tools(body), plan.scope, target, plan.policy, self.history.clocks, request.time
         )
         matches = self.matches if len(history.replies) == len(self.matches) else []
-        edited = replace(
-            edited, learns=self.learns and len(matches) == len(self.matches)
-        )  # or what it was given is unknown
+        knows_what_it_was_given = len(matches) == len(self.matches)
+        edited = replace(edited, learns=self.learns and knows_what_it_was_given)
         return replace(edited, history=history, matches=matches, restored=replace(self.restored, body=body))

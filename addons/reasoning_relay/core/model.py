@@ -55,7 +55,7 @@ def by_form(*thoughts: Thought) -> dict[str, Thought]:
 
 def text_of(thoughts: Thoughts) -> str:
     """The first readable text. If there are several, they repeat each other."""
-    return next((thought.text for thought in thoughts.values() if thought.text), "")
+    return min((thought.text for thought in thoughts.values() if thought.text), key=str.isspace, default="")
 
 
 def is_signed(thoughts: Thoughts) -> bool:
@@ -86,6 +86,11 @@ class Message:
     calls: Sequence[Call] = ()
     thoughts: Thoughts = field(default_factory=dict)
     answers: str = ""  # a tool result's call id
+    name: str = ""  # the speaker's
+
+    @property
+    def says_something(self) -> bool:
+        return bool(self.calls or self.attachments or self.text.strip())
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,3 +101,7 @@ class Reply:
     calls: Sequence[Call]
     thoughts: Thoughts
     finish: str = ""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text or self.calls) and all(thought.is_blank for thought in self.thoughts.values())

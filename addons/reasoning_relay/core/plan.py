@@ -3,13 +3,17 @@
 from dataclasses import dataclass, replace
 
 from . import limits
-from .bridges import Bridge, bridge_for
+from .bridges import Bridge, Untranslatable, bridge_for
 from .dialects import Dialect, dialect_for
-from .healing.lessons import Lesson, Lessons
+from .healing.lessons import Lesson
 from .limits import Unreadable
-from .matching.scope import Scope, digest
+from .logtext import printable
+from .matching.history import History
+from .matching.place import Clocks
+from .matching.scope import Scope
+from .mends import mend
 from .model import Object, Request
-from .rules.keys import ACCOUNT_AFTER
+from .rules.keys import ACCOUNT_AFTER, UNTOUCHED
 from .rules.policy import Policy, RuleBook, Target
 from .tickets import take_tickets
 from .wire.inflate import inflate_whole
@@ -20,22 +24,18 @@ from .wire.jsontext import Document
 class Plan:
     request: Request  # as the client sent it
     document: Document  # its body
+    as_sent: Object  # that body, less its tickets
     client_dialect: Dialect
     provider_dialect: Dialect  # another one only if there is a bridge
     bridge: Bridge | None
     body: Object  # in the provider's dialect, before any reasoning is put back
-    tickets: list[list[str]]  # what each of its replies came with. `body` no longer has them.
-    notes: list[str]  # what the bridge had to change
+    tickets: list[list[str]]  # what each of its replies came with
+    notes: list[str]  # what the bridge or a mend has changed
     scope: Scope
     target: Target
     book: RuleBook
-    lesson_key: str
     lesson: Lesson
     policy: Policy
-
-    def with_lesson(self, lesson: Lesson) -> "Plan":
-        policy = self.book.policy(self.target, lesson.settings)
-        return replace(self, lesson=lesson, policy=self.bridge.adapt(policy) if self.bridge else policy)
 
 
 def parse(request: Request) -> tuple[Dialect, Document] | None:
@@ -54,20 +54,37 @@ def document_of(request: Request) -> Document:
     return Document(inflate_whole(request.headers.get("content-encoding", ""), request.body))
 
 
-def make_plan(request: Request, dialect: Dialect, document: Document, book: RuleBook, lessons: Lessons) -> Plan:
-    """Raises Untranslatable if the request needs a bridge that cannot carry it."""
+def read_request(
+    request: Request, dialect: Dialect, document: Document, book: RuleBook, lesson: Lesson, clocks: Clocks
+) -> tuple[Plan, History]:
     body, tickets = take_tickets(dialect, document.value)
     target = Target(request.host, request.port, request.path, dialect.model(body, request.path))
-    marker = book.policy(target)[ACCOUNT_AFTER]
-    scope = Scope.of(request, project=request.path.partition(marker)[2].partition("/")[0] if marker else "")
-    lesson_key = digest(scope.account, target.path, target.model)
-    lesson = lessons.recall(lesson_key, request.time)
     policy = book.policy(target, lesson.settings)
-    plan = Plan(
-        request, document, dialect, dialect, None, body, tickets, [], scope, target, book, lesson_key, lesson, policy
-    )
-    if not (bridge := bridge_for(dialect, body, policy)):
+    marker = policy[ACCOUNT_AFTER]
+    scope = Scope.of(request, project=request.path.partition(marker)[2].partition("/")[0] if marker else "")
+    plan = Plan(request, document, body, dialect, dialect, None, body, tickets, [], scope, target, book, lesson, policy)
+    if policy[UNTOUCHED]:
+        return plan, history_of(plan, clocks)
+    plan = _bridged(plan)
+    history = history_of(plan, clocks)
+    body, notes = mend(plan.provider_dialect, plan.body, history.messages, plan.policy)
+    if not notes:
+        return plan, history
+    plan = replace(plan, body=body, notes=[*plan.notes, *notes])
+    return plan, history_of(plan, clocks)
+
+
+def _bridged(plan: Plan) -> Plan:
+    if not (bridge := bridge_for(plan.client_dialect, plan.body, plan.policy)):
         return plan
-    body, notes = bridge.translate_request(body, policy)
-    policy = bridge.adapt(policy)
+    try:
+        body, notes = bridge.translate_request(plan.body, plan.policy)
+    except Untranslatable as error:  # the provider's own endpoint may take it
+        return replace(plan, notes=[f"not bridged, as `{printable(error.param, 40)}` {error.cause}"])
+    policy = bridge.adapt(plan.policy)
     return replace(plan, bridge=bridge, provider_dialect=bridge.provider_dialect, body=body, notes=notes, policy=policy)
+
+
+def history_of(plan: Plan, clocks: Clocks) -> History:
+    messages, tools = plan.provider_dialect.read(plan.body, plan.policy), plan.provider_dialect.tools(plan.body)
+    return History(messages, tools, plan.scope, plan.target, plan.policy, clocks, plan.request.time, plan.tickets)

@@ -3,13 +3,22 @@
 import time
 
 from .clients.open_webui.headers import is_temporary
+from .clients.open_webui.prompts import is_background_task
 from .exchange import Exchange
 from .matching.filing import Filing, file_reply
 from .matching.record import Record
 from .model import Message, Reply, Thoughts, is_signed
 from .prefix import Prefix
 from .restore import why_nothing_fits
-from .rules.keys import ON_MISS, PREFIX_BOUND
+from .rules.keys import ON_MISS, PREFIX_BOUND, TURNS, UNTOUCHED
+from .wire.jsontext import dumps
+
+
+def can_come_back(exchange: Exchange) -> bool:
+    """Whether a later request could get this reply's reasoning, or its lesson. If not, nothing of it is stored."""
+    plan = exchange.plan
+    is_of_use = bool(plan.lesson) or not (plan.policy[TURNS] == "none" or plan.policy[UNTOUCHED])
+    return exchange.learns and is_of_use and not is_background_task(plan.document.value)
 
 
 def record_of(exchange: Exchange, reply: Reply, id: str, ticket: str, is_whole: bool) -> Record | None:
@@ -30,7 +39,9 @@ def record_of(exchange: Exchange, reply: Reply, id: str, ticket: str, is_whole: 
         continued=matches[-1].replies if history.continues else (),
         ticket=ticket,
         prefix=Prefix(dialect, body, dialect.items(body) or ()).digest() if plan.policy[PREFIX_BOUND] else "",
+        lesson=dumps(plan.lesson.as_json()) if plan.lesson else "",
         why_empty=why_empty,
+        is_whole=is_whole,
         is_temporary=is_temporary(plan.request.headers),
     )
     return file_reply(history, filing)
@@ -44,7 +55,9 @@ def _worth_keeping(exchange: Exchange, reply: Reply) -> tuple[Thoughts, str]:
     thoughts = {form: thought for form, thought in reusable.items() if thought.original != plan.policy[ON_MISS]}
     if not thoughts or is_signed(thoughts):  # a signature is also kept to know it by, should it go to another model
         return thoughts, ""
-    policy = plan.book.policy(plan.target)  # without any lesson, as lessons expire
     message = Message("assistant", 0, 1, "", calls=reply.calls)
-    why = why_nothing_fits(dialect, thoughts, message, policy)
+    by_rule = plan.book.policy(plan.target)  # a later lesson can take the place of the present one
+    why = why_nothing_fits(dialect, thoughts, message, by_rule) and why_nothing_fits(
+        dialect, thoughts, message, plan.policy
+    )
     return ({}, why) if why else (thoughts, "")

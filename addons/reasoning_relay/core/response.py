@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 
 from . import limits
 from .dialects.base import Dialect, Event, Rewriter
-from .healing.lessons import Lesson
 from .limits import Unreadable
 from .logtext import describe
 from .model import Headers, Json, Object, Reply, Response
 from .rules.policy import Policy
 from .wire.framers import Framer, WholeBody, framer_for
-from .wire.inflate import inflater
+from .wire.inflate import inflater, is_encoded
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,9 @@ class Outcome:
     usage: Object = field(default_factory=dict)
     stored: Sequence[str] = ()  # the ids of the records that were made of the replies
     tickets: Sequence[str] = ()  # those that went to the client with them
-    lesson: Lesson | None = None  # what a refusal taught, if the client was told to retry
+    follows_redirects: bool = False  # the client is known to
+    complaint: str = ""  # what a refusal meant, if the next try will differ
+    advice: str = ""  # for the operator, about that refusal, or about a retry that has passed
 
     @property
     def broke_off(self) -> bool:
@@ -71,13 +72,16 @@ class ResponseReader:
         self._delivered: list[bytes] = []
         self._size, self._fault = 0, ""
         self._first_token: float | None = None
+        self.opening_error: Json = None  # one that came inside a 200, before the model had said anything
         self._inflate: Callable[[bytes], bytes] = bytes
         try:
             piece_limit = limits.EVENT if reading.expects_stream else limits.BODY
             self._inflate = inflater(headers.get("content-encoding", ""), piece_limit)
         except Unreadable as error:
             self._give_up(error)
-        self.rewrites = bool(reading.rewriters) and self._is_success and not self._fault
+        is_packed = reading.expects_stream and is_encoded(headers.get("content-encoding", ""))
+        wanted = [rewriter for rewriter in reading.rewriters if not (is_packed and rewriter.is_a_precaution)]
+        self.rewrites = bool(wanted) and self._is_success and not self._fault
 
     def feed(self, chunk: bytes) -> tuple[bytes, Sequence[Reply]]:
         """The bytes to deliver, and the replies if those bytes tell the client that they are whole."""
@@ -146,28 +150,33 @@ class ResponseReader:
                 delivered.append(self._rewrite(framer, frame, event))
         if framer.done:
             ends = assembler.ended = True
+        if assembler.error and not self.opening_error and all(reply.is_empty for reply in assembler.replies()):
+            self.opening_error = assembler.error
         if self._first_token is None and assembler.started:
             self._first_token = time.time() - self._asked_at
         if is_last and not isinstance(framer, WholeBody):
-            delivered += [self._translated(rewriter.end()) for rewriter in self._reading.rewriters]
+            delivered.append(self._last_words(framer))
         return b"".join(delivered), ends
 
     def _rewrite(self, framer: Framer, frame: bytes, event: Object | None) -> bytes:
         is_whole = isinstance(framer, WholeBody)
         is_translated = self._client_framer and not is_whole
         if event is None:
-            return b"" if is_translated else frame
+            return b"" if is_translated else self._last_words(framer) + frame if framer.done else frame
         events: list[Event] = [event]
         for rewriter in self._reading.rewriters:
             events = [new for old in events for new in _apply(rewriter, old, is_whole)]
         if is_translated:
-            return self._translated(events)
+            return self._framed(events, framer)
         unchanged = len(events) == 1 and events[0] is event
         return frame if unchanged else framer.replace(frame, [new for new in events if isinstance(new, dict)])
 
-    def _translated(self, events: Sequence[Event]) -> bytes:
-        framer = self._client_framer
-        return b"".join([e if isinstance(e, bytes) else framer.frame(e) for e in events]) if framer else b""
+    def _last_words(self, framer: Framer) -> bytes:
+        return self._framed([event for rewriter in self._reading.rewriters for event in rewriter.end()], framer)
+
+    def _framed(self, events: Sequence[Event], providers: Framer) -> bytes:
+        framer = self._client_framer or providers
+        return b"".join([event if isinstance(event, bytes) else framer.frame(event) for event in events])
 
     def _give_up(self, error: Exception) -> bytes:
         """Stops reading, and returns the bytes that the framer was holding."""

@@ -10,11 +10,12 @@ from .matching.history import History
 from .matching.matcher import THOUGHT_DELETED, Match
 from .matching.scope import digest
 from .matching.seal import Recalled
+from .mends import without_thinking_if_lost
 from .model import Json, Message, Object, Thought, Thoughts, is_signed
 from .plan import Plan
 from .prefix import Prefix
 from .report import Action, Verdict
-from .rules.keys import BUDGET, ON_MISS, PREFIX_BOUND, SET, SET_IF_THINKING, SUMMARY_ONLY, TURNS
+from .rules.keys import BUDGET, ON_MISS, PREFIX_BOUND, SET, SET_IF_THINKING, SUMMARY_ONLY, TURNS, UNLESS_SENT, UNTOUCHED
 from .rules.policy import Policy
 from .wire.jsontext import dumps, encode, mapping
 
@@ -22,6 +23,8 @@ ANOTHER_MODEL = "another model"
 PREFIX_CHANGED = "the prompt that its signature is bound to has changed"
 REFUSED = "the provider refused its signature"
 OVER_BUDGET = "over the size budget"
+NO_ROOM = "the context has no room for it"
+AS_SENT = "sent as the client sent it"
 _ONLY_A_SUMMARY, _FORM_STRIPPED = "only a summary", "this host must not get its form"
 _KEY_FOR = {_ONLY_A_SUMMARY: "summary_only", _FORM_STRIPPED: "strip"}  # the rule key that is behind a reason
 
@@ -36,6 +39,8 @@ class Restored:
 
 def restore(plan: Plan, history: History, matches: list[Match]) -> Restored:
     dialect, body, policy = plan.provider_dialect, plan.body, plan.policy
+    if policy[UNTOUCHED]:
+        return _untouched(plan, history)
     items, chooser = dialect.items(body) or [], _Chooser(plan, history, matches)
     prefix = Prefix(dialect, body) if policy[PREFIX_BOUND] else None
     out: list[Json] = []
@@ -56,8 +61,17 @@ def restore(plan: Plan, history: History, matches: list[Match]) -> Restored:
         done = message.end
     if changed:
         body = body | {dialect.history_key: out + items[done:]}
+    body, switched_off = without_thinking_if_lost(dialect, body, verdicts, policy)
     body, adjustments = dialect.adjust(_with_rule_fields(body, policy), policy)
-    return Restored(body, verdicts, carried, [*plan.notes, *_losses(verdicts), *adjustments])
+    return Restored(body, verdicts, carried, [*plan.notes, *_losses(verdicts), *switched_off, *adjustments])
+
+
+def _untouched(plan: Plan, history: History) -> Restored:
+    messages, rule = [history.messages[at] for at in history.replies], plan.policy.rule_for(UNTOUCHED.name)
+    verdicts = [
+        Verdict(message.start, "kept" if message.thoughts else "skipped", AS_SENT, rule) for message in messages
+    ]
+    return Restored(plan.body, verdicts, [(message.start, message.thoughts) for message in messages], [AS_SENT])
 
 
 def signature_digests(thoughts: Iterable[Thought]) -> set[str]:
@@ -67,7 +81,7 @@ def signature_digests(thoughts: Iterable[Thought]) -> set[str]:
 
 def why_nothing_fits(dialect: Dialect, thoughts: Thoughts, message: Message, policy: Policy) -> str:
     """Why no later request under this policy could get any of a new reply's thoughts, if so."""
-    if why := _why_left_out(policy[TURNS], message, age=0) if policy[TURNS] == "tool_calls" else "":
+    if why := _why_left_out(policy[TURNS], message, age=0) if policy[TURNS] in ("tool_calls", "none") else "":
         return why
     sendable = dialect.could_ever_send(thoughts, message, policy)
     return "" if sendable.keys() - set(dialect.stripped_forms(policy)) else _why_not_sent(thoughts, sendable, policy)
@@ -127,7 +141,8 @@ class _Chooser:
             else:
                 kept[form] = thought
         if self._policy[TURNS] != "none" and (moved := self._dialect.move_to_field(kept, self._policy)):
-            return moved, replace(verdict, reason=f"{verdict.reason}, moved to {', '.join(moved.keys() - kept.keys())}")
+            fields = [form for form, thought in moved.items() if thought is not kept.get(form)]
+            return moved, replace(verdict, reason=f"{verdict.reason}, moved to {', '.join(fields)}")
         return kept, verdict
 
     def _recall(self, number: int, prefix: Prefix | None) -> _Choice:
@@ -142,6 +157,8 @@ class _Chooser:
             return {}, self._verdict(message, "skipped", why or "the reply had no reasoning", _KEY_FOR.get(why, ""))
         if self._ages[number] > self._oldest_affordable:
             return {}, self._verdict(message, "skipped", OVER_BUDGET, "budget")
+        if number < self._plan.lesson.given_up:
+            return {}, Verdict(message.start, "skipped", NO_ROOM, "learned")
         stored = reduce(join_thoughts, [one.thoughts for one in thinking])
         # Adding a block would also change the prefix of each later block that the client sent itself.
         has_moved = prefix and (message.start < self._last_signed or thinking[-1].record.prefix != prefix.digest())
@@ -201,13 +218,14 @@ def _why_left_out(turns: str, message: Message, age: int) -> str:
 
 
 def _losses(verdicts: list[Verdict]) -> list[str]:
-    given_up = Counter(verdict.reason for verdict in verdicts if verdict.reason in (PREFIX_CHANGED, REFUSED))
+    given_up = Counter(verdict.reason for verdict in verdicts if verdict.reason in (PREFIX_CHANGED, REFUSED, NO_ROOM))
     return [f"gave up the reasoning of {count} ({reason})" for reason, count in given_up.items()]
 
 
 def _with_rule_fields(body: Object, policy: Policy) -> Object:
     thinks = policy[TURNS] != "none" and mapping(body.get("thinking")).get("type") != "disabled"
-    for path, value in {**(policy[SET_IF_THINKING] if thinks else {}), **policy[SET]}.items():
+    clashes = any(body.get(name) is not None for name in policy[UNLESS_SENT])
+    for path, value in {**(policy[SET_IF_THINKING] if thinks and not clashes else {}), **policy[SET]}.items():
         body = body if value is None else _with_default(body, path.split("."), value)
     return body
 

@@ -8,8 +8,9 @@ import secrets
 from collections.abc import Iterator
 
 from . import inline
-from .clients.open_webui.replies import REASONING_TAGS, details_holder, shown_reasoning
-from .dialects.base import Dialect, Event, Rewriter
+from .clients.open_webui.replies import REASONING_TAGS, details_read, shown_reasoning
+from .dialects.base import Dialect, Event, Rewriter, split_content
+from .dialects.chat.forms.chunks import is_chunk
 from .model import Json, Object
 from .wire.jsontext import integer, mapping, objects, string
 
@@ -57,23 +58,22 @@ def _is_ticket(entry: Json) -> bool:
     return string(entry.get("format")).startswith("reasoning-relay") or string(entry.get("data")).startswith(PREFIX)
 
 
-def _entries(item: Object) -> list[Json]:
-    details = item.get(_MEMBER)
+def _entries(details: Json) -> list[Json]:
     return details if isinstance(details, list) else [details]
 
 
 def _tickets_on(item: Object) -> list[str]:
-    return [string(entry.get("data")) for entry in _entries(item) if _is_ticket(entry)]
+    return [string(entry.get("data")) for entry in _entries(item.get(_MEMBER)) if _is_ticket(entry)]
 
 
 def _without_tickets(item: Object) -> Object:
-    others = [entry for entry in _entries(item) if not _is_ticket(entry)]
+    others = [entry for entry in _entries(item.get(_MEMBER)) if not _is_ticket(entry)]
     return {key: others if key == _MEMBER else value for key, value in item.items() if key != _MEMBER or others}
 
 
 def _is_a_reply(item: Object) -> bool:
-    content = item.get("content")
-    says_something = (content.strip() if isinstance(content, str) else content) or item.get("tool_calls")
+    text, parts = split_content(item.get("content"))
+    says_something = text.strip() or objects(item.get("tool_calls")) or not all(map(is_chunk, parts))
     return item.get("role") == "assistant" and bool(says_something)
 
 
@@ -120,7 +120,7 @@ class TicketWriter(Rewriter):
     def _add(self, index: int, message: Object) -> bool:
         if not (ticket := next(self._tickets, None)):
             return False
-        holder, entry = details_holder(message), {"type": "reasoning.encrypted", "format": FORMAT, "data": ticket}
-        holder[_MEMBER] = [*filter(None, _entries(holder)), entry]
+        entry = {"type": "reasoning.encrypted", "format": FORMAT, "data": ticket}
+        message[_MEMBER] = [*filter(None, _entries(details_read(message))), entry]
         self.issued[index] = ticket
         return True

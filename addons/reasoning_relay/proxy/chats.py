@@ -7,19 +7,17 @@ from weakref import WeakKeyDictionary
 
 from mitmproxy import ctx, http
 
-from ..core.bridges import Untranslatable
 from ..core.capture import Capture
+from ..core.delivery import Delivery
 from ..core.dialects import dialect_for
 from ..core.exchange import Exchange
 from ..core.limits import Unreadable
 from ..core.logtext import describe, printable
 from ..core.model import Response
-from ..core.pipeline import Delivery
 from ..core.response import Outcome
 from ..core.tickets import cut_tickets
 from ..web.flow_list import FlowList
 from . import wire
-from .answers import refuse
 from .journal import Journal
 from .metrics import Metrics
 from .settings import Settings
@@ -68,10 +66,6 @@ class Chats:
         started = time.perf_counter()
         try:
             exchange = await self._forward(flow.request)
-        except Untranslatable as error:
-            message = f"reasoning-relay cannot bridge this request: `{error.param}` {error.cause}."
-            refuse(flow, 400, message, error.param)
-            log.warning("a request cannot be bridged (HTTP 400): `%s` %s", printable(error.param, 40), error.cause)
         except Exception as error:
             self._metrics.unread += 1
             if (body := flow.request.raw_content) and (cleaned := cut_tickets(body)) != body:
@@ -149,9 +143,10 @@ class Chats:
         if outcome.broke_off:
             how = "ended in an error" if outcome.error else "was cut short"
             log.info("%s: the reply %s", printable(exchange.report.model), how)
-        if outcome.lesson:
-            log.warning(outcome.lesson.summary)
-            self._metrics.heals[outcome.lesson.cause] += 1
+        if outcome.advice:
+            log.warning(outcome.advice)
+        if outcome.complaint:
+            self._metrics.heals[outcome.complaint] += 1
 
 
 def _identity(request: http.Request) -> tuple[object, ...]:

@@ -10,7 +10,7 @@ from .hosts import how_to_name
 from .journal import ChatSeen, Journal
 from .settings import Settings
 
-_LISTED = 10  # hosts, lessons or troubles of one kind
+_LISTED = 10  # hosts or troubles of one kind
 _TROUBLE_TOPICS = {
     "client": "Clients refused",
     "destination": "Destinations refused",
@@ -32,13 +32,12 @@ class Finding:
 
 async def diagnose(settings: Settings, journal: Journal) -> list[Finding]:
     book = settings.rules.current()
-    lessons = settings.relay.lessons.summaries(time.time())
     return [
         await _store(settings),
         _rules(book, settings.rules.fault),
         *_chats(journal),
         *(Finding("Misses", f"{why} (x{count}). {remedy_for(why)}") for why, count in journal.misses.most_common()),
-        *(Finding("Lessons", lesson) for lesson in lessons[-_LISTED:]),
+        *(Finding("Lessons", lesson) for lesson in settings.relay.trials.advice),
         *_tunnels(journal),
         *_troubles(journal),
     ]

@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from http import HTTPStatus
 
 from mitmproxy import http
+from mitmproxy.net.http.status_codes import RESPONSES
 
 from ..core.model import Headers, Request, Response
 
@@ -30,7 +30,7 @@ def update_request(request: http.Request, old: Request, new: Request) -> None:
 
 def update_response(response: http.Response, old: Response, new: Response) -> None:
     if new.status != old.status:
-        response.status_code, response.reason = new.status, HTTPStatus(new.status).phrase
+        response.status_code, response.reason = new.status, RESPONSES.get(new.status, "")
     _update(response, old, new)
 
 

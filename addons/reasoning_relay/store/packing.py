@@ -51,7 +51,7 @@ def unpack(packed: bytes, text: bytes | None) -> Record | None:
             named = migrate(named)
         named = {name: tuple(value) if isinstance(value, list) else value for name, value in named.items()}
         if inputs := named.get("inputs"):
-            named["inputs"] = Inputs._make([*inputs[:-1], tuple(inputs[-1])])
+            named["inputs"] = Inputs._make(tuple(part) if isinstance(part, list) else part for part in inputs)
         if old := named.get("format1"):
             named["format1"] = Prompt(old[0], Asked(*old[1]), Asked(*old[2]))
         return Record(**named, payload=zlib.decompress(text) if text and format == 1 else text or b"")

@@ -1,7 +1,5 @@
 """A bridge carries a request over another API than the client's. A new one is a module, and a line in BRIDGES."""
 
-from yaml import Node
-
 from ..dialects import Dialect
 from ..model import Object
 from ..rules import parsers
@@ -15,14 +13,9 @@ __all__ = ["BRIDGE", "BRIDGES", "Bridge", "Untranslatable", "bridge_for"]
 BRIDGES: dict[str, Bridge] = {bridge.provider_dialect.name: bridge for bridge in (MessagesBridge(),)}
 
 
-def _name_or_flag(node: Node) -> str | bool:
-    word = parsers.one_of(*BRIDGES, *parsers.FLAGS)(node)
-    return parsers.FLAGS.get(word, word)
-
-
 BRIDGE = Key[str | bool](
     "bridge",
-    _name_or_flag,
+    lambda node: parsers.flag_or(*BRIDGES)(node),
     False,
     "Carry requests that think over another API. `messages`, or `true`, is [Claude's](claude.md).",
 )

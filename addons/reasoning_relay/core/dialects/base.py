@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..model import Json, Message, Object, Reply, Thought, Thoughts
+from ..model import Call, Json, Message, Object, Reply, Thought, Thoughts
 from ..rules.keys import Key
 from ..rules.policy import Policy
 from ..wire.framers import Framer, ServerSentEvents
-from ..wire.jsontext import dumps, string
+from ..wire.jsontext import dumps, mapping, string
 
 type Event = Object | bytes  # bytes are a frame that is ready to send, such as [DONE]
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_READ_BY_THE_MODEL = ("tools", "functions", "documents", "response_format", "format", "chat_template_kwargs")
 
 
 class Form(ABC):
@@ -55,6 +56,8 @@ class Assembler(ABC):
 class Rewriter(ABC):
     """Changes a response on its way. To leave an event or a body as it is, it returns the same object."""
 
+    is_a_precaution = False  # it seldom has anything to do, so a compressed stream is not unpacked for its sake
+
     @abstractmethod
     def event(self, event: Object) -> Sequence[Event]: ...
 
@@ -62,7 +65,7 @@ class Rewriter(ABC):
     def whole(self, body: Object) -> Object: ...
 
     def end(self) -> Sequence[Event]:
-        """What a bridge still has to say when the provider's stream has closed."""
+        """What it still has to say when the provider's stream is over. It may be called twice."""
         return ()
 
 
@@ -88,6 +91,12 @@ class Dialect(ABC):
         """The history, or None if this is some other API at a path like ours."""
         items = body.get(self.history_key)
         return items if isinstance(items, list) else None
+
+    def tools(self, body: Object) -> Object:
+        """The tool definitions, and whatever else of a request a model may read besides its messages."""
+        found = {name: body.get(name) for name in _READ_BY_THE_MODEL}
+        found |= {name: mapping(body.get(name)).get("format") for name in ("text", "output_config")}
+        return {name: value for name, value in found.items() if value}
 
     @abstractmethod
     def read(self, body: Object, policy: Policy) -> list[Message]: ...
@@ -126,6 +135,23 @@ class Dialect(ABC):
     def write(self, items: list[Json], message: Message, thoughts: Thoughts, policy: Policy) -> list[Json]:
         """A copy of the message's items, with these thoughts in place of their own."""
 
+    def with_failed_results(self, items: list[Json], after: Message, calls: Sequence[Call], text: str) -> list[Json]:
+        """The history with a result for each of these calls, following their message or its last result."""
+        return items
+
+    def forces_a_call(self, body: Object) -> bool:
+        choice = body.get("tool_choice")
+        kind = choice.get("mode", choice.get("type")) if isinstance(choice, dict) else choice
+        return kind not in (None, "auto", "none", "allowed_tools")
+
+    def thinking_off(self, body: Object) -> Object:
+        """The fields, by dotted path, that switch thinking off in this request. None removes a field."""
+        return {"thinking": {"type": "disabled"}}
+
+    def needs_an_opening_thought(self, body: Object) -> bool:
+        """Whether this is a kind of thinking in which a host may demand that a running turn opens with a thought."""
+        return True
+
     def adjust(self, body: Object, policy: Policy) -> tuple[Object, list[str]]:
         """Makes the last changes to the request as a whole, and gives a note for any that the user should know of."""
         return body, []
@@ -144,6 +170,10 @@ class Dialect(ABC):
     def reusable(self, thoughts: Thoughts, body: Object) -> Thoughts:
         """What of a reply's reasoning can be of use after the request that it answers."""
         return thoughts
+
+    def streamed_members(self, policy: Policy) -> Collection[str]:
+        """`streamed_texts`, with any that a rule has named."""
+        return self.streamed_texts
 
     def holds_pieces(self, event: Object) -> bool:
         """False for an event whose texts are whole, so that redaction does not join them to others."""

@@ -1,24 +1,16 @@
 """Anthropic Messages, where reasoning is signed blocks among a message's content."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from ..model import Call, Json, Message, Object, Reply, Thought, Thoughts, by_form
 from ..rules import parsers
-from ..rules.keys import ON_MISS, Key
+from ..rules.keys import ON_MISS, UNSIGNED_BLOCKS, Key
 from ..rules.policy import Policy
 from ..wire.jsontext import integer, mapping, objects, string, strings
 from . import layout
 from .base import Assembler, Dialect, Form, arguments_text, split_content
 
-UNSIGNED_BLOCKS = Key(
-    "unsigned_blocks", parsers.flag, False, "Messages: the host takes thinking blocks that have no signature."
-)
-THINKING_OFF_ON_MISS = Key(
-    "thinking_off_on_miss",
-    parsers.flag,
-    False,
-    "Messages: switch manual thinking off while the block that opened the turn is lost.",
-)
 THINKING = Key[str | None](
     "thinking",
     parsers.one_of("manual", "adaptive", "either"),
@@ -61,7 +53,7 @@ class Messages(Dialect):
     endpoint = "/v1/messages"
     other_endpoints = ("/v1/messages/count_tokens",)
     forms = (ContentBlocks(),)
-    keys = (ON_MISS, UNSIGNED_BLOCKS, THINKING_OFF_ON_MISS, THINKING, THINKS_BY_DEFAULT)
+    keys = (ON_MISS, UNSIGNED_BLOCKS, THINKING, THINKS_BY_DEFAULT)
     streamed_texts = _STREAMED
     preamble_keys = ("system", "tools")
     drops_foreign_signatures = True
@@ -111,25 +103,16 @@ class Messages(Dialect):
         others = [block for block in _blocks(items[0].get("content")) if not is_thinking(block)]
         return [{**items[0], "content": layout.weave(_layout(thoughts), others)}]
 
-    def adjust(self, body: Object, policy: Policy) -> tuple[Object, list[str]]:
-        """In manual mode a running turn must open with a thinking block. Without it, go on without thinking."""
-        if not policy[THINKING_OFF_ON_MISS] or mapping(body.get("thinking")).get("type") != "enabled":
-            return body, []
-        turn: list[Message] = []
-        previous = ""
-        for message in self.read(body, policy):
-            if message.role == "user" and previous != "tool":  # text beside tool results is the same turn
-                turn = []
-            elif message.role == "assistant":
-                turn.append(message)
-            previous = message.role
-        if not turn or turn[0].thoughts:
-            return body, []
-        items = list(body["messages"])
-        for message in turn:
-            items[message.start : message.end] = self.write([items[message.start]], message, {}, policy)
-        note = "thinking is off for this step, as the block that opened the turn is lost"
-        return body | {"thinking": {"type": "disabled"}, "messages": items}, [note]
+    def with_failed_results(self, items: list[Json], after: Message, calls: Sequence[Call], text: str) -> list[Json]:
+        failed = [{"type": "tool_result", "tool_use_id": call.id, "is_error": True, "content": text} for call in calls]
+        if after.role == "assistant":
+            return [*items[: after.end], {"role": "user", "content": failed}, *items[after.end :]]
+        blocks = _blocks(items[after.start]["content"])
+        content = sorted([*blocks, *failed], key=lambda block: block.get("type") != "tool_result")  # results go first
+        return [*items[: after.start], items[after.start] | {"content": content}, *items[after.end :]]
+
+    def needs_an_opening_thought(self, body: Object) -> bool:
+        return mapping(body.get("thinking")).get("type") == "enabled"
 
 
 def _thoughts(outline: list[Object]) -> Thoughts:

@@ -1,6 +1,6 @@
 """Ollama's /api/chat: Chat Completions' messages, with one choice a line and `thinking` as the only field."""
 
-from ..model import Message, Object, Reply, Thoughts
+from ..model import Call, Message, Object, Reply, Thoughts
 from ..rules.policy import Policy
 from ..wire.framers import JsonLines
 from ..wire.jsontext import mapping, string
@@ -9,27 +9,13 @@ from .chat.assembler import Choice
 from .chat.dialect import FIELD, ChatCompletions
 from .chat.forms.tags import Tags
 
+_OTHER_ENDPOINTS = "tags ps show version generate embed embeddings pull push create copy delete"
+
 
 class OllamaChat(ChatCompletions):
     name = "ollama"
     endpoint = "/api/chat"
-    other_endpoints = tuple(
-        f"/api/{name}"
-        for name in (
-            "tags",
-            "ps",
-            "show",
-            "version",
-            "generate",
-            "embed",
-            "embeddings",
-            "pull",
-            "push",
-            "create",
-            "copy",
-            "delete",
-        )
-    )
+    other_endpoints = tuple(f"/api/{name}" for name in _OTHER_ENDPOINTS.split())
     framer = JsonLines
     carries_tickets = False
     text_field = "thinking"
@@ -43,6 +29,14 @@ class OllamaChat(ChatCompletions):
     def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         found = super().sendable(stored, message, body, policy)
         return {form: value for form, value in found.items() if form in (self.text_field, Tags.name)}
+
+    def result(self, call: Call, text: str) -> Object:
+        return {"role": "tool", "tool_name": call.name, "content": text} | (
+            {"tool_call_id": call.id} if call.id else {}
+        )
+
+    def thinking_off(self, body: Object) -> Object:
+        return {"think": False}
 
     def expects_stream(self, body: Object, content_type: str) -> bool:
         return bool(body.get("stream", True)) or super().expects_stream(body, content_type)

@@ -1,13 +1,14 @@
 """OpenAI Responses, where one reply is a run of items and reasoning is an item among them."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from ..model import Call, Json, Message, Object, Reply, Thought, Thoughts, by_form
 from ..rules import parsers
-from ..rules.keys import SUMMARY_ONLY, TURNS, Key
+from ..rules.keys import ON_MISS, SUMMARY_ONLY, TURNS, UNSIGNED_BLOCKS, Key
 from ..rules.policy import Policy
-from ..wire.jsontext import integer, mapping, objects, string, strings
+from ..wire.jsontext import integer, mapping, objects, string, strings, with_member
 from . import layout
 from .base import Assembler, Dialect, Form, arguments_text, split_content
 
@@ -20,8 +21,13 @@ ASK_ENCRYPTED = Key(
     "unstored",
     "Responses: add `reasoning.encrypted_content` to `include`: `always`, `never`, or if `store` is false.",
 )
+DROP_LONE_IDS = Key(
+    "drop_lone_ids", parsers.flag, False, "Responses: the items of a reply that has no reasoning item lose their ids."
+)
 _ENCRYPTED = "reasoning.encrypted_content"
 _CALLS = ("function_call", "custom_tool_call")
+_RUN_BY_THE_CLIENT = (*_CALLS, "computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+_FROM_THE_CLIENT = ("", "item_reference", "mcp_approval_response", "compaction_trigger")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -32,6 +38,15 @@ class OutputItems(Form):
 
     def thought(self, original: Json) -> Thought:
         return thought_of_items(self.name, original, layout.reasoning_in(original))
+
+
+class Phases(Form):
+    """The `phase` of each message item of a reply. It tells the model's commentary from its final answer."""
+
+    name = "phases"
+
+    def thought(self, original: Json) -> Thought:
+        return Thought(self.name, original)
 
 
 def thought_of_items(form: str, original: Json, items: list[Object]) -> Thought:
@@ -45,17 +60,44 @@ def _is_reasoning(item: Object) -> bool:
     return item.get("type") == "reasoning"
 
 
-def _is_output(item: Json) -> bool:
-    item = mapping(item)
+def _is_message(item: Object) -> bool:
+    return item.get("role") == "assistant"
+
+
+def _runs(items: list[Object]) -> Iterator[tuple[bool, list[Object]]]:
+    """Splits a history into replies and what lies between them. Any item but the client's own can be in a reply."""
+    hosted = {string(item.get("call_id")) for item in items if _is_run_by_the_provider(item)} - {""}
+
+    def is_from_the_client(item: Object) -> bool:
+        if "role" in item and item.get("type", "message") == "message":
+            return not _is_message(item)
+        kind = string(item.get("type"))
+        is_a_result = kind.endswith("_call_output") and string(item.get("call_id")) not in hosted
+        return (
+            is_a_result or kind in _FROM_THE_CLIENT or (kind.endswith("_output") and item.get("execution") == "client")
+        )
+
+    for is_input, group in groupby(items, is_from_the_client):
+        run = list(group)
+        # An item that stands alone, as a compaction can, is a part of the prompt.
+        yield not is_input and any(map(_is_from_the_model, run)), run
+
+
+def _is_from_the_model(item: Object) -> bool:
+    return _is_message(item) or string(item.get("type")).endswith(("_call", "reasoning", "_request", "_list_tools"))
+
+
+def _is_run_by_the_provider(item: Object) -> bool:
     kind = string(item.get("type"))
-    return item.get("role") == "assistant" or kind.endswith("_call") or kind in ("reasoning", "mcp_list_tools")
+    in_a_container = string(mapping(item.get("environment")).get("type")).startswith("container")
+    return kind.endswith("_call") and (kind not in _RUN_BY_THE_CLIENT or in_a_container)
 
 
 class Responses(Dialect):
     name = "responses"
     endpoint = "/responses"
-    forms = (OutputItems(),)
-    keys = (SUMMARY_ONLY, PAIR_IDS, ASK_ENCRYPTED)
+    forms = (OutputItems(), Phases())
+    keys = (ON_MISS, UNSIGNED_BLOCKS, SUMMARY_ONLY, PAIR_IDS, DROP_LONE_IDS, ASK_ENCRYPTED)
     streamed_texts = ("delta",)
     history_key = "input"
     preamble_keys = ("instructions", "tools")
@@ -79,9 +121,8 @@ class Responses(Dialect):
         instructions = string(body.get("instructions"))
         messages = [Message("system", 0, 0, instructions, held)] if instructions or held else []
         at = 0
-        for is_output, group in groupby(self.items(body) or (), _is_output):
-            items = [mapping(item) for item in group]
-            if is_output:
+        for is_reply, items in _runs([mapping(item) for item in self.items(body) or ()]):
+            if is_reply:
                 messages.append(_read_output(items, at))
             else:
                 messages += [_read_input(item, index) for index, item in enumerate(items, at)]
@@ -89,7 +130,9 @@ class Responses(Dialect):
         return messages
 
     def reusable(self, thoughts: Thoughts, body: Object) -> Thoughts:
-        return _thoughts(layout.keep(_layout(thoughts), _stands_alone)) if body.get("store") is False else thoughts
+        if body.get("store") is not False:
+            return thoughts
+        return {**_thoughts(layout.keep(_layout(thoughts), _stands_alone)), **_phases(thoughts)}
 
     def why_not_restorable(self, body: Object, policy: Policy) -> str:
         return "the provider holds the history" if body.get("previous_response_id") or body.get("conversation") else ""
@@ -102,27 +145,80 @@ class Responses(Dialect):
             if at is not None  # an item without the one that followed it is refused
         }
         woven = [entry for at, item in enumerate(items) for entry in (*before.get(at, ()), item)]
-        return _thoughts(layout.outline(woven, _is_reasoning))
+        lacks_phase = any(_is_message(item) and not item.get("phase") for item in items)
+        return {**_thoughts(layout.outline(woven, _is_reasoning)), **(_phases(stored) if lacks_phase else {})}
+
+    def lacking(self, sent: Thoughts, stored: Thoughts) -> Thoughts:
+        return _phases(stored)
+
+    def fill(self, thoughts: Thoughts, message: Message, filler: str, policy: Policy) -> Thoughts | None:
+        if OutputItems.name in thoughts or not policy[UNSIGNED_BLOCKS]:
+            return None
+        item = {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": filler}]}
+        return {**thoughts, **_thoughts([{"item": item}])}
 
     def write(self, items: list[Json], message: Message, thoughts: Thoughts, policy: Policy) -> list[Json]:
         others = [item for item in items if not _is_reasoning(item)]
-        if not thoughts and message.thoughts:  # an id would ask for the reasoning item that has gone
-            return [
-                {key: value for key, value in item.items() if key != "id"} if _is_own(item) else item for item in others
-            ]
+        if Phases.name in thoughts:
+            others = _with_phases(others, thoughts[Phases.name].original)
+        if OutputItems.name not in thoughts:
+            return _without_ids(others) if message.thoughts else others
         return layout.weave(_layout(thoughts), others)
 
+    def with_failed_results(self, items: list[Json], after: Message, calls: Sequence[Call], text: str) -> list[Json]:
+        kinds = {
+            item.get("call_id"): item["type"] for item in objects(items[: after.end]) if item.get("type") in _CALLS
+        }
+        failed = [
+            {"type": f"{kinds.get(call.id, _CALLS[0])}_output", "call_id": call.id, "output": text} for call in calls
+        ]
+        return [*items[: after.end], *failed, *items[after.end :]]
+
+    def thinking_off(self, body: Object) -> Object:
+        return {"reasoning": {"effort": "none"}}
+
     def adjust(self, body: Object, policy: Policy) -> tuple[Object, list[str]]:
+        body = self._asking_for_encrypted(body, policy)
+        if not policy[DROP_LONE_IDS] or not isinstance(items := body["input"], list):
+            return body, []
+        runs = _runs([mapping(item) for item in items])
+        kept = [item for _, run in runs for item in (run if any(map(_is_reasoning, run)) else _without_ids(run))]
+        return (
+            (body, [])
+            if kept == items
+            else (body | {"input": kept}, ["left out the ids of items whose reasoning is lost"])
+        )
+
+    def _asking_for_encrypted(self, body: Object, policy: Policy) -> Object:
         include, ask = body.get("include") or [], policy[ASK_ENCRYPTED]
         wanted = policy[TURNS] != "none" and (ask == "always" or (ask == "unstored" and body.get("store") is False))
         if wanted and isinstance(include, list) and _ENCRYPTED not in include:
-            return body | {"include": [*include, _ENCRYPTED]}, []
-        return body, []
+            return body | {"include": [*include, _ENCRYPTED]}
+        return body
+
+
+def _without_ids(items: list[Object]) -> list[Object]:
+    """An id would ask for the reasoning item that came with it."""
+    return [with_member(item, ["id"], None) if _is_own(item) else item for item in items]
+
+
+def _phases(thoughts: Thoughts) -> Thoughts:
+    return {form: thought for form, thought in thoughts.items() if form == Phases.name}
+
+
+def _with_phases(items: list[Object], phases: list[str]) -> list[Object]:
+    """If the client has joined messages, the last one's phase stands for them."""
+    positions = [at for at, item in enumerate(items) if _is_message(item)]
+    wanted = dict(zip(reversed(positions), reversed(phases), strict=False))
+    return [
+        item | {"phase": wanted[at]} if wanted.get(at) and not item.get("phase") else item
+        for at, item in enumerate(items)
+    ]
 
 
 def _is_own(item: Object) -> bool:
     """A message or a call, which is whole without its id. A hosted tool's item is not."""
-    return item.get("type") in _CALLS or item.get("role") == "assistant"
+    return item.get("type") in _CALLS or _is_message(item)
 
 
 def _stands_alone(item: Object) -> bool:
@@ -158,7 +254,7 @@ def _read_input(item: Object, at: int) -> Message:
 
 
 def _read_output(items: list[Object], at: int) -> Message:
-    text = "".join(split_content(item.get("content"))[0] for item in items if item.get("role") == "assistant")
+    text = "".join(split_content(item.get("content"))[0] for item in items if _is_message(item))
     calls = [
         Call(
             string(item.get("call_id")),
@@ -225,4 +321,6 @@ class _ResponsesAssembler(Assembler):
             }
         items = [item for _, item in sorted((unfinished | self._done).items())]
         message = _read_output(items, 0)
-        return [Reply(message.text, message.calls, message.thoughts, self._status)] if items else []
+        phases = [string(item.get("phase")) for item in items if _is_message(item)]
+        thoughts = {**message.thoughts, **(by_form(Phases().thought(phases)) if any(phases) else {})}
+        return [Reply(message.text, message.calls, thoughts, self._status)] if items else []

@@ -1,69 +1,54 @@
-"""What refusals have taught, and which requests the client is about to repeat."""
+"""A lesson is what a conversation's refusals have taught. Each of its replies is stored with the lesson in force."""
 
-from collections import OrderedDict
+import json
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
-from ..model import Object
-
-LIFETIME = 24 * 3600
-RETRY_WINDOW = 60  # seconds in which the same request counts as a retry
-MOST = 2000  # lessons, running retries, and refused signatures in one lesson
+from ..matching.history import History
+from ..matching.matcher import Match
+from ..model import Json, Object
+from ..rules.reader import parse_rules
+from ..wire.jsontext import integer, mapping
 
 
 @dataclass(frozen=True)
 class Lesson:
     settings: Object = field(default_factory=dict)  # a rule's keys
     banned: tuple[str, ...] = ()  # digests of refused signatures
-    expires: float = 0
-    cause: str = ""  # what the provider's complaint meant
-    summary: str = ""  # for the operator: what was refused, and the rule that makes the lesson permanent
+    given_up: int = 0  # so many replies, from the first on, have no room for their reasoning
+
+    def __bool__(self) -> bool:
+        return bool(self.settings or self.banned or self.given_up)
+
+    def as_json(self) -> Object:
+        return {name: value for name, value in vars(self).items() if value}
+
+    @staticmethod
+    def from_json(value: Json) -> "Lesson":
+        """Raises ValueError if its settings are not those of a valid rule."""
+        value = mapping(value)
+        [rule] = parse_rules(json.dumps({"rules": [value.get("settings", {})]}).encode(), "`lesson`").rules
+        banned = value["banned"] if isinstance(value.get("banned"), list) else []
+        return Lesson(rule.settings, tuple(map(str, banned)), integer(value.get("given_up")))
 
 
-@dataclass(frozen=True)
-class Retry:
-    count: int
-    loop: str
-    before: Lesson  # to go back to, if what was learned turns out not to help
-    expires: float
+def lesson_in(history: History, matches: list[Match]) -> Lesson:
+    """That of the newest reply which is surely this conversation's own."""
+    for n, found in reversed(list(enumerate(matches))):
+        record = found.record
+        if record and history.is_from_this_model(record) and (found.is_secret or _all_agree(history, found)):
+            lesson = _parsed(record.lesson)
+            dropped = max(record.depth - n, 0)  # messages that the client has since compacted or deleted
+            return replace(lesson, given_up=max(lesson.given_up - dropped, 0))
+    return Lesson()
 
 
-class Lessons:
-    """Per credential and model. They live in memory: after a restart one refusal teaches them again."""
-
-    def __init__(self) -> None:
-        self._lessons: OrderedDict[str, Lesson] = OrderedDict()
-        self._retries: OrderedDict[str, Retry] = OrderedDict()
-
-    def recall(self, key: str, now: float) -> Lesson:
-        lesson = self._lessons.get(key)
-        return lesson if lesson and lesson.expires > now else Lesson()
-
-    def summaries(self, now: float) -> list[str]:
-        """Of the lessons in force."""
-        live = [lesson.summary for lesson in self._lessons.values() if lesson.expires > now]
-        return list(dict.fromkeys(filter(None, live)))
-
-    def teach(self, key: str, lesson: Lesson) -> None:
-        _insert(self._lessons, key, lesson)
-
-    def confirm(self, key: str, now: float) -> None:
-        if lesson := self._lessons.get(key):
-            self._lessons[key] = replace(lesson, expires=now + LIFETIME)
-
-    def awaits_retry(self, now: float) -> bool:
-        while self._retries and next(iter(self._retries.values())).expires <= now:
-            self._retries.popitem(last=False)
-        return bool(self._retries)
-
-    def expect_retry(self, key: str, count: int, loop: str, before: Lesson, now: float) -> None:
-        _insert(self._retries, key, Retry(count, loop, before, now + RETRY_WINDOW))
-
-    def take_retry(self, key: str) -> Retry | None:
-        return self._retries.pop(key, None)
+def _all_agree(history: History, found: Match) -> bool:
+    """Without a secret, any of the twins may be this conversation's, and the others someone else's."""
+    records = [one.record for one in (*found.replies, *found.twins)]
+    return len({record.lesson for record in records}) == 1 and records[0].chat == history.scope.chat
 
 
-def _insert[T](table: OrderedDict[str, T], key: str, value: T) -> None:
-    table.pop(key, None)
-    table[key] = value
-    if len(table) > MOST:
-        table.popitem(last=False)
+@lru_cache(256)
+def _parsed(text: str) -> Lesson:
+    return Lesson.from_json(json.loads(text)) if text else Lesson()

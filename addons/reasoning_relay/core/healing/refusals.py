@@ -1,81 +1,134 @@
-"""Reads a provider's complaint, and turns it into a lesson."""
+"""Chooses what to try after a refusal: what its wording teaches, then less and less, then the client's own request."""
 
-import hashlib
-import json
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ..dialects.chat.dialect import FIELD, STRIP
 from ..dialects.chat.forms import FORMS
-from ..dialects.chat.forms.chunks import ThinkingChunks
-from ..dialects.chat.forms.tags import Tags
+from ..dialects.responses import ASK_ENCRYPTED
 from ..exchange import Exchange
-from ..logtext import printable
-from ..model import Object, Thoughts
-from ..plan import Plan
+from ..matching.scope import digest
+from ..model import Object, Response, Thoughts
+from ..plan import read_request
 from ..restore import Restored, restore, signature_digests
-from ..rules.keys import SET, SET_IF_THINKING
-from ..rules.policy import ErrorPattern, Target
-from .lessons import LIFETIME, MOST, RETRY_WINDOW, Lesson, Lessons, Retry
+from ..rules.keys import SET, SET_IF_THINKING, TURNS, UNTOUCHED
+from ..rules.policy import ErrorPattern
+from ..wire.jsontext import dumps
+from .complaints import Complaint
+from .lessons import Lesson
+from .trials import WINDOW, Trial, conversation_keys, request_key
 
-STATUSES = (400, 422)
-MAX_RETRIES = 2
-_ERROR_TEXT = 2**14  # bytes of an error that are searched
+MAX_RETRIES = 5
+_HALVINGS = 2  # retries that keep some of the finished turns' reasoning, after the context has overflowed
+_MOST_BANNED = 2000
 _MESSAGE_INDEX = re.compile(r"(?:messages|input)\W{1,3}(\d{1,6})")
 
 
-def heal(exchange: Exchange, status: int, error: bytes, lessons: Lessons) -> Lesson | None:
-    """Learns from a refusal, if that changes the request. Otherwise a retry would only be refused again."""
-    plan, retry, text = exchange.plan, exchange.retry, error[:_ERROR_TEXT].decode(errors="replace")
-    patterns = [pattern for pattern in plan.book.errors if status in STATUSES and pattern.text.search(text)]
-    if not patterns or not exchange.learns or plan.request.target.startswith("//"):
+def next_trial(exchange: Exchange, complaint: Complaint, may_guess: bool, error: Response | None) -> Trial | None:
+    """None if nothing is left that would make the request a new one. `error` is None if the client has seen it."""
+    last = exchange.trial
+    if last and exchange.plan.policy[UNTOUCHED]:
         return None
-    now = max(plan.request.time, time.time())  # the refusal may come long after the request
-    known = lessons.recall(plan.lesson_key, plan.request.time)
-    count, before = (retry.count, retry.before) if retry else (0, known)
-    for pattern in patterns if count < MAX_RETRIES else ():
-        lesson = _add_to(known, pattern, text, exchange, now)
-        if restore(plan.with_lesson(lesson), exchange.history, exchange.matches).body != exchange.restored.body:
-            lessons.teach(plan.lesson_key, lesson)
-            lessons.expect_retry(_retry_key(plan), count + 1, exchange.report.loop, before, now)
-            return lesson
-    if retry:
-        lessons.teach(plan.lesson_key, before)
+    tried = (last.tried if last else frozenset()) | {digest(dumps(exchange.restored.body))}
+    for cause, lesson in _candidates(exchange, complaint, may_guess):
+        if digest(dumps(_body_under(lesson, exchange))) in tried:
+            continue
+        keys = [request_key(*exchange.untaught)]
+        keys += [] if error else conversation_keys(exchange.history, exchange.matches)
+        count, first_error = (last.count + 1, last.first_error or error) if last else (1, error)
+        now = max(exchange.plan.request.time, time.time())  # the refusal may come long after the request
+        return Trial(lesson, cause, count, exchange.report.loop, tried, first_error, tuple(keys), now + WINDOW)
     return None
 
 
-def take_retry(plan: Plan, lessons: Lessons) -> Retry | None:
-    """The earlier try, if the client is repeating a request that was answered with a 307."""
-    return lessons.take_retry(_retry_key(plan)) if lessons.awaits_retry(plan.request.time) else None
+def _candidates(exchange: Exchange, complaint: Complaint, may_guess: bool) -> Iterator[tuple[str, Lesson]]:
+    """Each with what the complaint is taken to mean. The last retry is kept for the client's own request."""
+    known, is_last = exchange.plan.lesson, exchange.retries >= MAX_RETRIES - 1
+    for pattern in () if is_last else complaint.patterns:
+        yield pattern.means, _taught(pattern, complaint, exchange)
+    if not (may_guess and complaint.is_invalid) or exchange.is_as_sent:
+        return
+    if any(pattern.means == "too_long" for pattern in complaint.patterns):
+        yield from [] if is_last else [("too_long", replace(known, given_up=len(exchange.matches)))]
+    elif not is_last:
+        without_flags = _with(known, _without_flags(exchange))
+        yield "unknown", without_flags
+        yield "unknown", _with(without_flags, {TURNS.name: "current"})
+    yield "unknown", _with(known, {UNTOUCHED.name: True})
 
 
-def _retry_key(plan: Plan) -> str:
-    return plan.lesson_key + plan.scope.secret + hashlib.sha256(plan.request.body).hexdigest()
+def _body_under(lesson: Lesson, exchange: Exchange) -> Object:
+    old = exchange.plan
+    plan, history = read_request(
+        old.request, old.client_dialect, old.document, old.book, lesson, exchange.history.clocks
+    )
+    if len(history.replies) != len(exchange.matches):  # it has gained or lost a message, which is change enough
+        return plan.body
+    return restore(plan, history, exchange.matches).body
 
 
-def _add_to(known: Lesson, pattern: ErrorPattern, error: str, exchange: Exchange, now: float) -> Lesson:
-    settings, banned, stripped = known.settings | pattern.learn, known.banned, exchange.plan.policy[STRIP]
+def _with(lesson: Lesson, settings: Object) -> Lesson:
+    """In a key that takes a mapping, the new entries join the old ones."""
+    merged = {
+        name: {**lesson.settings.get(name, {}), **value} if isinstance(value, dict) else value
+        for name, value in settings.items()
+    }
+    return replace(lesson, settings=lesson.settings | merged)
+
+
+def _taught(pattern: ErrorPattern, complaint: Complaint, exchange: Exchange) -> Lesson:
+    known, stripped = exchange.plan.lesson, exchange.plan.policy[STRIP]
+    if pattern.means == "missing":  # so an earlier guess has left out too much
+        known = replace(known, settings={key: value for key, value in known.settings.items() if key != UNTOUCHED.name})
+    lesson = _with(known, pattern.learn)
     if pattern.means == "missing" and (wanted := pattern.learn.get(FIELD.name)) in stripped:
-        settings[STRIP.name] = tuple(form for form in stripped if form != wanted)
-    elif pattern.means == "refused" and not pattern.learn:
-        settings |= _without_what_it_names(error, known, exchange)
-    elif pattern.means == "bad_signature":
-        suspects = _suspects(error, exchange.restored, is_first_try=not exchange.retry)
+        return _with(lesson, {STRIP.name: tuple(form for form in stripped if form != wanted)})
+    if pattern.means == "refused" and not pattern.learn:
+        return _with(lesson, _without_what_it_names(complaint, exchange))
+    if pattern.means == "too_long":
+        return replace(lesson, given_up=max(lesson.given_up, _replies_to_give_up(exchange)))
+    if pattern.means == "bad_signature":
+        suspects = _suspects(complaint.text, exchange.restored, is_first_try=not exchange.trial)
         refused = signature_digests(thought for thoughts in suspects for thought in thoughts.values())
-        banned = tuple(dict.fromkeys((*banned, *sorted(refused))))[-MOST:]
-    # A word in an unrelated error can look like a refusal, so that lesson lasts only if the retry bears it out.
-    lesson = Lesson(settings, banned, now + (RETRY_WINDOW if pattern.means == "refused" else LIFETIME), pattern.means)
-    return replace(lesson, summary=_summary(lesson, exchange.plan.target))
+        return replace(lesson, banned=tuple(dict.fromkeys((*lesson.banned, *sorted(refused))))[-_MOST_BANNED:])
+    return lesson
 
 
-def _without_what_it_names(error: str, known: Lesson, exchange: Exchange) -> Object:
-    words, policy = set(re.findall(r"\w+", error)), exchange.plan.policy
-    sent = {form for _, thoughts in exchange.restored.carried for form in thoughts if form in FORMS} - {Tags.name}
-    if named := sorted(form for form in sent if ("thinking" if form == ThinkingChunks.name else form) in words):
-        return {STRIP.name: (*policy[STRIP], *named)}
-    flags = [path for path in (*policy[SET], *policy[SET_IF_THINKING]) if not words.isdisjoint(path.split("."))]
-    return {SET.name: known.settings.get(SET.name, {}) | dict.fromkeys(flags)} if flags else {}
+def _without_what_it_names(complaint: Complaint, exchange: Exchange) -> Object:
+    sent = {form: thought for _, thoughts in exchange.restored.carried for form, thought in thoughts.items()}
+    forms = [form for form in sent if form in FORMS and any(map(complaint.names, FORMS[form].wire_names(sent[form])))]
+    if forms:
+        return {STRIP.name: (*exchange.plan.policy[STRIP], *sorted(forms))}
+    flags = [path for path in _flags(exchange) if any(map(complaint.names, path.split(".")))]
+    branches = {path.partition(".")[0] for path in flags}  # half of an object may be refused as well
+    flags = [path for path in _flags(exchange) if path.partition(".")[0] in branches]
+    return {SET.name: dict.fromkeys(flags)} if flags else {}
+
+
+def _flags(exchange: Exchange) -> list[str]:
+    policy = exchange.plan.policy
+    return [path for path, value in {**policy[SET_IF_THINKING], **policy[SET]}.items() if value is not None]
+
+
+def _without_flags(exchange: Exchange) -> Object:
+    settings: Object = {SET.name: dict.fromkeys(flags)} if (flags := _flags(exchange)) else {}
+    has_asked = exchange.restored.body.get("include") != exchange.plan.body.get("include")
+    return settings | ({ASK_ENCRYPTED.name: "never"} if has_asked else {})
+
+
+def _replies_to_give_up(exchange: Exchange) -> int:
+    """Whole finished turns, from the oldest on. Halving leaves room to grow, so that the cut can stay where it is."""
+    ages, verdicts = exchange.history.turns(), exchange.restored.verdicts
+    sizes = [verdict.size for verdict, age in zip(verdicts, ages, strict=True) if age]
+    room = sum(sizes) // 2 if exchange.retries < _HALVINGS else 0
+    left = sum(sizes)
+    for n, size in enumerate(sizes):
+        if left <= room and (n == 0 or ages[n] != ages[n - 1]):
+            return n
+        left -= size
+    return len(sizes)
 
 
 def _suspects(error: str, sent: Restored, is_first_try: bool) -> list[Thoughts]:
@@ -91,17 +144,3 @@ def _suspects(error: str, sent: Restored, is_first_try: bool) -> list[Thoughts]:
         if verdict.action == "restored":
             restored.append(thoughts)
     return (named or restored or signed) if is_first_try else signed
-
-
-def _summary(lesson: Lesson, target: Target) -> str:
-    who = f"{printable(target.model)} at {printable(target.host, 255)}"
-    if lesson.cause == "bad_signature":
-        return f"{who} refused a signature; the client will retry without that reasoning"
-    what = "demands reasoning" if lesson.cause == "missing" else "refuses a field"
-    model = re.sub(r"[^\w./:@+-]", "?", target.model[:200], flags=re.ASCII) or "*"
-    lines = [
-        f"{who} {what}; the client will retry. This holds for a day; to keep it, add to your rules file:",
-        "rules:",
-    ]
-    lines.append(f"  - match: {{host: {json.dumps(target.host)}, model: {json.dumps(model)}}}")  # JSON is YAML too
-    return "\n".join(lines + [f"    {key}: {json.dumps(value)}" for key, value in lesson.settings.items()])

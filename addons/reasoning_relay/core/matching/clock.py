@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -13,21 +14,29 @@ _DATE = re.compile(
 _TIME = re.compile(r"(?<![\d:])(\d\d?):(\d\d)(?::\d\d(?:\.\d+)?)?(?:\s?([AaPp])[Mm]\b)?")
 # Minutes ahead of UTC, of all the time zones that are in use.
 _ZONES = (*range(-720, 841, 60), -570, -210, -150, 210, 270, 330, 345, 390, 525, 570, 630, 765, 825)
+_MOST = 40  # any more are left in the prompt, where they must stay as they are
 _AGE = range(-1, 6)  # minutes: a prompt is made before documents are retrieved, and clocks differ a little
 
 
-def without_now(prompt: str, now: float) -> str:
-    """The prompt with `#` for each date, weekday and time that is now in some time zone."""
+class Moment(NamedTuple):
+    text: str
+    is_now: bool  # in some time zone
+
+
+def split_moments(prompt: str, now: float) -> tuple[str, list[Moment]]:
+    """The prompt with `#` for each date, weekday and time, and those. The current one may be a clock or a fact."""
     moment = datetime.fromtimestamp(now, UTC)
     days = {(moment + timedelta(minutes=zone - age)).date() for zone in (-720, 0, 840) for age in (_AGE[0], _AGE[-1])}
     minutes = {(moment.hour * 60 + moment.minute + zone - age) % 1440 for zone in _ZONES for age in _AGE}
-    lines = []
-    for line in prompt.split("\n"):
-        line = _DATE.sub(lambda found: "#" if any(_names(found[0], day) for day in days) else found[0], line)
-        if ":" in line and not _DATE.search(line):  # a time beside another day's date is a time of that day
-            line = _TIME.sub(lambda found: "#" if _minute_of(found) in minutes else found[0], line)
-        lines.append(line)
-    return "\n".join(lines)
+    lines, moments = prompt.split("\n"), list[Moment]()
+    for number, line in enumerate(lines):
+        dates = [Moment(text, any(_names(text, day) for day in days)) for text in _DATE.findall(line)]
+        line = _DATE.sub("#", line)
+        is_today = all(date.is_now for date in dates)  # a time beside another day's date is a time of that day
+        times = [Moment(found[0], is_today and _minute_of(found) in minutes) for found in _TIME.finditer(line)]
+        if len(moments) + len(dates) + len(times) <= _MOST:
+            lines[number], moments = _TIME.sub("#", line), [*moments, *dates, *times]
+    return "\n".join(lines), moments
 
 
 def _names(text: str, day: date) -> bool:

@@ -26,7 +26,9 @@ class Filing:
     continued: Sequence[Recalled] = ()  # the replies of the message that it goes on with
     ticket: str = ""
     prefix: str = ""
+    lesson: str = ""
     why_empty: str = ""
+    is_whole: bool = True
     is_temporary: bool = False
 
 
@@ -43,6 +45,7 @@ def file_reply(history: History, filing: Filing) -> Record:
     inputs, fused_earlier = place.inputs if holds_all else None, "" if fused is None else place.without_steps()
 
     keys = [filing.id, *map(history.call_key, calls), *map(history.shape_key, forms), history.place_key(place)]
+    keys += [history.answer_key(place, shape) for shape in forms if parent]
     keys += [ticket_key(filing.ticket)] if filing.ticket else []
     keys += map(history.chat_key, forms if scope.chat else ())
     for earlier in filter(None, (place.inputs.earlier, fused_earlier)):
@@ -68,9 +71,11 @@ def file_reply(history: History, filing: Filing) -> Record:
         results=place.results,
         depth=place.depth,
         prefix=filing.prefix,
-        length=len(text),
+        lesson=filing.lesson,
+        length=len(text) if filing.is_whole else 0,
         has_own_long_text=is_long(text, history.messages[: filing.at], reply.text),
         has_ticket=bool(filing.ticket),
+        follows_tickets=any(tickets for at, tickets in history.tickets.items() if at < filing.at),
         is_temporary=filing.is_temporary,
     )
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..clients.open_webui.prompts import SOURCES_END, opens_turn, split_personal_part
+from ..clients.open_webui.prompts import SOURCES_END, as_repeated, opens_turn, split_personal_part, with_templates_of
 from ..model import Message
 from .place import message_digest, plain, sha256
 from .scope import Scope, digest
@@ -67,13 +67,17 @@ class OldPlace(NamedTuple):
         parts += [text[:size]] if text[size:].lstrip(" ").startswith(("\n", "<")) else []
         return asked.whole in map(self._digest, parts)
 
-    def has_question(self, prompt: Prompt, question: str) -> bool:
-        """Of a question inside a template, the record has only the length and the first and last lines."""
-        asked = prompt.asked
-        if not {asked.whole, prompt.origin.whole}.isdisjoint(map(self._digest, (question, self.text))):
+    def has_question(self, prompt: Prompt, question: str, newest: str) -> bool:
+        """`newest` is the last question of the history, to which the client has moved its templates."""
+        wordings = question, self.text, with_templates_of(question, newest)
+        if not {prompt.asked.whole, prompt.origin.whole}.isdisjoint(map(self._digest, wordings)):
             return True
-        lines = (self._digest(line.strip())[:8] for line in (question.partition("\n")[0], question.rpartition("\n")[2]))
-        spacing = asked.length - asked.sources_end - len(SOURCES_END) - len(question)
+        return any(self._follows_the_sources(prompt.asked, text) for text in (*wordings, as_repeated(question)))
+
+    def _follows_the_sources(self, asked: Asked, text: str) -> bool:
+        """Of a question inside a template, the record has only the length and the first and last lines."""
+        lines = (self._digest(line.strip())[:8] for line in (text.partition("\n")[0], text.rpartition("\n")[2]))
+        spacing = asked.length - asked.sources_end - len(SOURCES_END) - len(text)
         return bool(asked.sources_end) and 0 <= spacing <= 4 and (asked.first_line, asked.last_line) == tuple(lines)
 
 

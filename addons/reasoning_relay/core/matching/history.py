@@ -1,6 +1,7 @@
 """A request's history as the matcher sees it: its places, the keys of its replies, and the secrets that open them."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from ..clients.open_webui.prompts import opens_turn
@@ -39,7 +40,7 @@ class History:
         # The client asks for more of its last message, and will join the two.
         self.continues = bool(messages) and messages[-1].role == "assistant" and not messages[-1].calls
         self.replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
-        spoken = [at for at in self.replies if _says_something(messages[at])] if tickets else []
+        spoken = [at for at in self.replies if messages[at].says_something] if tickets else []
         self.tickets = dict(zip(spoken, tickets, strict=True)) if len(spoken) == len(tickets) else {}
         self._places: dict[int, Place] = {}
 
@@ -66,13 +67,29 @@ class History:
 
     @cached_property
     def _tools_digest(self) -> str:
-        return self.scope.key("tools", dumps(self.tools or None))[:16]
+        return self.scope.key("tools", dumps(self.tools))[:16]
 
     @cached_property
     def documents(self) -> set[str]:
         """Those around any of its questions, since the client moves them to the newest."""
         questions = [message.text.strip() for message in self.messages if message.role == "user"]
         return {document for text in questions for document in split_question(text, self.scope)[1]}
+
+    def can_be_split(self, at: int) -> bool:
+        """Whether the message has several calls, and their results follow it in the same order."""
+        ids = [call.id for call in self.messages[at].calls]
+        return len(ids) > 1 and ids == [message.answers for message in self.messages[at + 1 : at + 1 + len(ids)]]
+
+    def with_steps_split(self, positions: Collection[int]) -> "History":
+        """As if each call of these messages had been a step of its own, the first with the text."""
+        messages = list(self.messages)
+        for at in sorted(positions, reverse=True):
+            merged, end = messages[at], at + 1 + len(messages[at].calls)
+            steps = [
+                replace(merged, text="" if n else merged.text, calls=[call]) for n, call in enumerate(merged.calls)
+            ]
+            messages[at:end] = [message for pair in zip(steps, messages[at + 1 : end], strict=True) for message in pair]
+        return History(messages, self.tools, self.scope, self.target, self.policy, self.clocks, self.now)
 
     def turns(self) -> list[int]:
         """For each reply, how many user turns have begun since: 0 in the current turn."""
@@ -100,6 +117,10 @@ class History:
         """Shared by all answers to one question after one reply, whatever they say."""
         return self.scope.key("place", place.previous, place.results, place.inputs.question)
 
+    def answer_key(self, place: Place, shape: str) -> str:
+        """Shared by all replies that say this after one reply, whatever was asked."""
+        return self.scope.key("answer", place.previous, place.results, shape)
+
     def inputs_keys(self, shape: str, inputs: Inputs, earlier: str) -> list[str]:
         prompts = dict.fromkeys((inputs.system, inputs.system_without_clock))
         return [self.scope.key("inputs", shape, system, earlier, inputs.question) for system in prompts]
@@ -121,7 +142,3 @@ def ticket_key(ticket: str) -> str:
 def step_secret(parent_key: str) -> str:
     """Opens a step whose request had no question in it."""
     return f"step {parent_key}"
-
-
-def _says_something(message: Message) -> bool:
-    return bool(message.text.strip() or message.calls or message.attachments)

@@ -2,10 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, islice
 
 from ..model import Call
 from .history import History, step_secret, ticket_key
-from .proofs import HOLDS, NEVER_SEEN, PROOFS, SAME_ANSWER, SAME_QUESTION, STORE_DOWN, Case, Proof, why_inputs_differ
+from .proofs import (
+    HOLDS,
+    NEVER_SEEN,
+    PROOFS,
+    SAME_ANSWER,
+    SAME_QUESTION,
+    STORE_DOWN,
+    Case,
+    Proof,
+    by_chat_id,
+    why_inputs_differ,
+)
 from .record import TWINS, Found, Record, Records
 from .seal import Recalled, unlock, unlock_parent, unlock_with_key
 
@@ -13,6 +25,7 @@ TICKET_UNKNOWN = "its ticket is not in the store"
 SAME_CALL_ID = "another reply has the same call id"
 THOUGHT_DELETED = "the user deleted its thought"
 SPLIT = "part of an earlier message"
+_NO_OPENING = 80  # characters: a shorter answer, such as "No.", may just be how another one begins
 _ANCESTORS = 8  # lookups for replies that a proven one names, and that no key of the history leads to
 
 
@@ -33,17 +46,24 @@ class Match:
 
 
 async def match(history: History, store: Records) -> list[Match]:
-    """One match for each assistant message. Each step asks the store once, or not at all."""
-    matches = await _by_tickets(history, store)
+    """One match for each assistant message."""
+    matches = await _by_evidence(history, await _by_tickets(history, store), store)
+    if await _by_splitting(history, matches, store):
+        matches = await _by_evidence(history, matches, store)
+    await _add_joined_replies(history, matches, store)
+    _leave_out_deleted(history, matches)
+    _use_each_once(matches)
+    return matches
+
+
+async def _by_evidence(history: History, matches: list[Match], store: Records) -> list[Match]:
+    """For the messages that are still unproven. Each step asks the store once, or not at all."""
     matches = await _by_call_ids(history, matches, store)
     if cases := await _gather_evidence(history, matches, store):
         _judge_in_order(cases, matches)
         if await _follow_parents(cases, matches, store):
             _judge_in_order(cases, matches)
         _choose_among_twins(matches)
-    await _add_joined_replies(history, matches, store)
-    _leave_out_deleted(history, matches)
-    _use_each_once(matches)
     return matches
 
 
@@ -64,6 +84,8 @@ async def _by_call_ids(history: History, matches: list[Match], store: Records) -
     unproven = {n: history.messages[at].calls for n, at in enumerate(history.replies) if not matches[n].replies}
     keys = {call.id: history.call_key(call) for calls in unproven.values() for call in calls if call.id}
     found = await store.find(list(keys.values())) if keys else {}
+    if doubtful := [history.replies[n] for n in unproven if history.tickets.get(history.replies[n])]:
+        history.locate(doubtful)
     for n in unproven if store.is_complete else ():
         twins = [(call, found.get(keys.get(call.id, ""), [])) for call in unproven[n]]
         matches[n] = _by_call_id(Case(history, history.replies[n], found), twins) or matches[n]
@@ -71,12 +93,19 @@ async def _by_call_ids(history: History, matches: list[Match], store: Records) -
 
 
 def _by_call_id(case: Case, candidates: list[tuple[Call, list[Record]]]) -> Match | None:
-    for call, records in candidates:
-        # The secret covers the call's name and arguments. A record of format 1 has no lock, so compare its look.
-        recalled = unlock(records[0], case.history.call_secret(call)) if len(records) == 1 else None
-        if recalled and (not recalled.record.format1 or case.looks_like(recalled.record)):
-            return Match("call id", [recalled], True)
+    """Several replies, if the client has merged their calls into one message."""
+    alone = [(call, records[0]) for call, records in candidates if len(records) == 1]
+    # The secret covers the call's name and arguments.
+    opened = [unlock(record, case.history.call_secret(call)) for call, record in alone if _may_be_its_own(case, record)]
+    if replies := {recalled.record.id: recalled for recalled in opened if recalled}:
+        return Match("call id", list(replies.values()), True)
     return Match(SAME_CALL_ID) if any(len(records) > 1 for _, records in candidates) else None
+
+
+def _may_be_its_own(case: Case, record: Record) -> bool:
+    if case.history.tickets.get(case.at):  # either that is damaged, or its record has gone and the id is a hash
+        return case.has_question(record) and case.looks_like(record)
+    return not record.format1 or case.looks_like(record)  # one of format 1 has no lock
 
 
 async def _gather_evidence(history: History, matches: list[Match], store: Records) -> dict[int, Case]:
@@ -123,7 +152,10 @@ def _judge_in_order(cases: dict[int, Case], matches: list[Match]) -> None:
 def _without_footer(case: Case) -> Match | None:
     """For a message like no stored reply. A filter may have added to the end of one that was made at this place."""
     here = case.found.get(case.history.place_key(case.place), [])
-    for length in sorted({record.length for record in here if 0 < record.length < len(case.text)}, reverse=True):
+    lengths = {record.length for record in here if 0 < record.length < len(case.text)}
+    lines = case.history.messages[case.at].text.splitlines() if lengths else []
+    line_ends = set(accumulate(len("".join(line.split())) for line in lines))
+    for length in sorted((length for length in lengths if length in line_ends or length >= _NO_OPENING), reverse=True):
         start = replace(case, length=length)
         if alike := list(filter(start.looks_like, here)):
             return _judge(start, alike, NEVER_SEEN)
@@ -133,7 +165,7 @@ def _without_footer(case: Case) -> Match | None:
 def _judge(case: Case, candidates: list[Record], miss: str) -> Match:
     reasons = []
     for proof in PROOFS:
-        if not proof.is_secret and case.history.tickets.get(case.at):
+        if case.history.tickets.get(case.at) and proof.test is not by_chat_id:
             continue  # its own reply has gone from the store, so all that looks like it is a twin's
         results = [(record, proof.test(case, record)) for record in candidates]
         if passed := _opened(case, [record for record, result in results if result == HOLDS]):
@@ -155,8 +187,12 @@ def _best_of(case: Case, passed: list[Recalled], proof: Proof) -> Match:
         # A message with no ticket is more likely a reply that was given none.
         return (
             history.is_from_this_model(record),
+            not record.format1,  # such a one may have had inputs that it does not state
             is_own_chat,
             not why_inputs_differ(case, record),
+            bool(
+                record.inputs and record.inputs.system == case.place.inputs.system
+            ),  # what looks like a clock may be none
             not record.has_ticket,
         )
 
@@ -212,12 +248,10 @@ async def _add_joined_replies(history: History, matches: list[Match], store: Rec
     """Where the client has made one message of several replies, the last of them holds the keys of the others."""
     joined = {}
     for n, found_match in enumerate(matches):
-        record = found_match.record if found_match.why != "ticket" else None
-        if (
-            record
-            and record.joined
-            and (not record.fused_earlier or Case(history, history.replies[n], {}).fused_results)
-        ):
+        record = found_match.record if found_match.why != "ticket" and len(found_match.replies) == 1 else None
+        if not (record and record.joined):
+            continue
+        if not record.fused_earlier or Case(history, history.replies[n], {}).fused_results:
             joined[n] = record.joined
     found = await store.find([id for ids in joined.values() for id in ids], unique=True) if joined else {}
     for n, ids in joined.items():
@@ -226,11 +260,31 @@ async def _add_joined_replies(history: History, matches: list[Match], store: Rec
         matches[n] = replace(matches[n], replies=[*filter(None, earlier), last])
 
 
+async def _by_splitting(history: History, matches: list[Match], store: Records) -> bool:
+    """A client may merge steps into one message with all their calls. Then each step must be proven as it was."""
+    merged = [at for n, at in enumerate(history.replies) if matches[n].why == NEVER_SEEN and history.can_be_split(at)]
+    if not merged:
+        return False
+    split = history.with_steps_split(merged)
+    steps, proved_any = iter(await _by_evidence(split, [Match(NEVER_SEEN)] * len(split.replies), store)), False
+    for n, at in enumerate(history.replies):
+        parts = list(islice(steps, len(history.messages[at].calls) if at in merged else 1))
+        if at in merged and all(part.replies for part in parts):
+            replies = [recalled for part in parts for recalled in part.replies]
+            matches[n], proved_any = Match(parts[-1].why, replies, all(part.is_secret for part in parts)), True
+    return proved_any
+
+
 def _leave_out_deleted(history: History, matches: list[Match]) -> None:
     """A client that brings tickets drops one only with its thought."""
-    for n, at in enumerate(history.replies if history.tickets else ()):
-        record = matches[n].record
-        if record and record.has_ticket and not history.tickets.get(at) and history.is_from_this_model(record):
+    bringing = [n for n, at in enumerate(history.replies) if history.tickets.get(at)]
+    if not bringing:
+        return
+    # It may have begun to bring them in mid-chat: after an upgrade, or under another name for the same model.
+    first = matches[bringing[0]].record
+    for n in range(0 if first and first.follows_tickets else bringing[0], len(matches)):
+        record, tickets = matches[n].record, history.tickets.get(history.replies[n])
+        if record and record.has_ticket and not tickets and history.is_from_this_model(record):
             matches[n] = Match(THOUGHT_DELETED)
 
 

@@ -8,21 +8,40 @@ from typing import NamedTuple
 
 from ..clients.open_webui.prompts import opens_turn, split_personal_part, take_off_templates
 from ..model import Message, originals
-from .clock import without_now
+from .clock import Moment, split_moments
 from .scope import Scope, digest
 
 _REMEMBERED = 1000  # system prompts
+_NOW = "~"
 
 
 class Inputs(NamedTuple):
     """What a reply was made from, apart from the reasoning that the relay had put into its prompt."""
 
     system: str
-    system_without_clock: str
+    system_without_clock: str  # with its dates and times taken out
+    moments: tuple[str, ...]  # a digest of each of those, with _NOW before it if it was the current one
     tools: str
     earlier: str  # all other messages before it, but for the text of the question
     question: str  # the user's text that opened the turn, less any template
     documents: tuple[str, ...]  # what templates had put around the question
+
+    def has_system_prompt_of(self, other: "Inputs") -> bool:
+        """Each date or time must be the same in both, or have been the current one in both."""
+        return self.system == other.system or (
+            self.system_without_clock == other.system_without_clock
+            and all(
+                ours.lstrip(_NOW) == theirs.lstrip(_NOW) or ours[0] == theirs[0] == _NOW
+                for ours, theirs in zip(self.moments, other.moments, strict=False)
+            )
+        )
+
+    def are_those_of(self, other: "Inputs") -> bool:
+        return self.has_system_prompt_of(other) and self[3:] == other[3:]
+
+    def lasting(self) -> "Inputs":
+        """Without what changes as the clock moves."""
+        return self._replace(system="", moments=tuple(_NOW if one[0] == _NOW else one for one in self.moments))
 
 
 @dataclass(frozen=True)
@@ -34,9 +53,8 @@ class Place:
     previous: str  # a digest of the reply before it
     results: str  # and of the tool results since then
     depth: int  # how many replies came before
-    turn: Sequence[
-        str
-    ]  # `earlier` as the turn began, then each message of the turn but the replies; it goes on growing
+    # `earlier` as the turn began, then each message of the turn but the replies. It goes on growing.
+    turn: Sequence[str]
     seen: int  # how many entries of `turn` came before
 
     def without_steps(self, later: int = 0) -> str:
@@ -45,20 +63,21 @@ class Place:
 
 
 class Clocks:
-    """Remembers each system prompt without its clock. Through a long tool loop the clock stays, and grows old."""
+    """Remembers which times in a system prompt were now. Through a long tool loop the clock stays, and grows old."""
 
     def __init__(self) -> None:
-        self._known: dict[bytes, bytes] = {}
+        self._known: dict[bytes, tuple[bytes, list[Moment]]] = {}
 
-    def digests(self, prompt: str, now: float) -> tuple[bytes, bytes]:
-        """Of the prompt as it is, and without its clock."""
+    def read(self, prompt: str, now: float) -> tuple[bytes, bytes, list[Moment]]:
+        """Digests of the prompt as it is and without its dates and times, and those."""
         exact = sha256(prompt)
-        if not (timeless := self._known.get(exact)):
+        if not (known := self._known.get(exact)):
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
             common, personal = split_personal_part(prompt)
-            timeless = self._known[exact] = sha256(without_now(common, now) + personal)
-        return exact, timeless
+            timeless, moments = split_moments(common, now)
+            known = self._known[exact] = sha256(f"{len(moments)} {timeless}{personal}"), moments
+        return exact, *known
 
 
 def trace(
@@ -68,12 +87,13 @@ def trace(
     places: dict[int, Place] = {}
     system, timeless, earlier = (hashlib.sha256(scope.secret.encode()) for _ in range(3))
     asked, previous, depth = "", b"", 0
+    moments: tuple[str, ...] = ()
     results: list[bytes] = []
     turn = [""]
     for at in range(len(messages) + 1):
         if at in wanted:
-            question, documents = split_question(asked, scope)
-            prompts = system.hexdigest()[:16], timeless.hexdigest()[:16]
+            question, documents = split_question(asked, scope, may_cite_results=len(turn) > 1)
+            prompts = system.hexdigest()[:16], timeless.hexdigest()[:16], moments
             inputs = Inputs(*prompts, tools, earlier.hexdigest()[:16], scope.key("question", question)[:16], documents)
             before = brief(scope, [previous]), brief(scope, results)
             places[at] = Place(inputs, question, *before, depth, turn, len(turn))
@@ -81,25 +101,26 @@ def trace(
             break
         message = messages[at]
         if message.role == "system":
-            for running, part in zip((system, timeless), clocks.digests(plain(message.text), now), strict=True):
-                running.update(part + message_digest(message, ""))
-            continue
-        if opens_turn(message, messages[at - 1] if at else None):
-            earlier.update(sha256(asked) + message_digest(message, ""))
+            exact, without_moments, found = clocks.read(plain(message.text), now)
+            system.update(exact + message_digest(message, message.name))
+            timeless.update(without_moments + message_digest(message, message.name))
+            moments += tuple(_NOW * one.is_now + scope.key("moment", one.text)[:8] for one in found)
+        elif opens_turn(message, messages[at - 1] if at else None):
+            earlier.update(sha256(asked) + message_digest(message, message.name))
             asked, turn = plain(message.text), [earlier.hexdigest()]
-            continue
-        earlier.update(own := message_digest(message))
-        if message.role == "assistant":
-            previous, results, depth = own, [], depth + 1
+        elif message.role == "assistant":
+            earlier.update(previous := message_digest(message))
+            results, depth = [], depth + 1
         else:
+            earlier.update(own := message_digest(message))
             results += [own] if message.role == "tool" else []
             turn.append(own.hex())
     return places
 
 
-def split_question(text: str, scope: Scope) -> tuple[str, tuple[str, ...]]:
+def split_question(text: str, scope: Scope, may_cite_results: bool = False) -> tuple[str, tuple[str, ...]]:
     """The user's own words, and a digest of each thing that a template has added to them."""
-    question, documents = take_off_templates(text)
+    question, documents = take_off_templates(text, may_cite_results)
     return question, tuple(sorted({scope.key("document", document)[:12] for document in documents}))
 
 

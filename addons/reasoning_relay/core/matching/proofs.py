@@ -69,7 +69,10 @@ class Case:
         """Those under which its record, and any rival, would be."""
         history, place = self.history, self.place
         keys = [history.shape_key(self.shape), history.shape_key(self.text_shape), history.place_key(place)]
-        keys += history.inputs_keys(self.shape, place.inputs, place.inputs.earlier)
+        keys += [
+            history.answer_key(place, self.shape),
+            *history.inputs_keys(self.shape, place.inputs, place.inputs.earlier),
+        ]
         if self.fused_results is not None:
             keys += history.inputs_keys(self.shape, place.inputs, place.without_steps(self.fused_results))
         return keys + ([history.chat_key(self.shape)] if history.scope.chat else [])
@@ -92,7 +95,8 @@ class Case:
 
     def has_question(self, record: Record) -> bool:
         if record.format1:
-            return self.history.old_places[self.at].has_question(record.format1, self.place.question)
+            newest = next((message.text for message in reversed(self.history.messages) if message.role == "user"), "")
+            return self.history.old_places[self.at].has_question(record.format1, self.place.question, newest.strip())
         return record.question == self.place.inputs.question
 
     def why_doubtful(self, record: Record, key: str, reason: str) -> str:
@@ -100,14 +104,14 @@ class Case:
         twins = self.found.get(key, [])
         if not self.is_complete:
             return STORE_DOWN
-        is_alone = 0 < len(twins) < TWINS and all(_origin(twin) == _origin(record) for twin in twins)
+        is_alone = 0 < len(twins) < TWINS and all(_had_the_same_inputs(twin, record) for twin in twins)
         return HOLDS if is_alone else reason
 
 
-def _origin(record: Record) -> object:
-    """Equal for two records only if they were made from the same inputs."""
-    inputs = record.inputs
-    return (inputs[1:], record.given) if inputs else record.id
+def _had_the_same_inputs(one: Record, other: Record) -> bool:
+    if one.inputs and other.inputs:
+        return one.inputs.are_those_of(other.inputs) and one.given == other.given
+    return one.id == other.id
 
 
 def by_chat_id(case: Case, record: Record) -> str | None:
@@ -128,7 +132,11 @@ def by_following_a_secret(case: Case, record: Record) -> str | None:
         return EARLIER_DIFFERS
     if record.format1:  # those were not filed by place
         return case.why_doubtful(record, case.keys[0], SAME_ANSWER)
-    return case.why_doubtful(record, case.history.place_key(case.place), SAME_QUESTION)
+    if reason := case.why_doubtful(record, case.history.place_key(case.place), SAME_QUESTION):
+        return reason
+    # The asker's own reply may have had its question changed by a filter.
+    answer_key = case.history.answer_key(case.place, case.shape)
+    return case.why_doubtful(record, answer_key, SAME_ANSWER) if answer_key in case.found else HOLDS
 
 
 def by_own_long_text(case: Case, record: Record) -> str | None:
@@ -159,7 +167,7 @@ def why_inputs_differ(case: Case, record: Record) -> str:
         return QUESTION_DIFFERS
     if not theirs or (theirs.earlier != ours.earlier and not case.is_fused(record)):
         return EARLIER_DIFFERS
-    if theirs.system != ours.system and theirs.system_without_clock != ours.system_without_clock:
+    if not ours.has_system_prompt_of(theirs):
         return SYSTEM_DIFFERS
     if theirs.tools != ours.tools:
         return TOOLS_DIFFER

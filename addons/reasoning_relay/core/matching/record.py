@@ -31,9 +31,11 @@ class Record:
     results: str = ""
     depth: int = 0
     prefix: str = ""  # a digest of the request that a signature may be bound to
-    length: int = 0  # of its visible text
+    lesson: str = ""  # as JSON: what its conversation had learned from refusals
+    length: int = 0  # of its visible text, unless that was cut short
     has_own_long_text: bool = False
     has_ticket: bool = False
+    follows_tickets: bool = False  # an earlier message of its request brought one
     format1: Prompt | None = None  # in place of `inputs`, in a record that has not been sealed yet
     is_temporary: bool = False  # it stays in memory
     unlocked: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # by secret; never stored

@@ -19,13 +19,13 @@ def all_keys() -> dict[str, Key[Any]]:
 
 def idle_keys(rule: Rule, book: RuleBook) -> Iterator[tuple[str, str]]:
     """The keys of a rule that nothing reads where it matches, each with the reason."""
-    dialects = [dialect for dialect in DIALECTS.values() if _can_match(rule.paths, dialect)]
+    dialects = [dialect for dialect in DIALECTS.values() if can_match(rule.paths, dialect)]
     read, read_if_bridged = _keys_read_in(dialects)
     may_bridge = any(other.settings.get(BRIDGE.name) and _share_a_host(rule, other) for other in book.rules)
     endpoints = " or ".join(dialect.endpoint for dialect in dialects)
     for name in rule.settings:
         if name not in read | read_if_bridged:
-            yield name, f"its `path` matches only {endpoints}" if dialects else "its `path` matches no chat request"
+            yield name, f"its `path` matches only {endpoints}"
         elif name not in read and not may_bridge:
             yield name, "it needs a bridge, and no rule turns one on for its hosts"
 
@@ -38,7 +38,7 @@ def _keys_read_in(dialects: list[Dialect]) -> tuple[set[str], set[str]]:
     return always | ({BRIDGE.name} if bridges else set()), bridged
 
 
-def _can_match(globs: tuple[str, ...], dialect: Dialect) -> bool:
+def can_match(globs: tuple[str, ...], dialect: Dialect) -> bool:
     """Whether a glob can match a path that ends in the dialect's endpoint. Only its literal end can rule that out."""
     for glob in globs:
         *wild, end = re.split(r"[*?\]]", glob.rstrip("/"))

@@ -37,6 +37,12 @@ SET_IF_THINKING = Key[Mapping[str, Json]](
     {},
     "Like `set`, but not if the client has `thinking.type: disabled`, or under `turns: none`.",
 )
+UNLESS_SENT = Key[tuple[str, ...]](
+    "unless_sent",
+    parsers.list_of(parsers.text),
+    (),
+    "Request fields that clash with those of `set_if_thinking`. If the client has sent one, none of those is set.",
+)
 TAGS = Key[tuple[tuple[str, str], ...]](
     "tags",
     parsers.tag_pairs,
@@ -64,7 +70,38 @@ ACCOUNT_AFTER = Key[str | None](
     "For a host whose bearer tokens rotate: the part of the path that comes before the account's name, such as "
     "`/projects/`. See [scope](matching.md#scope).",
 )
-KEYS_FOR_ALL_DIALECTS = (TURNS, SET, SET_IF_THINKING, TAGS, BUDGET, PREFIX_BOUND, ACCOUNT_AFTER)
+UNTOUCHED = Key(
+    "untouched",
+    parsers.flag,
+    False,
+    "Send each request as it came, less its tickets. [Healing](#healing) ends by trying that, unless you set `false`.",
+)
+DROP_EMPTY = Key("drop_empty", parsers.flag, False, "Leave out an earlier assistant message that says nothing.")
+FAIL_UNANSWERED = Key("fail_unanswered", parsers.flag, False, "Give a call that has no result a failed one.")
+THINKING_OFF_IF_FORCED = Key(
+    "thinking_off_if_forced",
+    parsers.flag,
+    False,
+    "Switch thinking off for a request whose `tool_choice` forces a call.",
+)
+THINKING_OFF_ON_MISS = Key[bool | str](
+    "thinking_off_on_miss",
+    parsers.flag_or("any"),
+    False,
+    "Switch thinking off while the reasoning that opened the running turn is lost (on Messages, only manual thinking). "
+    "With `any`, while that of any message is.",
+)
+THINKING_OFF = Key[Mapping[str, Json] | None](
+    "thinking_off",
+    parsers.request_fields,
+    None,
+    "The request fields that switch thinking off, such as `{enable_thinking: false}`. `null` removes a field.",
+    if_unset="the API's usual ones",
+)
+KEYS_FOR_ALL_DIALECTS = (
+    *(TURNS, SET, SET_IF_THINKING, UNLESS_SENT, TAGS, BUDGET, PREFIX_BOUND, ACCOUNT_AFTER, UNTOUCHED),
+    *(DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS, THINKING_OFF),
+)
 
 TICKET = Key("ticket", parsers.flag, True, "Give Open WebUI a [ticket](matching.md#tickets) with each thought.")
 ON_MISS = Key[str | None](
@@ -79,4 +116,10 @@ SUMMARY_ONLY = Key(
     parsers.flag,
     False,
     "The model's text is only a summary, and goes back only beside encrypted reasoning.",
+)
+UNSIGNED_BLOCKS = Key(
+    "unsigned_blocks",
+    parsers.flag,
+    False,
+    "Messages and Responses: the host takes reasoning that has no signature, and so `on_miss` too.",
 )

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator
 
-import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ..logtext import suggestion
@@ -13,6 +12,7 @@ from ..units import parse_size
 
 MATCHED = ("host", "model", "path")
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 
 
 class Invalid(Exception):
@@ -88,6 +88,10 @@ def flag(node: Node) -> bool:
     return FLAGS[one_of(*FLAGS)(node)]
 
 
+def flag_or(*words: str) -> Callable[[Node], bool | str]:
+    return lambda node: FLAGS.get(word := one_of(*words, *FLAGS)(node), word)
+
+
 def size(node: Node) -> int:
     try:
         return parse_size(text(node))
@@ -126,9 +130,29 @@ def request_fields(node: Node, prefix: str = "") -> Object:
         if isinstance(value, MappingNode) and value.value:
             found |= request_fields(value, path + ".")
             continue
-        try:
-            constructed = yaml.constructor.SafeConstructor().construct_document(value)
-            found[path] = json.loads(json.dumps(constructed, allow_nan=False))
-        except (TypeError, ValueError, LookupError, AttributeError):
-            raise Invalid(value, "this value has no JSON form; put it in quotes") from None
+        found[path] = _json(value)
     return found
+
+
+def _json(node: Node) -> Json:
+    """A value as JSON would read it. What YAML alone reads as a flag, a number or a date could be meant either way."""
+    if isinstance(node, MappingNode):
+        return {key.value: _json(value) for key, value in pairs(node, "a value")}
+    if isinstance(node, SequenceNode):
+        return list(map(_json, node.value))
+    word = text(node)
+    if not node.tag.startswith("tag:yaml.org,2002:") or "/" in node.tag:
+        raise Invalid(node, "this tag has no JSON form")
+    if is_null(node):
+        return None
+    if isinstance(node, ScalarNode) and node.style:
+        return word
+    if word.lower() in ("true", "false") or _NUMBER.fullmatch(word):
+        return json.loads(word.lower())
+    if word.lower() in FLAGS:
+        raise Invalid(
+            node, f'`{word}` can mean two things; write {json.dumps(FLAGS[word.lower()])}, or "{word}" for the text'
+        )
+    if node.tag != "tag:yaml.org,2002:str":
+        raise Invalid(node, f"`{word}` has no JSON form; write a number as JSON does, or put it in quotes")
+    return word

@@ -47,7 +47,7 @@ class Rule:
         return (
             self.matches_host(target.host, target.port)
             and _any_glob(self.models, target.model)
-            and _any_glob(self.paths, target.path)
+            and _any_glob(self.paths, target.path.rstrip("/"))
         )
 
     def matches_host(self, host: str, port: int) -> bool:
@@ -63,12 +63,15 @@ def _any_glob(globs: tuple[str, ...], *names: str) -> bool:
     return not globs or any(fnmatchcase(name.lower(), glob) for glob in globs for name in names)
 
 
+MEANINGS = ("missing", "refused", "bad_signature", "too_long", "invalid", "account")
+
+
 @dataclass(frozen=True)
 class ErrorPattern:
     """A provider's complaint that the relay can act on."""
 
     text: re.Pattern[str]
-    means: str  # "missing", "refused" or "bad_signature"
+    means: str  # one of MEANINGS
     learn: Object
 
 
@@ -119,6 +122,6 @@ def _add_up(rules: Iterable[Rule]) -> Policy:
     origins: dict[str, str] = {}
     for rule in rules:
         for key, value in rule.settings.items():
-            settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
+            settings[key] = (settings.get(key) or {}) | value if isinstance(value, dict) else value
             origins[key] = rule.name
     return Policy(settings, origins)

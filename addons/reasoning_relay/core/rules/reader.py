@@ -10,8 +10,9 @@ from ..logtext import printable
 from ..model import Object
 from . import parsers
 from .catalogue import all_keys
+from .globs import read_globs
 from .parsers import Invalid
-from .policy import ErrorPattern, Rule, RuleFile
+from .policy import MEANINGS, ErrorPattern, Rule, RuleFile
 
 MAX_BYTES = 2**20
 MAX_NODES = 100_000  # counted with aliases expanded
@@ -46,8 +47,9 @@ def parse_rules(data: bytes, name: str) -> RuleFile:
         )
     except (Invalid, yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         line, cause = _explain(error, data)
+    cause = printable(cause, 400)
     cause += "; the file has no-break spaces, which YAML takes for letters" if "\xa0".encode() in data else ""
-    raise RulesError(f"{name}:{line}: {printable(cause, 400)}")
+    raise RulesError(f"{name}:{line}: {cause}")
 
 
 def _explain(error: Exception, data: bytes) -> tuple[int, str]:
@@ -90,24 +92,11 @@ def _rule(node: Node, file: str) -> Rule:
     fields = parsers.fields(node, ("name", "match", *all_keys()), "a rule")
     name = parsers.text(fields.pop("name")) if "name" in fields else f"{file}:{node.start_mark.line + 1}"
     match = parsers.fields(fields.pop("match"), parsers.MATCHED, "`match`") if "match" in fields else {}
-    globs = {key: tuple(_glob(key, entry) for entry in parsers.some(value)) for key, value in match.items()}
+    globs = {key: read_globs(key, value) for key, value in match.items()}
     settings = _settings(fields)
     if settings.get("field") in settings.get("strip", ()):
         raise Invalid(fields["strip"], f"`strip` removes {settings['field']}, which `field` asks for")
     return Rule(name, settings, globs.get("host", ()), globs.get("model", ()), globs.get("path", ()))
-
-
-def _glob(key: str, node: Node) -> str:
-    glob = parsers.text(node).strip().lower()
-    if not glob:
-        raise Invalid(node, f"`{key}` is empty")
-    if key == "host" and "/" in glob:
-        raise Invalid(node, "`host` takes a name such as api.example.com, with no scheme or path")
-    if "," in glob or (key != "model" and " " in glob):
-        raise Invalid(node, f"to give `{key}` several globs, write a list: [a, b]")
-    if key == "path" and glob[0] not in "/*":
-        raise Invalid(node, "`path` is matched whole, so it starts with / or *")
-    return glob
 
 
 def _error_pattern(node: Node) -> ErrorPattern:
@@ -120,7 +109,7 @@ def _error_pattern(node: Node) -> ErrorPattern:
     except (re.error, OverflowError) as error:
         raise Invalid(fields["text"], f"not a regular expression: {error}") from None
     learn = _settings(parsers.fields(fields["learn"], all_keys(), "`learn`")) if "learn" in fields else {}
-    return ErrorPattern(pattern, parsers.one_of("missing", "refused", "bad_signature")(fields["means"]), learn)
+    return ErrorPattern(pattern, parsers.one_of(*MEANINGS)(fields["means"]), learn)
 
 
 def _settings(fields: dict[str, Node]) -> Object:

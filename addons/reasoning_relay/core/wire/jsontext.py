@@ -58,6 +58,16 @@ def _check_nesting(value: Json) -> None:
     raise Unreadable(_TOO_DEEP)
 
 
+def with_member(holder: Object, path: list[str], value: Json) -> Object:
+    """A copy with this value at the path. None removes the member."""
+    key, *rest = path
+    if value is None and key not in holder:
+        return holder
+    if rest:
+        return holder | {key: with_member(mapping(holder.get(key)), rest, value)}
+    return {name: inner for name, inner in holder.items() if name != key} if value is None else holder | {key: value}
+
+
 def jwt_claims(token: str) -> Object:
     """Not verified. Empty if it is no JWT."""
     try:

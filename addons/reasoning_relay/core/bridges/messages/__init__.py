@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from ...dialects import DIALECTS
-from ...dialects.messages import THINKING_OFF_ON_MISS, THINKS_BY_DEFAULT
+from ...dialects.messages import THINKS_BY_DEFAULT
 from ...model import Object, Request
+from ...rules.keys import FAIL_UNANSWERED, THINKING_OFF_ON_MISS
 from ...rules.policy import Policy
 from ...wire.jsontext import mapping
 from ..base import Bridge
@@ -30,7 +31,9 @@ class MessagesBridge(Bridge):
         return effort != "none" and (bool(effort) or policy[THINKS_BY_DEFAULT])
 
     def adapt(self, policy: Policy) -> Policy:
-        return policy.with_value(THINKING_OFF_ON_MISS, True)
+        return policy.with_value(FAIL_UNANSWERED, True).with_value(
+            THINKING_OFF_ON_MISS, policy[THINKING_OFF_ON_MISS] or True
+        )
 
     def readdress(self, request: Request) -> Request:
         headers = {"anthropic-version": API_VERSION} | request.headers

@@ -37,9 +37,13 @@ def translate_messages(given: list[Json], notes: list[str]) -> tuple[list[Object
     messages += calls.results()
     if not messages:
         raise Untranslatable("messages", "must hold a user message that is not empty")
-    if messages[-1]["role"] == "assistant":  # an answer to be continued may not end in white space
+    if continues_an_answer(messages):  # an answer to be continued may not end in white space
         messages[-1]["content"][-1]["text"] = messages[-1]["content"][-1]["text"].rstrip()
     return system, messages
+
+
+def continues_an_answer(messages: list[Object]) -> bool:
+    return bool(messages[-1]["role"] == "assistant" and messages[-1]["content"][-1]["type"] == "text")
 
 
 def _note(notes: list[str], note: str) -> None:
@@ -62,7 +66,7 @@ def _assistant(message: Object, texts: list[Object], calls: "_Calls", param: str
 
 
 class _Calls:
-    """Ids must be unique and plain, inputs objects, and each call must have one result in the very next message.
+    """Ids must be unique and plain, inputs objects, and a call's one result in the very next message.
 
     Open WebUI leaves histories that break these rules. Unless mended, such a chat would be refused for good.
     """
@@ -107,9 +111,6 @@ class _Calls:
             raise Untranslatable(f"{param}.tool_call_id", "answers no earlier call")
 
     def results(self) -> list[Object]:
-        for _, id in self._waiting:  # stopped while it ran
-            _note(self._notes, "marked a call without a result as failed")
-            self._results.append({"type": "tool_result", "tool_use_id": id, "is_error": True, "content": "No result."})
         blocks, self._results, self._surplus, self._waiting = self._results + self._surplus, [], [], []
         return [{"role": "user", "content": blocks}] if blocks else []
 

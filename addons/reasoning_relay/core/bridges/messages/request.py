@@ -8,7 +8,7 @@ from ...rules.policy import Policy
 from ...wire.jsontext import mapping, string
 from ..base import Untranslatable
 from ..chat import without_neutral_fields
-from .history import translate_messages
+from .history import continues_an_answer, translate_messages
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 EFFORTS = Key[tuple[str, ...]](
@@ -169,6 +169,6 @@ def _set_effort(body: Object, budget: int | None, asked: str, policy: Policy, no
 def _forbids_manual_thinking(body: Object) -> str:
     if mapping(body.get("tool_choice")).get("type") in ("any", "tool"):
         return "tool_choice forces a call"
-    if body["messages"][-1]["role"] == "assistant":
+    if continues_an_answer(body["messages"]):
         return "the request continues an answer"
     return "max_tokens leaves no room for it" if body["max_tokens"] <= MIN_BUDGET else ""

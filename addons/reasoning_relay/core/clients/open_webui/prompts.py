@@ -20,14 +20,14 @@ def split_personal_part(prompt: str) -> tuple[str, str]:
     return (prompt[: found.start()], prompt[found.start() :]) if found else (prompt, "")
 
 
-def take_off_templates(text: str) -> tuple[str, list[str]]:
+def take_off_templates(text: str, may_cite_results: bool = False) -> tuple[str, list[str]]:
     """The user's own words, and what templates have added that the model could learn something from."""
-    text, added = _take_off_sources(text)
+    text, added = _take_off_sources(text, may_cite_results)
     question, heading, instructions = text.partition(_CODE_INTERPRETER)
     return (question.strip(), [*added, instructions]) if heading and question.strip() else (text, added)
 
 
-def _take_off_sources(text: str) -> tuple[str, list[str]]:
+def _take_off_sources(text: str, may_cite_results: bool) -> tuple[str, list[str]]:
     """The template for retrieved documents and citations is instructions, then the sources, then the question."""
     instructions, opened, rest = text.partition("<context>")
     sources, closed, question = (part.strip() for part in rest.partition(SOURCES_END))
@@ -36,11 +36,21 @@ def _take_off_sources(text: str) -> tuple[str, list[str]]:
         return text, []
     if (repeated := _REPEATED_QUERY.fullmatch(question)) and repeated[1] == repeated[2]:  # in older templates
         question = repeated[2]
-    # A source with no text in it only numbers a tool's result, which the history holds anyway.
-    documents = [found[0] for found in _SOURCE.finditer(sources) if found[1]]
+    # After a tool's result, which the history holds anyway, a source with no text in it only numbers that.
+    documents = [found[0] for found in _SOURCE.finditer(sources) if found[1] or not may_cite_results]
     documents += filter(None, [_SOURCE.sub("", sources).strip()])
     only_cites = not documents and instructions.startswith(_TASK) and sources
     return question, [] if only_cites else list(filter(None, [instructions, *documents]))
+
+
+def with_templates_of(question: str, other: str) -> str:
+    """The question as it stood while the code interpreter's prompt, which now follows `other`, followed it."""
+    before, heading, instructions = other.partition(_CODE_INTERPRETER)
+    return question + before[len(before.rstrip()) :] + heading + instructions if heading else question
+
+
+def as_repeated(question: str) -> str:
+    return f"<user_query>\n{question}\n</user_query>\n{question}"
 
 
 def opens_turn(message: Message, before: Message | None) -> bool:

@@ -78,7 +78,6 @@ def shown_reasoning(message: Object, is_streamed: bool) -> str:
     return string(text)
 
 
-def details_holder(message: Object) -> Object:
-    """The object whose `reasoning_details` it reads. Those of a message would hide those that LiteLLM has nested."""
-    nested = mapping(message.get("provider_specific_fields"))
-    return nested if nested.get("reasoning_details") and not message.get("reasoning_details") else message
+def details_read(message: Object) -> Json:
+    """The `reasoning_details` that it reads. Those of the message itself hide those that LiteLLM has nested."""
+    return message.get("reasoning_details") or mapping(message.get("provider_specific_fields")).get("reasoning_details")

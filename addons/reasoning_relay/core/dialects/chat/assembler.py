@@ -1,6 +1,8 @@
 """Builds replies from the deltas of a response."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 
 from ...inline import imply_opening, tag_pairs
 from ...model import Call, Json, Object, Reply, Thought, Thoughts, by_form, text_of
@@ -8,7 +10,8 @@ from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, objects, string
 from ..base import Assembler, arguments_text, split_content
 from .forms import FORMS
-from .forms.base import Draft
+from .forms.base import ChatForm, Draft
+from .forms.carried import Carried
 from .forms.details import Details, Mirror
 from .forms.tags import Tags
 from .repairs import REPAIR
@@ -87,29 +90,49 @@ class Choice:
         if policy[REPAIR].get("opening_tag"):
             text = imply_opening(text, tag_pairs(policy))
         draft = Draft(self._pieces, text, self._calls, self._is_streamed, ended or bool(self.finish))
-        values = [(form, form.assemble(draft, policy)) for form in FORMS.values()]
-        received = by_form(*(form.thought(value) for form, value in values if value is not None))
+        received = _assembled(draft, FORMS.values(), policy)
+        if nested := self._nested_pieces():
+            members = [form for form in FORMS.values() if form.is_a_member]
+            for form, thought in _assembled(replace(draft, pieces=nested), members, policy).items():
+                received[form] = max(received.get(form, thought), thought, key=_richness)
         calls = [Call(call["id"], call["name"], "".join(call["arguments"])) for call in self._calls]
         return Reply(text, calls, _without_repeats(received, policy), self.finish)
+
+    def _nested_pieces(self) -> dict[str, list[Json]]:
+        """Gateways repeat members under `provider_specific_fields`, and at times only that copy is signed."""
+        nested: dict[str, list[Json]] = defaultdict(list)
+        for piece in objects(self._pieces.get("provider_specific_fields")):
+            for member, value in piece.items():
+                nested[member] += [] if value is None else [value]
+        return {member: values for member, values in nested.items() if values}
+
+
+def _assembled(draft: Draft, forms: Iterable[ChatForm], policy: Policy) -> dict[str, Thought]:
+    values = [(form, form.assemble(draft, policy)) for form in forms]
+    return by_form(*(form.thought(value) for form, value in values if value is not None))
+
+
+def _richness(thought: Thought) -> tuple[int, bool, bool]:
+    return len(thought.signatures), not thought.is_blank, bool(thought.text)
 
 
 def _without_repeats(received: dict[str, Thought], policy: Policy) -> Thoughts:
     """Hosts send the same text in several forms. Keeps the richest, and of that what a provider would take back."""
-    inline = received.pop(Tags.name, None)
+    inline, carried = received.pop(Tags.name, None), received.pop(Carried.name, None)
     fields = [thought for thought in received.values() if FORMS[thought.form].is_plain_text]
     structured = {form: thought for form, thought in received.items() if not FORMS[form].is_plain_text}
     returnable = {form: FORMS[form].returnable(thought.original, policy) for form, thought in structured.items()}
     kept = {form: FORMS[form].thought(value) for form, value in returnable.items() if value is not None}
-    if field := max(fields, key=lambda thought: bool(thought.text), default=None):
+    if field := max(fields, key=_richness, default=None):
         kept = _text_field_beside(structured, kept, field) | kept
-    if inline and not text_of(kept):  # beside other reasoning, a tag is part of the answer
-        kept = {form: thought for form, thought in kept.items() if thought.original} | by_form(inline)
-    return kept
+    if inline and not text_of(kept).strip():  # beside other reasoning, a tag is part of the answer
+        kept = {form: thought for form, thought in kept.items() if not thought.is_blank} | by_form(inline)
+    return kept | (by_form(carried) if carried else {})
 
 
 def _text_field_beside(structured: Thoughts, kept: Thoughts, field: Thought) -> dict[str, Thought]:
     """The field if it has the only text. If it repeats details that go back whole and unsigned, only its name."""
-    if not text_of(structured):
+    if not text_of(structured).strip():
         return by_form(field)
     details = kept.get(Details.name)
     is_mirrored = details and details == structured[Details.name] and details.text and not details.signatures

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from ...model import Json, Message, Object, Thought, Thoughts, by_form, text_of
+from ...model import Call, Json, Message, Object, Thought, Thoughts, by_form, text_of
 from ...rules import parsers
 from ...rules.keys import ON_MISS, SUMMARY_ONLY, TICKET, Key
 from ...rules.policy import Policy
@@ -13,11 +13,13 @@ from ...wire.jsontext import mapping, objects, string
 from ..base import Assembler, Dialect, Form, Rewriter, split_content
 from .assembler import ChatAssembler, read_call
 from .forms import FORMS
+from .forms.carried import CARRY
 from .forms.chunks import is_chunk
 from .forms.details import Details, Mirror, is_damaged_copy
 from .forms.signatures import Signatures
 from .forms.tags import Tags
 from .forms.text import TEXT_FIELDS
+from .own_tags import OwnTags, tags_to_move
 from .repairs import REPAIR, Repairs
 
 FIELD = Key[str | None](
@@ -47,6 +49,7 @@ class ChatCompletions(Dialect):
     other_endpoints: tuple[str, ...] = ("/models", "/completions", "/embeddings", "/rerank", "/audio/speech")
     other_endpoints += ("/audio/transcriptions", "/images/generations", "/images/edits")
     text_field = "reasoning_content"
+    streamed_texts = ("content", "refusal", "arguments", "input")
     carries_tickets = True
 
     @property
@@ -58,9 +61,8 @@ class ChatCompletions(Dialect):
         own = FIELD, STRIP, ON_MISS, SUMMARY_ONLY, REPAIR, *([TICKET] if self.carries_tickets else [])
         return [*own, *(key for form in FORMS.values() for key in form.keys)]
 
-    @property
-    def streamed_texts(self) -> Collection[str]:  # type: ignore[override]
-        return {"content", "refusal", "arguments", "input"}.union(*(form.streamed_texts for form in FORMS.values()))
+    def streamed_members(self, policy: Policy) -> Collection[str]:
+        return {*self.streamed_texts, *policy[CARRY]}.union(*(form.streamed_texts for form in FORMS.values()))
 
     def model(self, body: Object, path: str) -> str:
         deployment = _DEPLOYMENT.search(path)
@@ -76,10 +78,16 @@ class ChatCompletions(Dialect):
         return policy[STRIP]
 
     def move_to_field(self, sent: Thoughts, policy: Policy) -> Thoughts | None:
-        field, other = self.field(policy), next((form for form in TEXT_FIELDS if form in sent), None)
-        if not field or field not in TEXT_FIELDS or not other or field in sent:
+        field, texts = self.field(policy), [sent[form] for form in TEXT_FIELDS if form in sent]
+        if not field or field not in TEXT_FIELDS or not texts:
             return None
-        return by_form(*(FORMS[field].thought(t.original) if t.form == other else t for t in sent.values()))
+        best = min(texts, key=lambda text: (text.is_blank, text.form != field))  # a blank never hides real text
+        if best.form == field:
+            return None
+        return {
+            **{form: thought for form, thought in sent.items() if thought is not best},
+            field: FORMS[field].thought(best.original),
+        }
 
     def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         fitted = [fit for form in stored if form in FORMS and (fit := FORMS[form].fit(stored[form], message))]
@@ -99,7 +107,12 @@ class ChatCompletions(Dialect):
             return {form: thought for form, thought in stored.items() if form != Tags.name}
         theirs, ours = sent.get(Details.name), stored.get(Details.name)
         mended = by_form(ours) if theirs and ours and ours.original and is_damaged_copy(theirs, ours) else {}
-        return {**super().lacking(sent, stored), **mended}
+        blanks = {
+            form: stored[form]
+            for form, thought in sent.items()
+            if thought.is_blank and text_of(stored).strip() and form in stored
+        }
+        return {**super().lacking(sent, stored), **blanks, **mended}
 
     def fill(self, thoughts: Thoughts, message: Message, filler: str, policy: Policy) -> Thoughts | None:
         field = self.field(policy)
@@ -122,12 +135,28 @@ class ChatCompletions(Dialect):
                 item = FORMS[form].write(item, thought and thought.original, policy)
         return [item]
 
+    def with_failed_results(self, items: list[Json], after: Message, calls: Sequence[Call], text: str) -> list[Json]:
+        failed = [self.result(call, text) for call in calls]
+        return [*items[: after.end], *failed, *items[after.end :]]
+
+    def result(self, call: Call, text: str) -> Object:
+        return {"role": "tool", "tool_call_id": call.id, "content": text}
+
+    def thinking_off(self, body: Object) -> Object:
+        """Hosts differ, so use the switch that the client has used."""
+        if "enable_thinking" in body:
+            return {"enable_thinking": False}
+        if isinstance(body.get("reasoning"), dict):
+            return {"reasoning": {"enabled": False}, "reasoning_effort": None}
+        return {"thinking": {"type": "disabled"}, "reasoning_effort": None}
+
     def assembler(self, policy: Policy) -> Assembler:
         return ChatAssembler(policy)
 
     def repairs(self, policy: Policy, streamed: bool) -> list[Rewriter]:
         repairs = Repairs(policy, self.text_field)
-        return [repairs] if (repairs.for_streams if streamed else repairs.for_bodies) else []
+        own_tags = [OwnTags(pairs, self.text_field)] if (pairs := tags_to_move(policy)) else []
+        return [*([repairs] if (repairs.for_streams if streamed else repairs.for_bodies) else []), *own_tags]
 
     def holds_pieces(self, event: Object) -> bool:
         return any("delta" in choice for choice in objects(event.get("choices")))
@@ -142,7 +171,8 @@ def _read_message(item: Object, at: int, policy: Policy) -> Message:
         return Message("assistant", at, at + 1, text, others, calls, _read_thoughts(item, policy))
     if "images" in item or "files" in item:
         others = [*others, *filter(None, (item.get("images"), item.get("files")))]
-    return Message(_ROLES.get(string(role), "user"), at, at + 1, text, others, (), {}, string(item.get("tool_call_id")))
+    answers, name = string(item.get("tool_call_id")), string(item.get("name"))
+    return Message(_ROLES.get(string(role), "user"), at, at + 1, text, others, (), {}, answers, name)
 
 
 def _read_thoughts(item: Object, policy: Policy) -> Thoughts:

@@ -11,10 +11,10 @@ from ...rules.keys import Key
 from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, objects, string
 from ..base import Event, Rewriter, split_content
-from .forms.chunks import text_of_chunks
+from .forms.chunks import is_chunk, text_of_chunks
 from .forms.text import TEXT_FIELDS
 
-_NAMES = ("call_index", "list_content", "think_tags", "opening_tag")
+_NAMES = ("call_index", "list_content", "think_tags", "own_tags", "opening_tag")
 
 
 def _parse(node: Node) -> dict[str, bool]:
@@ -27,10 +27,18 @@ REPAIR = Key[Mapping[str, bool]](
     "repair",
     _parse,
     {},
-    "[Repairs](#repairs) to turn on, or a mapping such as `{think_tags: false}`. Shipped: `think_tags`.",
+    "[Repairs](#repairs) to turn on, or a mapping such as `{think_tags: false}`. "
+    "Shipped: `think_tags`, `own_tags` and `list_content`.",
 )
 
 type _Repair = Callable[[Object, int], bool]  # changes a delta or message of a choice, and says whether it did
+
+
+def choices_of(event: Object, key: str) -> list[Object]:
+    """Ollama's events have one message in place of choices. It is given under `key` like the others."""
+    if "choices" in event:
+        return objects(event["choices"])
+    return [{key: event.get("message"), "finish_reason": event.get("done")}]
 
 
 class Repairs(Rewriter):
@@ -42,6 +50,7 @@ class Repairs(Rewriter):
         bodies = {"list_content": self._list_content, "opening_tag": self._open_body, "think_tags": self._think_tags}
         self.for_streams: list[_Repair] = [repair for name, repair in streams.items() if policy[REPAIR].get(name)]
         self.for_bodies: list[_Repair] = [repair for name, repair in bodies.items() if policy[REPAIR].get(name)]
+        self.is_a_precaution = self.for_streams == [self._list_content]
 
     def event(self, event: Object) -> list[Event]:
         return [dict(event) if self._apply(self.for_streams, event, "delta") else event]
@@ -50,11 +59,11 @@ class Repairs(Rewriter):
         return dict(body) if self._apply(self.for_bodies, body, "message") else body
 
     def _apply(self, repairs: list[_Repair], event: Object, key: str) -> bool:
-        choices = objects(event["choices"]) if "choices" in event else [{key: event.get("message")}]
-        changes = [
-            repair(mapping(choice.get(key)), integer(choice.get("index"))) for choice in choices for repair in repairs
-        ]
-        return any(changes)
+        changed = False
+        for choice in choices_of(event, key):
+            for repair in repairs:
+                changed = repair(mapping(choice.get(key)), integer(choice.get("index"))) or changed
+        return changed
 
     def _call_index(self, delta: Object, choice: int) -> bool:
         """Open WebUI ignores a streamed call that has no index."""
@@ -71,10 +80,10 @@ class Repairs(Rewriter):
         if not isinstance(delta.get("content"), list):
             return False
         text, others = split_content(delta["content"])
-        if any(mapping(part).get("type") not in ("thinking", "reference") for part in others):
+        if not all(is_chunk(part) or mapping(part).get("type") == "reference" for part in others):
             return False  # such as an image, which a text cannot hold
         delta["content"] = text
-        if thought := text_of_chunks(others):
+        if thought := text_of_chunks(list(filter(is_chunk, others))):
             delta[self._field] = string(delta.get(self._field)) + thought
         return True
 

@@ -2,6 +2,7 @@
 
 from .base import ChatForm
 from .blocks import ReasoningItems, ThinkingBlocks
+from .carried import Carried
 from .chunks import ThinkingChunks
 from .details import Details
 from .signatures import Signatures
@@ -18,5 +19,6 @@ FORMS: dict[str, ChatForm] = {
         Tags(),
         ThinkingChunks(),
         Signatures(),
+        Carried(),
     )
 }

@@ -1,6 +1,7 @@
 """What a form of Chat Completions provides. The defaults are for one that is a list in a member of its own name."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +57,10 @@ class ChatForm(Form):
     def fit(self, stored: Thought, message: Message) -> Thought | None:
         """The part of a stored thought that has a place on the message as the client has kept it."""
         return stored
+
+    def wire_names(self, thought: Thought) -> Sequence[str]:
+        """What a provider that refuses this thought may call it."""
+        return [self.name] if self.is_a_member else []
 
     def from_text(self, text: str, policy: Policy) -> Thought | None:
         """None if it cannot hold a plain text."""

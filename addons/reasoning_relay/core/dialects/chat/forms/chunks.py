@@ -1,22 +1,53 @@
-"""Parts of type `thinking` in a list-valued `content`, as Mistral sends them."""
+"""Reasoning as parts of a list-valued `content`: Mistral's `thinking` chunks, Databricks's `reasoning` parts."""
+
+from collections.abc import Sequence
 
 from ....model import Json, Object, Thought
 from ....rules.policy import Policy
-from ....wire.jsontext import mapping, objects, strings
-from ...base import split_content
+from ....wire.jsontext import mapping, objects, string, strings
 from .base import ChatForm, Draft
+
+_BODIES = ("thinking", "summary", "reasoning", "content", "text")  # where a part may have its text
 
 
 def is_chunk(part: Json) -> bool:
-    return mapping(part).get("type") == "thinking"
+    return mapping(part).get("type") in ("thinking", "reasoning", "redacted_thinking")
 
 
 def text_of_chunks(chunks: Json) -> str:
-    return "".join(split_content(chunk.get("thinking"))[0] for chunk in objects(chunks))
+    bodies = [chunk.get(_body_of(chunk)) for chunk in objects(chunks)]
+    return "".join([string(body) or "".join(strings(objects(body), "text")) for body in bodies])
+
+
+def _body_of(chunk: Object) -> str:
+    return next((name for name in _BODIES if name in chunk), "")
+
+
+def _signatures(chunk: Object) -> tuple[str, ...]:
+    return strings([chunk, *objects(chunk.get("summary"))], "signature", "data")
+
+
+def _is_opaque(chunk: Object) -> bool:
+    return bool(strings([chunk, *objects(chunk.get("summary"))], "data"))
 
 
 def _chunk(text: str) -> Object:
     return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+
+def _merged(pieces: list[Object]) -> Object:
+    """One part, in the shape that its pieces have."""
+    first, text = pieces[0], text_of_chunks(pieces)
+    signature = {"signature": found[-1]} if (found := _signatures(pieces[-1])) else {}
+    body = _body_of(first) or "thinking"
+    if _is_opaque(first):
+        return first
+    if body == "summary":
+        return {"type": first["type"], body: [{"type": "summary_text", "text": text} | signature]}
+    if isinstance(first.get(body), str):
+        return {"type": first["type"], body: text} | signature
+    kind = next(iter(strings(objects(first.get(body)), "type")), "text") if body == "content" else "text"
+    return {"type": first["type"], body: [{"type": kind, "text": text}]} | signature
 
 
 class ThinkingChunks(ChatForm):
@@ -24,7 +55,8 @@ class ThinkingChunks(ChatForm):
     is_a_member = False
 
     def thought(self, original: Json) -> Thought:
-        return Thought(self.name, original, text_of_chunks(original), strings(objects(original), "signature"))
+        signatures = tuple(signature for chunk in objects(original) for signature in _signatures(chunk))
+        return Thought(self.name, original, text_of_chunks(original), signatures)
 
     def read(self, message: Object, policy: Policy) -> Json:
         return list(filter(is_chunk, objects(message.get("content")))) or None
@@ -39,11 +71,13 @@ class ThinkingChunks(ChatForm):
         """`closed` can be true on many pieces of one chunk, so only a signature ends it."""
         groups: list[list[Object]] = []
         for piece in filter(is_chunk, draft.entries("content")):
-            if not groups or groups[-1][-1].get("signature"):
+            if not groups or _signatures(groups[-1][-1]) or _is_opaque(piece):
                 groups.append([])
             groups[-1].append(piece)
-        signed = [{"signature": group[-1]["signature"]} if group[-1].get("signature") else {} for group in groups]
-        return [_chunk(text_of_chunks(group)) | end for group, end in zip(groups, signed, strict=True)] or None
+        return list(map(_merged, groups)) or None
+
+    def wire_names(self, thought: Thought) -> Sequence[str]:
+        return strings(objects(thought.original), "type")
 
     def from_text(self, text: str, policy: Policy) -> Thought:
         return self.thought([_chunk(text)])

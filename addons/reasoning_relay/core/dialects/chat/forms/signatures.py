@@ -3,9 +3,11 @@
 The value lists `{"call": position or None, "id": ..., "fields": ...}`, where `fields` are the members that hold one.
 """
 
+from collections.abc import Sequence
+
 from ....model import Json, Message, Object, Thought
 from ....rules.policy import Policy
-from ....wire.jsontext import mapping, objects, string, strings
+from ....wire.jsontext import dumps, mapping, objects, string, strings
 from .base import ChatForm, Draft
 
 _MEMBERS = ("extra_content", "provider_specific_fields")
@@ -18,7 +20,8 @@ class Signatures(ChatForm):
     def thought(self, original: Json) -> Thought:
         members = [mapping(value) for entry in objects(original) for value in mapping(entry.get("fields")).values()]
         vendors = [mapping(value) for member in members for value in member.values()]
-        return Thought(self.name, original, signatures=strings(members + vendors, "thought_signature"))
+        lists = [dumps(member["thought_signatures"]) for member in members if "thought_signatures" in member]
+        return Thought(self.name, original, signatures=(*strings(members + vendors, "thought_signature"), *lists))
 
     def read(self, message: Object, policy: Policy) -> Json:
         found: list[Object] = [{"call": None, "id": "", "fields": fields}] if (fields := _carried_by(message)) else []
@@ -58,6 +61,9 @@ class Signatures(ChatForm):
                 found.append({**entry, "call": ids.index(entry["id"])})
         return self.thought(found) if found else None
 
+    def wire_names(self, thought: Thought) -> Sequence[str]:
+        return _MEMBERS
+
     def with_stand_in(self, signed: Thought | None, stand_in: str) -> Thought | None:
         """None if the first call has a signature already. Only that one is checked."""
         entries = signed.original if signed else []
@@ -73,8 +79,10 @@ def _carried_by(holder: Object) -> Object:
         for vendor, extra in mapping(holder["extra_content"]).items():
             if signature := string(mapping(extra).get("thought_signature")):
                 fields["extra_content"] = {vendor: {"thought_signature": signature}}
-    if signature := string(mapping(holder.get("provider_specific_fields")).get("thought_signature")):
-        fields["provider_specific_fields"] = {"thought_signature": signature}
+    if "provider_specific_fields" in holder:
+        nested = mapping(holder["provider_specific_fields"])
+        if signed := {name: nested[name] for name in ("thought_signature", "thought_signatures") if nested.get(name)}:
+            fields["provider_specific_fields"] = signed
     return fields
 
 

@@ -1,0 +1,127 @@
+"""A response on its way to the client. Its replies are stored as they end, and a refusal is healed."""
+
+import logging
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from .clients import Client
+from .dialects.base import Rewriter
+from .exchange import Exchange
+from .healing.healer import Healer
+from .healing.trials import Trials
+from .logtext import describe
+from .matching.record import Records
+from .model import Headers, Reply, Response
+from .plan import Plan
+from .remember import can_come_back, record_of
+from .response import Outcome, Reading, ResponseReader
+from .rules.keys import TICKET
+from .tickets import TicketWriter
+from .wire.inflate import is_encoded
+
+log = logging.getLogger(__name__)
+
+
+class Delivery:
+    """If it `streams`, call `feed` and then `close`. If not, call `whole`."""
+
+    def __init__(
+        self,
+        store: Records,
+        trials: Trials,
+        exchange: Exchange,
+        client: Client,
+        status: int,
+        headers: Headers,
+        keep: bool,
+    ) -> None:
+        self._store, self._exchange, self._status, self._headers = store, exchange, status, headers
+        self._healer = Healer(trials, exchange, client)
+        self._stored: dict[int, tuple[str, Reply]] = {}  # the choice -> its record's id, and the reply as last stored
+        self._store_fault = ""
+        self._remembers = can_come_back(exchange)
+        plan = exchange.plan
+        wants_ticket = plan.client_dialect.carries_tickets and plan.policy[TICKET] and self._remembers
+        writer = TicketWriter(client.tickets) if client.tickets and wants_ticket else None
+        self._tickets = writer.issued if writer else {}
+        reading = _reading_of(plan, headers, [writer] if writer else [])
+        # A rewriter must see a whole body before headers that state its length or coding.
+        has_fixed_form = "content-length" in headers or is_encoded(headers.get("content-encoding", ""))
+        self.streams = (reading.expects_stream or not has_fixed_form) if 200 <= status < 300 else status < 400
+        keep = keep or not self.streams
+        self._reader = ResponseReader(reading, status, headers, asked_at=plan.request.time, keep=keep)
+        self.rewrites = self._reader.rewrites
+
+    def feed(self, chunk: bytes) -> bytes:
+        """A reply is stored before the bytes that end it are returned, as the client may act on those at once."""
+        delivered, replies = self._reader.feed(chunk)
+        if replies:
+            self._remember(replies, are_whole=True)
+        if self._reader.opening_error:
+            self._healer.failed_in_a_200(self._reader.opening_error)
+        return delivered
+
+    def close(self, clean: bool = True) -> tuple[bytes, Outcome]:
+        delivered, outcome = self._reader.close(clean)
+        self._remember(outcome.replies, are_whole=outcome.ended and not outcome.error)
+        if self._reader.opening_error:
+            self._healer.failed_in_a_200(self._reader.opening_error)
+        elif 200 <= self._status < 300:
+            self._healer.passed()
+        stored, tickets = [id for id, _ in self._stored.values()], list(self._tickets.values())
+        outcome = replace(outcome, stored=stored, tickets=tickets, fault=outcome.fault or self._store_fault)
+        return delivered, self._healer.told(outcome)
+
+    def whole(self, chunks: Iterable[bytes], clean: bool = True) -> tuple[Response, Outcome]:
+        """What to deliver for a body that is at hand."""
+        chunks = list(chunks)
+        as_given = Response(self._status, self._headers, b"".join(chunks))
+        body = b"".join(map(self.feed, chunks))
+        rest, outcome = self.close(clean)
+        if self.streams:
+            return self._plain(body + rest * clean) if self.rewrites else as_given, outcome
+        if outcome.fault or not clean:
+            return as_given, outcome
+        if self._status >= 400:
+            return self._answer_refusal(as_given, outcome)
+        return self._plain(outcome.delivered.body) if outcome.delivered else as_given, outcome
+
+    def _answer_refusal(self, as_given: Response, outcome: Outcome) -> tuple[Response, Outcome]:
+        plan, body = self._exchange.plan, b"".join(outcome.chunks)
+        refusal = Response(self._status, {"content-type": self._headers.get("content-type", "text/plain")}, body)
+        translated = plan.bridge.translate_error(body) if plan.bridge else None
+        for_client = Response(self._status, {"content-type": "application/json"}, translated) if translated else refusal
+        answer = self._healer.refused(refusal, for_client)
+        outcome = self._healer.told(outcome)
+        if answer == refusal:
+            return as_given, outcome
+        delivered = replace(self._plain(answer.body, answer.headers), status=answer.status)
+        return delivered, replace(outcome, delivered=replace(answer, headers={}))
+
+    def _plain(self, body: bytes, headers: Headers | None = None) -> Response:
+        kept = {name: value for name, value in self._headers.items() if name != "content-encoding"}
+        return Response(self._status, kept | (headers or {}), body)
+
+    def _remember(self, replies: Sequence[Reply], are_whole: bool) -> None:
+        if self._store_fault or not self._remembers:
+            return
+        try:
+            for choice, reply in enumerate(replies):
+                id, before = self._stored.get(choice) or (secrets.token_hex(12), None)
+                ticket = self._tickets.get(choice, "")
+                if reply != before and (record := record_of(self._exchange, reply, id, ticket, are_whole)):
+                    self._store.put(record)
+                    self._stored[choice] = id, reply
+        except Exception as error:  # the client must get its bytes all the same
+            self._store_fault = describe(error)
+            log.warning("a response passes unread: %s", self._store_fault)
+
+
+def _reading_of(plan: Plan, headers: Headers, last: list[Rewriter]) -> Reading:
+    dialect = plan.provider_dialect
+    streamed = dialect.expects_stream(plan.body, headers.get("content-type", "").lower())
+    if plan.bridge:
+        translator = plan.bridge.translator(plan.document.value, plan.request.time)
+        return Reading(dialect, plan.policy, streamed, [translator, *last], plan.client_dialect)
+    return Reading(dialect, plan.policy, streamed, dialect.repairs(plan.policy, streamed) + last)

@@ -1,0 +1,66 @@
+"""Leads one exchange through its trial: begins the next after a refusal, or ends it."""
+
+import logging
+from dataclasses import replace
+
+from ..clients import Client
+from ..exchange import Exchange
+from ..logtext import describe
+from ..model import Json, Response
+from ..response import Outcome
+from ..wire.jsontext import integer, mapping, to_bytes
+from .advice import about_refusal, about_success
+from .complaints import read_complaint
+from .refusals import next_trial
+from .trials import Trials
+
+log = logging.getLogger(__name__)
+
+
+class Healer:
+    def __init__(self, trials: Trials, exchange: Exchange, client: Client) -> None:
+        self._trials, self._exchange, self._client = trials, exchange, client
+        self._is_settled = not exchange.learns
+        self._complaint = self._advice = ""
+
+    def refused(self, refusal: Response, for_client: Response) -> Response:
+        """What the client gets: a 307 if there is something new to try, and otherwise the provider's first error."""
+        target, last = self._exchange.plan.request.target, self._exchange.trial
+        names_another_host = target.startswith("//")  # as a Location, it would
+        if not names_another_host and self._try_again(refusal.status, refusal.body, for_client):
+            return Response(307, refusal.headers | {"location": target}, refusal.body)
+        return (last and last.first_error) or for_client
+
+    def failed_in_a_200(self, error: Json) -> None:
+        """Its headers have gone out, so it is too late for a redirect. The next try is taught instead."""
+        status = integer(mapping(error).get("code")) or integer(mapping(error).get("status"))
+        self._try_again(status, to_bytes(error), None)
+
+    def passed(self) -> None:
+        """The lesson itself is kept by the reply's record."""
+        if not self._is_settled and (trial := self._exchange.trial):
+            self._trials.end(trial)
+            self._advice = about_success(trial, self._exchange)
+            self._trials.note(self._advice)
+        self._is_settled = True
+
+    def told(self, outcome: Outcome) -> Outcome:
+        follows = self._client.follows_redirects
+        return replace(outcome, complaint=self._complaint, advice=self._advice, follows_redirects=follows)
+
+    def _try_again(self, status: int, error: bytes, for_client: Response | None) -> bool:
+        if self._is_settled:
+            return False
+        self._is_settled, exchange = True, self._exchange
+        if exchange.trial:
+            self._trials.end(exchange.trial)
+        try:
+            complaint = read_complaint(status, error, exchange.restored.body, exchange.plan.book)
+            trial = next_trial(exchange, complaint, self._client.follows_redirects, for_client)
+        except Exception as fault:  # the client must get its error all the same
+            log.warning("a response passes unread: %s", describe(fault))
+            return False
+        if trial:
+            self._trials.begin(trial)
+            self._complaint, self._advice = trial.cause, about_refusal(trial, exchange.plan.target)
+        return bool(trial)

@@ -1,0 +1,93 @@
+"""Changes that make a request valid, other than putting its reasoning back. Each is written once, for every dialect."""
+
+from collections.abc import Sequence
+
+from .dialects import Dialect
+from .model import Call, Message, Object
+from .report import Verdict
+from .rules.keys import DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS
+from .rules.policy import Policy
+from .wire.jsontext import with_member
+
+NO_RESULT = "No result."
+
+
+def mend(dialect: Dialect, body: Object, messages: Sequence[Message], policy: Policy) -> tuple[Object, list[str]]:
+    """The body, and a note for each kind of change. It comes before restoring, as signatures bind to the result."""
+    empty = {message.start for message in messages[:-1] if _is_empty(message)} if policy[DROP_EMPTY] else set()
+    unanswered = _unanswered(messages) if policy[FAIL_UNANSWERED] else {}
+    notes = ["left out an empty assistant message"] * bool(empty)
+    notes += ["marked a call without a result as failed"] * bool(unanswered)
+    if notes:
+        items = list(dialect.items(body) or ())
+        for at, message in reversed(list(enumerate(messages))):  # from the end, so that positions hold
+            if at in unanswered:
+                items = dialect.with_failed_results(items, message, unanswered[at], NO_RESULT)
+            elif message.role == "assistant" and message.start in empty:
+                del items[message.start : message.end]
+        body = body | {dialect.history_key: items}
+    if policy[THINKING_OFF_IF_FORCED] and dialect.forces_a_call(body) and (off := _off(dialect, body, policy)) != body:
+        return off, [*notes, "thinking is off, as tool_choice forces a call"]
+    return body, notes
+
+
+def _is_empty(message: Message) -> bool:
+    return message.role == "assistant" and not message.says_something
+
+
+def _unanswered(messages: Sequence[Message]) -> dict[int, list[Call]]:
+    """The calls with no result, by the position of the message after which their results belong."""
+    waiting: list[tuple[int, Call]] = []
+    for at, message in enumerate(messages):
+        waiting += [(at, call) for call in message.calls]
+        if message.role == "tool" and waiting:
+            # Ids can repeat, so a result answers the latest call that fits. Without ids, results come in order.
+            fitting = [entry for entry in waiting if message.answers in ("", entry[1].id) or not entry[1].id]
+            if fitting:
+                waiting.remove(next(entry for entry in fitting if entry[0] == fitting[-1][0]))
+    found: dict[int, list[Call]] = {}
+    for at, call in waiting:
+        while at + 1 < len(messages) and messages[at + 1].role == "tool":
+            at += 1
+        found.setdefault(at, []).append(call)
+    return found
+
+
+def without_thinking_if_lost(
+    dialect: Dialect, body: Object, verdicts: Sequence[Verdict], policy: Policy
+) -> tuple[Object, list[str]]:
+    """After restoring. A host that thinks may demand reasoning which cannot be had, and no filler will do."""
+    when = policy[THINKING_OFF_ON_MISS]
+    if not when or not (when == "any" or dialect.needs_an_opening_thought(body)):
+        return body, []
+    turn = _running_turn(dialect.read(body, policy))
+    if turn and not turn[0].thoughts:
+        why = "the block that opened the turn is lost"
+    elif when == "any" and any(verdict.action in ("missed", "filled") for verdict in verdicts):
+        why = "reasoning that the host demands is lost"
+    else:
+        return body, []
+    if (off := _off(dialect, body, policy)) == body:
+        return body, []
+    items = list(dialect.items(body) or ())
+    for message in reversed([message for message in turn if message.thoughts]):
+        items[message.start : message.end] = dialect.write(items[message.start : message.end], message, {}, policy)
+    return off | {dialect.history_key: items}, [f"thinking is off for this step, as {why}"]
+
+
+def _running_turn(messages: Sequence[Message]) -> list[Message]:
+    """Its assistant messages. Text beside tool results opens no turn."""
+    turn: list[Message] = []
+    for before, message in zip([None, *messages], messages, strict=False):
+        if message.role == "user" and not (before and before.role == "tool"):
+            turn = []
+        elif message.role == "assistant":
+            turn.append(message)
+    return turn
+
+
+def _off(dialect: Dialect, body: Object, policy: Policy) -> Object:
+    switches = policy[THINKING_OFF] or dialect.thinking_off(body)
+    for path, value in switches.items():
+        body = with_member(body, path.split("."), value)
+    return body
