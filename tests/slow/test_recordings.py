@@ -79,6 +79,7 @@ def comparable(body):
     """A text is the same whether it is spelt as a string or as one part."""
     entries = copy.deepcopy(history(body))
     for entry in entries:
+        entry.pop("phase", None)  # it is restored too
         content = entry.get("content")
         if isinstance(content, list) and len(content) == 1 and content[0].keys() == {"type", "text"}:
             entry["content"] = content[0]["text"]

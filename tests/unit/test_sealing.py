@@ -15,7 +15,19 @@ from reasoning_relay.core.pipeline import Relay
 from reasoning_relay.store.guarded import Store
 from reasoning_relay.store.memory import Memory
 from tests.support.bench import Bench, Stored, request, rule_book
-from tests.support.wire import CHAT, OPEN_WEBUI, SSE, assistant, call, chat_body, chat_stream, result, tickets_in, user
+from tests.support.wire import (
+    CHAT,
+    OPEN_WEBUI,
+    SSE,
+    assistant,
+    call,
+    chat_body,
+    chat_stream,
+    result,
+    system,
+    tickets_in,
+    user,
+)
 
 THOUGHT = "a very private thought"
 
@@ -134,3 +146,9 @@ def test_a_call_id_must_be_unique_in_the_database_and_not_only_in_the_cache(tmp_
 
     exchange = asyncio.run(run(str(tmp_path / "store.db"), call()))
     assert b'"reasoning_content":"his"' in exchange.forwarded.body
+
+
+def test_digests_of_one_prompt_differ_from_key_to_key():
+    history = [system("Be brief."), user("a"), assistant("B."), user("c")]
+    ([one], _), ([other], _) = (stored(chat_stream(THOUGHT, "Hi."), history=history, key=key) for key in ("k1", "k2"))
+    assert not {*filter(None, one.inputs), *one.keys, one.previous} & {*other.inputs, *other.keys, other.previous}

@@ -168,7 +168,7 @@ def test_whatever_goes_wrong_the_client_gets_every_byte_and_the_log_no_text(faul
     turn = bench.chat([user("a")], [data[at : at + 37] for at in range(0, len(data), 37)])
     assert turn.delivered.body == data
     assert len(caplog.records) == 1
-    assert "passes unread" in caplog.text
+    assert ("could not be stored" if fault == "store" else "passes unread") in caplog.text
     assert "private" not in caplog.text
 
 

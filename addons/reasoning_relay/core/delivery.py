@@ -80,7 +80,7 @@ class Delivery:
         body = b"".join(map(self.feed, chunks))
         rest, outcome = self.close(clean)
         if self.streams:
-            return self._plain(body + rest * clean) if self.rewrites else as_given, outcome
+            return self._plain(body + rest if clean else body) if self.rewrites else as_given, outcome
         if outcome.fault or not clean:
             return as_given, outcome
         if self._status >= 400:
@@ -115,7 +115,7 @@ class Delivery:
                     self._stored[choice] = id, reply
         except Exception as error:  # the client must get its bytes all the same
             self._store_fault = describe(error)
-            log.warning("a response passes unread: %s", self._store_fault)
+            log.warning("a reply could not be stored: %s", self._store_fault)
 
 
 def _reading_of(plan: Plan, headers: Headers, last: list[Rewriter]) -> Reading:

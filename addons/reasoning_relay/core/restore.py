@@ -103,26 +103,26 @@ class _Chooser:
         self._plan, self._history, self._matches = plan, history, matches
         self._dialect, self._policy = plan.provider_dialect, plan.policy
         self._messages = [history.messages[at] for at in history.replies]
-        self._ages = history.turns()
+        self._ages = history.reply_ages()
         self._oldest_affordable = self._oldest_affordable_turn()
         self._last_signed = max(
             (message.start for message in self._messages if is_signed(message.thoughts)), default=-1
         )
-        self._why_none = self._dialect.why_not_restorable(plan.body, plan.policy)
+        self._why_not_restorable = self._dialect.why_not_restorable(plan.body, plan.policy)
         self._stripped, self._banned = self._dialect.stripped_forms(plan.policy), set(plan.lesson.banned)
         self._usual_rule = plan.policy.rule_for("field", "turns", "on_miss")
 
     def choose(self, number: int, prefix: Prefix | None) -> _Choice:
         message, match = self._messages[number], self._matches[number]
         own = self._screen(message, match) if message.thoughts else None
-        if why := self._why_none or _why_left_out(self._policy[TURNS], message, self._ages[number]):
+        if why := self._why_not_restorable or _why_left_out(self._policy[TURNS], message, self._ages[number]):
             return own or ({}, self._verdict(message, "skipped", why, "turns"))
-        stored, recalled = self._recall(number, prefix)
-        thoughts, verdict = own or (stored, recalled)
+        stored, from_store = self._recall(number, prefix)
+        thoughts, verdict = own or (stored, from_store)
         if own and (lacking := self._dialect.lacking(thoughts, stored)):
             thoughts = {form: thought for form, thought in thoughts.items() if not thought.is_blank} | dict(lacking)
-            verdict = recalled
-        return self._fill(message, thoughts, verdict, recalled) or (thoughts, verdict)
+            verdict = from_store
+        return self._fill(message, thoughts, verdict, from_store) or (thoughts, verdict)
 
     def _screen(self, message: Message, match: Match) -> _Choice:
         """The client's own reasoning, less what the provider would refuse."""
@@ -180,17 +180,17 @@ class _Chooser:
             return {}, Verdict(message.start, "skipped", REFUSED, "learned", lost=True)
         return allowed, Verdict(message.start, "restored", proof, self._usual_rule, sum(map(_size, allowed.values())))
 
-    def _fill(self, message: Message, thoughts: Thoughts, verdict: Verdict, recalled: Verdict) -> _Choice | None:
+    def _fill(self, message: Message, thoughts: Thoughts, verdict: Verdict, from_store: Verdict) -> _Choice | None:
         """Adds the rule's filler, if the message still lacks what the provider demands."""
         filler = self._policy[ON_MISS]
         if filler is None or not (filled := self._dialect.fill(thoughts, message, filler, self._policy)):
             return None
         if verdict.action == "kept" and all(thought.is_blank for thought in thoughts.values()):
-            verdict = recalled
+            verdict = from_store
         if verdict.action == "restored":
             return filled, verdict
         reason = "the client's reasoning is in another form" if verdict.action == "kept" else verdict.reason
-        return filled, self._verdict(message, "filled", reason, "on_miss", lost=recalled.lost)
+        return filled, self._verdict(message, "filled", reason, "on_miss", lost=from_store.lost)
 
     def _verdict(self, message: Message, action: Action, reason: str, key: str = "", lost: bool = False) -> Verdict:
         return Verdict(message.start, action, reason, self._policy.rule_for(key) if key else self._usual_rule, 0, lost)

@@ -27,7 +27,7 @@ def about_success(trial: Trial, exchange: Exchange) -> str:
     """With the rule that makes the lesson hold for every conversation."""
     target, settings = exchange.plan.target, dict(trial.lesson.settings)
     if trial.lesson.given_up:
-        pairs = zip(exchange.restored.verdicts, exchange.history.turns(), strict=False)
+        pairs = zip(exchange.restored.verdicts, exchange.history.reply_ages(), strict=False)
         settings[BUDGET.name] = f"{max(sum(verdict.size for verdict, age in pairs if age) // 1000, 1)}kB"
     if not settings:
         return f"{_complaint(trial, target)}, and took the request without that reasoning"

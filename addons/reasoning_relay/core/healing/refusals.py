@@ -120,7 +120,7 @@ def _without_flags(exchange: Exchange) -> Object:
 
 def _replies_to_give_up(exchange: Exchange) -> int:
     """Whole finished turns, from the oldest on. Halving leaves room to grow, so that the cut can stay where it is."""
-    ages, verdicts = exchange.history.turns(), exchange.restored.verdicts
+    ages, verdicts = exchange.history.reply_ages(), exchange.restored.verdicts
     sizes = [verdict.size for verdict, age in zip(verdicts, ages, strict=True) if age]
     room = sum(sizes) // 2 if exchange.retries < _HALVINGS else 0
     left = sum(sizes)

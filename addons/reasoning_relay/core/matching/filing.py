@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..clients.open_webui.replies import will_be_fused
 from ..model import Reply
 from .fingerprint import is_long, shapes, unguessable
 from .history import History, step_secret, ticket_key
 from .matcher import Match
+from .place import Place
 from .proofs import Case, why_inputs_differ
 from .record import Record
 from .seal import Recalled, lock_parent, seal, unlock
@@ -35,36 +37,35 @@ class Filing:
 def file_reply(history: History, filing: Filing) -> Record:
     reply, place, scope = filing.reply, history.place(filing.at), history.scope
     text = history.visible(reply.text)
-    forms, calls = shapes(text, reply.calls), [call for call in reply.calls if unguessable(call)]
-    parent = filing.before[-1].replies[-1:] if filing.before else ()
+    parent = filing.before[-1].replies[-1] if filing.before and filing.before[-1].replies else None
     if parent and not place.question:  # the provider holds the start of the turn
-        place = replace(place, inputs=place.inputs._replace(question=parent[0].record.question))
-    fused = _steps_that_may_be_fused(history, filing)
-    joined = {**_ancestors(fused or ()), **{one.record.id: one.key for one in filing.continued}}
+        place = replace(place, inputs=place.inputs._replace(question=parent.record.question))
+    may_be_fused = _may_be_fused(history, filing)
+    fused_earlier = place.without_steps() if may_be_fused else ""
+    joined = _ancestors(_last_step_if_held(history, filing) if may_be_fused else ())
+    joined |= {one.record.id: one.key for one in filing.continued}
     holds_all = all(not why_inputs_differ(Case(history, filing.at, {}), one.record) for one in filing.continued)
-    inputs, fused_earlier = place.inputs if holds_all else None, "" if fused is None else place.without_steps()
 
-    keys = [filing.id, *map(history.call_key, calls), *map(history.shape_key, forms), history.place_key(place)]
-    keys += [history.answer_key(place, shape) for shape in forms if parent]
-    keys += [ticket_key(filing.ticket)] if filing.ticket else []
-    keys += map(history.chat_key, forms if scope.chat else ())
-    for earlier in filter(None, (place.inputs.earlier, fused_earlier)):
-        keys += [key for shape in forms for key in history.inputs_keys(shape, place.inputs, earlier)]
-
-    openers = [filing.ticket, *map(history.call_secret, calls), *(history.text_secret(form, place) for form in forms)]
-    openers += [step_secret(one.key) for one in parent if one.key and not place.question]
+    all_shapes = shapes(text, reply.calls)
     parent_lock = (
-        lock_parent(parent[0], Case(history, history.replies[len(filing.before) - 1], {}).shape) if parent else ""
+        lock_parent(parent, Case(history, history.replies[len(filing.before) - 1], {}).shape) if parent else ""
     )
-    payload, locks = seal(filing.id, reply.thoughts, joined, parent_lock, filing.why_empty, filter(None, openers))
+    secrets = _secrets(history, filing, place, all_shapes, parent)
+    payload, locks = seal(filing.id, reply.thoughts, joined, parent_lock, filing.why_empty, secrets)
     return Record(
-        *(filing.id, tuple(dict.fromkeys(keys)), filing.created, history.source, filing.loop, scope.user, scope.chat),
+        id=filing.id,
+        keys=_keys(history, filing, place, all_shapes, fused_earlier),
+        created=filing.created,
+        source=history.source,
+        loop=filing.loop,
+        user=scope.user,
+        chat=scope.chat,
         payload=payload,
         locks=locks,
         question=place.inputs.question,
-        inputs=inputs,
+        inputs=place.inputs if holds_all else None,
         given=_fewest(filing.given, joined),
-        parent=parent[0].record.id if parent else "",
+        parent=parent.record.id if parent else "",
         joined=tuple(joined),
         fused_earlier=fused_earlier,
         previous=place.previous,
@@ -80,14 +81,39 @@ def file_reply(history: History, filing: Filing) -> Record:
     )
 
 
-def _steps_that_may_be_fused(history: History, filing: Filing) -> Sequence[Recalled] | None:
-    """None unless the reply repeats a call id of the last step. Then that step, if this request holds its inputs."""
+def _keys(history: History, filing: Filing, place: Place, all_shapes: list[str], fused_earlier: str) -> tuple[str, ...]:
+    """The digests that it is found under."""
+    keys = [filing.id, history.place_key(place), *map(history.call_key, filter(unguessable, filing.reply.calls))]
+    keys += [ticket_key(filing.ticket)] if filing.ticket else []
+    for shape in all_shapes:
+        keys += [history.shape_key(shape)]
+        keys += [history.answer_key(place, shape)] if place.depth else []
+        keys += [history.chat_key(shape)] if history.scope.chat else []
+        for earlier in filter(None, (place.inputs.earlier, fused_earlier)):
+            keys += history.inputs_keys(shape, place.inputs, earlier)
+    return tuple(dict.fromkeys(keys))
+
+
+def _secrets(
+    history: History, filing: Filing, place: Place, all_shapes: list[str], parent: Recalled | None
+) -> list[str]:
+    """Those that are to open it."""
+    secrets = [filing.ticket] if filing.ticket else []
+    secrets += map(history.call_secret, filter(unguessable, filing.reply.calls))
+    secrets += [history.text_secret(shape, place) for shape in all_shapes]
+    return secrets + ([step_secret(parent.key)] if parent and parent.key and not place.question else [])
+
+
+def _may_be_fused(history: History, filing: Filing) -> bool:
     if not filing.before or history.messages[filing.at - 1].role != "tool":
-        return None
-    at, steps = history.replies[len(filing.before) - 1], filing.before[-1].replies
-    if {call.id for call in history.messages[at].calls}.isdisjoint(call.id for call in filing.reply.calls):
-        return None
-    return steps if steps and not why_inputs_differ(Case(history, at, {}), steps[-1].record) else ()
+        return False
+    return will_be_fused(history.messages[history.replies[len(filing.before) - 1]].calls, filing.reply.calls)
+
+
+def _last_step_if_held(history: History, filing: Filing) -> Sequence[Recalled]:
+    """Its replies, if this request holds their inputs. Otherwise proving the new reply must not open them."""
+    case, steps = Case(history, history.replies[len(filing.before) - 1], {}), filing.before[-1].replies
+    return steps if steps and not why_inputs_differ(case, steps[-1].record) else ()
 
 
 def _ancestors(replies: Sequence[Recalled]) -> dict[str, str]:
@@ -100,7 +126,7 @@ def _ancestors(replies: Sequence[Recalled]) -> dict[str, str]:
 
 
 def _fewest(given: Sequence[Record], joined: dict[str, str]) -> tuple[str, ...]:
-    """A record is proven only with all that it was given, so that need not be named again."""
+    """Leaves out the records that another in `given` was itself given: that one is proven only with them."""
     implied = {id for record in given if record.id not in joined for id in record.given}
     return tuple(record.id for record in given if record.id not in implied)
 

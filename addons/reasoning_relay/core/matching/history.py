@@ -91,7 +91,7 @@ class History:
             messages[at:end] = [message for pair in zip(steps, messages[at + 1 : end], strict=True) for message in pair]
         return History(messages, self.tools, self.scope, self.target, self.policy, self.clocks, self.now)
 
-    def turns(self) -> list[int]:
+    def reply_ages(self) -> list[int]:
         """For each reply, how many user turns have begun since: 0 in the current turn."""
         ages, age = [], 0
         for at in reversed(range(self.end)):

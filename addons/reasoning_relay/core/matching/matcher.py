@@ -16,6 +16,7 @@ from .proofs import (
     Case,
     Proof,
     by_chat_id,
+    by_same_inputs,
     why_inputs_differ,
 )
 from .record import TWINS, Found, Record, Records
@@ -73,7 +74,7 @@ async def _by_tickets(history: History, store: Records) -> list[Match]:
     matches = []
     for at in history.replies:
         tickets = history.tickets.get(at, ())
-        opened = [unlock(record, ticket) for ticket in tickets for record in found.get(keys[ticket], ())[:1]]
+        opened = [unlock(record, ticket) for ticket in tickets for record in found.get(keys[ticket], ())]
         replies = list({recalled.record.id: recalled for recalled in opened if recalled}.values())
         matches.append(Match("ticket", replies, True) if replies else Match(TICKET_UNKNOWN if tickets else NEVER_SEEN))
     return matches
@@ -117,7 +118,7 @@ async def _gather_evidence(history: History, matches: list[Match], store: Record
     history.locate([case.at for case in cases.values()])
     found |= await store.find([key for case in cases.values() for key in case.keys])
     # Among many twins, two kinds of record can be out of sight: one of format 1, and one that a candidate names.
-    crowded = [case for case in cases.values() if _may_have_old_twins(found.get(case.keys[0], []))]
+    crowded = [case for case in cases.values() if len(found.get(case.shape_key, ())) >= TWINS]
     known = {record.id: record for records in found.values() for record in records}
     proven = {id for found_match in matches for id in found_match.ids}
     named = {id for record in known.values() for id in record.given} - known.keys() - proven
@@ -126,10 +127,6 @@ async def _gather_evidence(history: History, matches: list[Match], store: Record
     for case in cases.values():
         case.is_complete = store.is_complete
     return cases
-
-
-def _may_have_old_twins(records: list[Record]) -> bool:
-    return len(records) >= TWINS or any(record.format1 for record in records)
 
 
 def _judge_in_order(cases: dict[int, Case], matches: list[Match]) -> None:
@@ -144,8 +141,9 @@ def _judge_in_order(cases: dict[int, Case], matches: list[Match]) -> None:
         if (case := cases.get(n)) and not matches[n].replies:
             case.proven = proven
             case.parents = [*matches[n - 1].replies, *matches[n - 1].twins] if n and matches[n - 1].is_secret else ()
-            alike = by_shape.get(case.keys[0], [])
-            matches[n] = (not alike and _without_footer(case)) or _judge(case, alike, matches[n].why)
+            alike = by_shape.get(case.shape_key, [])
+            with_footer = None if alike else _without_footer(case)
+            matches[n] = with_footer or _judge(case, alike, matches[n].why)
         proven.update(matches[n].ids)
 
 
@@ -196,9 +194,7 @@ def _best_of(case: Case, passed: list[Recalled], proof: Proof) -> Match:
             not record.has_ticket,
         )
 
-    *twins, best = (
-        sorted(passed, key=lambda recalled: (rank(recalled), recalled.record.created)) if passed[1:] else passed
-    )
+    *twins, best = sorted(passed, key=lambda recalled: (rank(recalled), recalled.record.created))
     return Match(proof.name, [best], proof.is_secret, twins)
 
 
@@ -213,7 +209,7 @@ def _likeliest(case: Case, candidates: list[Record], reasons: list[str]) -> str:
         same = sum(a == b for a, b in zip(record.inputs or (), case.place.inputs, strict=False))
         return case.has_question(record), same
 
-    return PROOFS[-1].test(case, max(candidates, key=likeness)) or NEVER_SEEN
+    return by_same_inputs(case, max(candidates, key=likeness)) or NEVER_SEEN
 
 
 async def _follow_parents(cases: dict[int, Case], matches: list[Match], store: Records) -> bool:

@@ -55,11 +55,11 @@ class Place:
     depth: int  # how many replies came before
     # `earlier` as the turn began, then each message of the turn but the replies. It goes on growing.
     turn: Sequence[str]
-    seen: int  # how many entries of `turn` came before
+    turn_length: int  # how many entries of `turn` came before
 
     def without_steps(self, later: int = 0) -> str:
         """`earlier` with the turn's own replies left out, and with so many later tool results counted in."""
-        return digest(*self.turn[: self.seen + later], size=16)
+        return digest(*self.turn[: self.turn_length + later], size=16)
 
 
 class Clocks:

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from ..clients.open_webui.replies import results_of_fused_steps
 from .fingerprint import fingerprint, is_long
 from .history import History
 from .place import Place
 from .record import TWINS, Found, Record
 from .seal import Recalled
 
-HOLDS = ""
+HOLDS = ""  # there is no reason against it
 NEVER_SEEN = "never seen"
 SAME_ANSWER = "another chat got the same answer"
 SAME_QUESTION = "another chat asked the same at this point"
@@ -57,18 +58,17 @@ class Case:
 
     @cached_property
     def fused_results(self) -> int | None:
-        """If the client has fused steps, how many of the tool results after this message belong to earlier ones."""
-        messages, following = self.history.messages, 0
-        while self.at + 1 + following < len(messages) and messages[self.at + 1 + following].role == "tool":
-            following += 1
-        calls = len(messages[self.at].calls)
-        return None if following <= calls else following - calls if calls else 0
+        return results_of_fused_steps(self.history.messages, self.at)
+
+    @cached_property
+    def shape_key(self) -> str:
+        return self.history.shape_key(self.shape)
 
     @cached_property
     def keys(self) -> list[str]:
         """Those under which its record, and any rival, would be."""
         history, place = self.history, self.place
-        keys = [history.shape_key(self.shape), history.shape_key(self.text_shape), history.place_key(place)]
+        keys = [self.shape_key, history.shape_key(self.text_shape), history.place_key(place)]
         keys += [
             history.answer_key(place, self.shape),
             *history.inputs_keys(self.shape, place.inputs, place.inputs.earlier),
@@ -83,7 +83,7 @@ class Case:
         return [old.exact_key(self.shape, later) for later in {None, self.fused_results}]
 
     def looks_like(self, record: Record) -> bool:
-        return self.keys[0] in record.keys
+        return self.shape_key in record.keys
 
     def is_fused(self, record: Record) -> bool:
         """Whether the record is the last of several steps that the client has made this message of."""
@@ -131,7 +131,7 @@ def by_following_a_secret(case: Case, record: Record) -> str | None:
     if record.results != case.place.results:
         return EARLIER_DIFFERS
     if record.format1:  # those were not filed by place
-        return case.why_doubtful(record, case.keys[0], SAME_ANSWER)
+        return case.why_doubtful(record, case.shape_key, SAME_ANSWER)
     if reason := case.why_doubtful(record, case.history.place_key(case.place), SAME_QUESTION):
         return reason
     # The asker's own reply may have had its question changed by a filter.
@@ -181,7 +181,7 @@ def _why_format1_inputs_differ(case: Case, record: Record) -> str:
         return EARLIER_DIFFERS if case.has_question(record) else QUESTION_DIFFERS
     # Twins that seem to have had one prompt may have had other tools, or other dates in it.
     own_keys = set(record.keys) & set(case.format1_keys)
-    twins = {twin.id: twin for key in (case.keys[0], *case.format1_keys) for twin in case.found.get(key, ())}
+    twins = {twin.id: twin for key in (case.shape_key, *case.format1_keys) for twin in case.found.get(key, ())}
     rivals = [twin for twin in twins.values() if twin.format1 == record.format1 or own_keys.intersection(twin.keys)]
     if any(rival.payload != record.payload for rival in rivals):
         return SAME_ANSWER

@@ -36,7 +36,7 @@ class Recalled:
 
 
 def seal(
-    id: str, thoughts: Thoughts, keys_of: dict[str, str], parent_lock: str, why_empty: str, openers: Iterable[str]
+    id: str, thoughts: Thoughts, keys_of: dict[str, str], parent_lock: str, why_empty: str, opened_by: Iterable[str]
 ) -> tuple[bytes, tuple[str, ...]]:
     """The payload, and a lock for each secret that is to open it."""
     key = secrets.token_bytes(16)
@@ -45,7 +45,7 @@ def seal(
     )
     compressor = zlib.compressobj(1, zlib.DEFLATED, 12, 4)  # a small window: the set-up is most of the cost
     payload = _encrypt(key, compressor.compress(contents) + compressor.flush(), id)
-    return payload, tuple(_lock(key, secret, id) for secret in openers)
+    return payload, tuple(_lock(key, secret, id) for secret in opened_by)
 
 
 def lock_parent(parent: Recalled, shape: str) -> str:
@@ -92,8 +92,8 @@ def _lock(key: bytes, secret: str, id: str) -> str:
 
 def _key_in(locks: Iterable[str], secret: str, id: str) -> str:
     """Empty if the secret opens none of them."""
-    opener = _key_from(secret)
-    keys = (_decrypt(opener, b64decode(lock), id) for lock in locks)
+    lock_key = _key_from(secret)
+    keys = (_decrypt(lock_key, b64decode(lock), id) for lock in locks)
     return next(filter(None, keys), b"").hex()
 
 

@@ -29,10 +29,10 @@ def take_off_templates(text: str, may_cite_results: bool = False) -> tuple[str, 
 
 def _take_off_sources(text: str, may_cite_results: bool) -> tuple[str, list[str]]:
     """The template for retrieved documents and citations is instructions, then the sources, then the question."""
-    instructions, opened, rest = text.partition("<context>")
-    sources, closed, question = (part.strip() for part in rest.partition(SOURCES_END))
+    instructions, _, rest = text.partition("<context>")
+    sources, _, question = (part.strip() for part in rest.partition(SOURCES_END))
     is_known = not instructions or instructions.startswith(_TASK) or sources.startswith("<source")
-    if not (opened and closed and question and is_known):
+    if not (question and is_known):
         return text, []
     if (repeated := _REPEATED_QUERY.fullmatch(question)) and repeated[1] == repeated[2]:  # in older templates
         question = repeated[2]

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Sequence
 
-from ...model import Call, Json, Object
+from ...model import Call, Json, Message, Object
 from ...wire.jsontext import mapping, string
 
 # The tag pairs that it removes from an answer by default, with all that stands between them.
@@ -39,6 +39,21 @@ def altered_versions(text: str, calls: Sequence[Call]) -> list[tuple[str, Sequen
     if _CODE_END in text and _OUTPUT_START not in text:  # what follows the code is cut
         found.append((text.partition(_CODE_END)[0] + _CODE_END, ()))
     return found
+
+
+def will_be_fused(step: Sequence[Call], next_step: Sequence[Call]) -> bool:
+    """Before 0.10 it makes one message of steps that share a call id, with the last one's calls and all results."""
+    return not {call.id for call in step}.isdisjoint(call.id for call in next_step)
+
+
+def results_of_fused_steps(messages: Sequence[Message], at: int) -> int | None:
+    """How many of the tool results after this message belong to earlier steps. None if it is not a fused one."""
+    following, calls = 0, len(messages[at].calls)
+    while at + 1 + following < len(messages) and messages[at + 1 + following].role == "tool":
+        following += 1
+    if following <= calls:
+        return None
+    return following - calls if calls else 0
 
 
 def _rounded(number: str) -> float:

@@ -1,0 +1,109 @@
+"""Refusals and odd forms, as someone at the real Open WebUI meets them."""
+
+import json
+
+import pytest
+
+from tests.slow.open_webui import providers
+from tests.slow.open_webui.stories import JACKET, RETURN_FARE, WEEKEND, Step, Turn
+from tests.support.upstream import Answer
+from tests.support.wire import DONE, SSE, chat_stream, error, event
+
+TURNS = [WEEKEND, JACKET, RETURN_FARE]
+ANSWERS = [turn.steps[-1].text for turn in TURNS]
+THOUGHTS = [step.thought for turn in TURNS for step in turn.steps]
+
+
+def answers(shown):
+    return [turn.text for turn in shown]
+
+
+class Puzzling(providers.RefusesItsField):
+    def refusal(self, complaint):
+        return Answer(error("Error 1214."), 400)
+
+
+def test_unknown_wording_ends_in_the_request_as_it_was_sent_even_across_a_restart(stage):
+    chat = stage.chat(gateway := Puzzling())
+    shown = chat.play(TURNS[:1])
+    stage.start_proxy()
+    assert answers(shown + chat.play(TURNS[1:])) == ANSWERS
+    assert gateway.statuses == [200, 400, 200, 200, 200, 200]
+    assert not any(b"reasoning-relay" in request.raw for request in gateway.requests)
+
+
+class SendsA502(providers.WantsAnotherField):
+    def refusal(self, complaint):
+        return Answer(error(complaint), 502)
+
+
+def test_each_chat_learns_for_itself(stage):
+    chat = stage.chat(gateway := SendsA502())
+    for one in (chat.branch(), chat):
+        assert answers(one.play(TURNS[:2])) == ANSWERS[:2]
+    assert gateway.statuses == [200, 502, 200, 200, 200] * 2
+
+
+class ErrsInTheStream(providers.WantsAnotherField):
+    def refusal(self, complaint):
+        return Answer([event(json.loads(error(complaint))), DONE], headers={"Content-Type": SSE})
+
+
+def test_an_error_that_opens_a_stream_is_gone_after_regenerate(stage):
+    chat = stage.chat(gateway := ErrsInTheStream())
+    assert answers(chat.play(TURNS[1:]))[1] == ""
+    gateway.script(RETURN_FARE.steps)
+    assert chat.regenerate().text == ANSWERS[2]
+
+
+class Cramped(providers.DeepSeek):
+    def complaint(self, body):
+        too_long = len(json.dumps(body)) > 36_000 and "This model's maximum context length is 8192 tokens."
+        return too_long or super().complaint(body)
+
+
+def test_an_overflow_is_refused_once(stage):
+    turns = [Turn(f"Question {n}?", [Step(f"Thought {n}. " * 900, f"Answer {n}.")]) for n in range(6)]
+    assert answers(stage.chat(host := Cramped()).play(turns)) == [f"Answer {n}." for n in range(6)]
+    assert host.statuses == [200] * 4 + [400, 200, 200]
+    assert [len(thought) > 1 for thought in host.histories[-1]] == [False] * 2 + [True] * 3
+
+
+class NeverPleased(providers.DeepSeek):
+    def complaint(self, body):
+        return super().complaint(body) or (self.carried(body) and "Content Exists Risk")
+
+
+@pytest.mark.parametrize("stage", ["0.12.4"], indirect=True)
+def test_the_user_sees_the_first_error(stage):
+    shown = stage.chat(host := NeverPleased()).play(TURNS[1:])
+    assert host.statuses == [200, 400, 400] and "Content Exists Risk" in json.dumps(shown[1].error)
+
+
+class Gemma(providers.DeepSeek):
+    url, model, other_models = "http://llm.example/v1", "gemma-4-31b", ()
+
+    def complaint(self, body):
+        return None
+
+    def reply(self, step, body):
+        text = f"<|channel>thought\n{step.thought}<channel|>{step.text}"
+        return step.thought, chat_stream(None, text, *self.calls(step, body), size=4)
+
+
+class Databricks(Gemma):
+    model = "house-model"
+
+    def reply(self, step, body):
+        part = {"type": "reasoning", "summary": [{"type": "summary_text", "text": step.thought}]}
+        return step.thought, self.stream([{"content": [part]}], step, body)
+
+
+@pytest.mark.parametrize("kind", [Gemma, Databricks])
+def test_it_is_shown_as_a_thought_and_goes_back(stage, kind):
+    [shown] = stage.chat(host := kind()).play([WEEKEND])
+    assert (shown.text, [text.strip() for text in shown.thoughts]) == (
+        ANSWERS[0],
+        [text.strip() for text in THOUGHTS[:3]],
+    )
+    assert all(json.dumps(thought)[1:-1] in json.dumps(host.requests[-1].body) for thought in THOUGHTS[:2])
