@@ -13,10 +13,12 @@ rules:
 
   # Open WebUI finds think tags only in a stream, and prints tags that it does not know and lists of parts.
   # OpenRouter's client drops unsigned text of these formats.
-  # Source: @openrouter/ai-sdk-provider 2.10.0
+  # In its Responses mode, Open WebUI sends the effort under a name that is refused.
+  # Sources: @openrouter/ai-sdk-provider 2.10.0; open-webui/open-webui#28418
   - name: default
     repair: [think_tags, own_tags, list_content]
     signed_formats: [anthropic-claude-v1, google-gemini-v1]
+    move_effort: true
 
   # ---- Models, on any host
 
@@ -34,10 +36,10 @@ rules:
     match: {model: ["*gemma-4*", "*gemma4*", "*gemma_4*", "*gpt-oss*", "*gpt_oss*"]}
     turns: current
 
-  # Source: llama.cpp's google-gemma-4-31B-it.jinja
+  # Sources: llama.cpp's google-gemma-4-31B-it.jinja; Blaizzy/mlx-vlm#899
   - name: gemma-4
     match: {model: ["*gemma-4*", "*gemma4*", "*gemma_4*"]}
-    tags: ["<|channel>thought", "<channel|>"]
+    tags: [["<|channel>thought", "<channel|>"], ["<|channel>\n", "<channel|>"]]
 
   # Their visible text is a summary, not the reasoning. Only encrypted items are of use to them.
   # Source: openai 3.77.0, types/responses
@@ -308,12 +310,31 @@ rules:
   # Sources: openai 3.77.0, types/chat; pydantic-ai-slim 2.85.0
   - name: openai
     match:
-      host: [api.openai.com, "*.api.openai.com", "*.openai.azure.com", "*.services.ai.azure.com",
+      host: &openai [api.openai.com, "*.api.openai.com", "*.openai.azure.com", "*.services.ai.azure.com",
              "*.cognitiveservices.azure.com", "*.models.ai.azure.com"]
     strip: [reasoning_content, reasoning, thinking, reasoning_details, thinking_blocks, reasoning_items]
     on_miss: null
     pair_ids: true
     ticket: false  # Azure AI Foundry refuses extra inputs. Source: litellm 1.115.1, llms/azure_ai
+
+  # Only Responses keeps reasoning through a tool loop, and from GPT-5.4 on Chat Completions refuses tools with it.
+  # Sources: openai/openai-openapi#541; BerriAI/litellm#34569
+  - name: openai-reasoning
+    match: {host: *openai, model: ["o[1-9]", "o[1-9]-*", "gpt-[5-9]*", "gpt-[12][0-9]*", "ft:o[1-9]*", "ft:gpt-[5-9]*"]}
+    bridge: responses
+    bridge_when: tools
+  - name: openai-chat-only
+    match: {host: *openai, model: ["o1-mini*", "o1-preview*", "gpt-*-chat*", "gpt-*search-api*", "gpt-*audio*"]}
+    bridge: false
+
+  # These have no Chat Completions endpoint. Source: openai 3.77.0, ResponsesModel
+  - name: openai-responses-only
+    match:
+      host: *openai
+      model: ["o[1-9]-pro*", "gpt-*-pro", "gpt-*-pro-*", "*codex*", "*deep-research*", "computer-use-*", "gpt-daybreak-*",
+              "gpt-*-cyber*", "gpt-*rosalind*", "gpt-*-law", "gpt-*-healthcare"]
+    bridge: responses
+    bridge_when: always
 
   # The exceptions among Azure AI Foundry's backends. Sources: litellm 1.115.1, llms/azure_ai; earendil-works/pi#9645
   - name: azure-kimi
@@ -330,6 +351,7 @@ rules:
   # Sources: @databricks/ai-sdk-provider 0.5.1; BerriAI/litellm#36931
   - name: databricks
     match: {host: ["*.azuredatabricks.net", "*.cloud.databricks.com", "*.gcp.databricks.com"]}
+    strip: [thinking_blocks, reasoning_details]
     ticket: false
 
   # ---- Servers of your own, and gateways
@@ -382,13 +404,16 @@ errors:
   # Gemini and xAI; Anthropic; DashScope; OpenAI; Groq and Bedrock; others.
   - text: 'api.key (not valid|expired)|(incorrect|invalid).api.key|credit balance|usage limits|arrearage|billing hard limit'
     means: account
-  - text: 'rate.?limit|tokens per (minute|day)|please wait before|insufficient.(balance|quota|credit|funds)|quota.{0,20}exceeded|exceeded.{0,20}quota|authentication.error'
+  - text: 'rate.?limit(ed|.exceeded|.reached|.error| (of|for) )|tokens per (minute|day)|please wait before|insufficient.(balance|quota|credit|funds)|quota.{0,20}exceeded|exceeded.{0,20}quota|authentication.error'
     means: account
 
   # The context is full. Most wordings are from @earendil-works/pi-ai 0.74.2, utils/overflow.js, vLLM and SGLang.
   - text: 'maximum (context|prompt|model) length|context.length.exceeded|(exceed\w*|longer than|greater than).{0,40}context (window|size|length)|context window exceeds'
     means: too_long
   - text: '(prompt|input)( is)? too long|token count.{0,30}exceeds|exceeded model token limit|range of input length|reduce the length of the messages|request_too_large'
+    means: too_long
+  # Sources: ggml-org/llama.cpp#19774; earendil-works/pi#4943 and #6262; anomalyco/opencode#27519
+  - text: 'context (size|window|length) (has been |is |was )?(exceeded|full)|configured context size|exceeds?( the)? max(imum)?( allowed)?( input)? length|more than max tokens|too many (input )?tokens'
     means: too_long
 
   # DeepSeek V4 and MiMo; DeepSeek V3.2; Kimi.
@@ -419,6 +444,18 @@ errors:
     means: missing
     learn: {thinking_off_on_miss: true}
 
+  # OpenAI, and gateways in front of it.
+  - text: '(use|only supported in|only available (in|through|via)) .{0,12}v1\W{1,3}responses'
+    means: refused
+    learn: {bridge: responses, bridge_when: always}
+  # An organisation that is not verified, or a model that does not reason. Source: continuedev/continue#12031
+  - text: 'reasoning summaries|reasoning\.summary'
+    means: refused
+    learn: {summary: none}
+  # A restricted key; an old api-version on Azure. A 404 counts too.
+  - text: 'missing scopes.{0,80}api\.responses|responses api is enabled only for|api.version (is )?not supported|lacks the required data action'
+    means: no_endpoint
+
   # A forced call while the model thinks. DashScope; then DeepSeek, Kimi and Anthropic.
   - text: 'tool_choice parameter does not support being set to required or object in thinking mode'
     means: refused
@@ -428,11 +465,11 @@ errors:
     learn: {thinking_off_if_forced: true}
 
   # Kimi; DeepSeek; Mistral; Anthropic.
-  - text: 'assistant\W{0,3} must not be empty|content or tool_calls must be set|must have either content or tool_calls|must have non-empty content|text content blocks must be non-empty'
+  - text: 'assistant\W{0,3} must not be empty|content or tool_calls must be set|must have either content(,| or) tool_calls|must have non-empty content|text content blocks must be non-empty'
     means: refused
     learn: {drop_empty: true}
   # OpenAI, DeepSeek and DashScope; Anthropic; Responses; Gemini; Mistral.
-  - text: 'must be followed by tool messages|ids were found without \W{0,3}tool_result|no tool output found for|number of function response parts|not the same number of function calls and responses'
+  - text: 'must be followed by tool messages|ids were found without \W{0,3}tool_result|no tool output (found )?for|number of function response parts|not the same number of function calls and responses'
     means: refused
     learn: {fail_unanswered: true}
 

@@ -163,16 +163,12 @@ def test_effort_or_budget_as_the_model_requires(model, fields, thinking, effort,
     ("fields", "param"),
     [
         ({"n": 2}, "n"),
-        ({"seed": 1}, "seed"),
-        ({"logprobs": True}, "logprobs"),
-        ({"frequency_penalty": 0.5}, "frequency_penalty"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"functions": [{"name": "f"}]}, "functions"),
         ({"reasoning_effort": "huge"}, "reasoning_effort"),
         ({"thinking": budget(10)}, "thinking.budget_tokens"),
         ({"max_tokens": "many"}, "max_tokens"),
         ({"tools": [{"type": "custom"}]}, "tools[0]"),
         ({"tool_choice": "required"}, "tool_choice"),
-        ({"stop": "\n"}, "stop"),
         ({"messages": [system("S")]}, "messages"),
         ({"messages": [user([{"type": "input_audio"}])]}, "messages[0].content[0]"),
         ({"messages": [user("a"), assistant("", call(name=""))]}, "messages[1].tool_calls[0]"),
@@ -296,3 +292,63 @@ def test_a_refused_signature_is_healed_at_the_client_s_own_path():
     assert (response.status, response.headers["location"]) == (307, "/v1/chat/completions")
     body = bench.chat(history, reasoning_effort="low").body
     assert (body["messages"][1], body["thinking"]) == (assistant([made]), OFF)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({name: 0.5} for name in ("seed", "frequency_penalty", "min_p", "num_ctx", "logprobs")),
+        {"response_format": {"type": "json_object"}},
+        {"service_tier": "flex"},
+        {"stop": ["\n"]},
+    ],
+)
+def test_what_anthropics_own_endpoint_ignores_is_left_out_with_a_note(fields):
+    turn, [name] = anthropic().chat([user("a")], **fields), fields
+    assert turn.body == anthropic().chat([user("a")]).body
+    assert turn.exchange.report.notes[1].startswith("left out") and name in turn.exchange.report.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("token", "beta"), [("sk-ant-oat01-abc", "x,oauth-2025-04-20"), ("e30.eyJpc3MiOiJhIiwic3ViIjoiYiJ9.c2ln", "x")]
+)
+def test_a_token_stays_a_bearer_token(token, beta):
+    given = {"authorization": f"Bearer {token}", "anthropic-beta": "x"}
+    headers = anthropic().chat([user("a")], headers=given).exchange.forwarded.headers
+    assert (headers["authorization"], headers["anthropic-beta"], headers.get("x-api-key")) == (
+        f"Bearer {token}",
+        beta,
+        None,
+    )
+
+
+def ending_in(blocks, is_streamed, fields=None, **ending):
+    """The text, the calls and the finish reason that the client gets."""
+    if not is_streamed:
+        body = json.dumps({"type": "message", "content": blocks, **ending}).encode()
+        [choice] = json.loads(anthropic().chat([user("a")], body, **fields or {}).delivered.body)["choices"]
+        return choice["message"]["content"], choice["message"].get("tool_calls", []), choice["finish_reason"]
+    stream = [
+        *messages_stream(*blocks)[:-2],
+        *typed({"type": "message_delta", "delta": ending}, {"type": "message_stop"}),
+    ]
+    body = anthropic().chat([user("a")], stream, **fields or {}).delivered.body
+    choices = [event["choices"][0] for event in events_of(body)]
+    calls = [piece for choice in choices for piece in choice["delta"].get("tool_calls", ()) if "id" in piece]
+    return joined(body, "content"), calls, choices[-1]["finish_reason"]
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_a_refusal_shows_its_explanation(is_streamed):
+    details = {"type": "refusal", "explanation": "Not that."}
+    shown = ending_in([text("Well")], is_streamed, stop_reason="refusal", stop_details=details)
+    assert shown == ("Well\n\nNot that.", [], "content_filter")
+    assert ending_in([], is_streamed, stop_reason="refusal")[0] == "The model declined to answer."
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_calls_that_fail_their_schema_are_not_delivered(is_streamed):
+    strict = {"tools": [TOOL | {"function": TOOL["function"] | {"strict": True}}]}
+    said, calls, _ = ending_in([use({"q": 1})], is_streamed, strict, stop_reason="schema_enforcement_failed")
+    assert "schema" in said and not calls
+    assert len(ending_in([use({"q": 1})], is_streamed, strict, stop_reason="tool_use")[1]) == 1

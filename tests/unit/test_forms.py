@@ -249,3 +249,25 @@ def test_two_steps_that_the_client_has_merged_both_get_their_reasoning(new_bench
     history = [user("a"), assistant("", one, two), result(one), result(two)]
     assert bench.chat(history, chat_stream("R3", "OK.")).reasoning() == ["R1\nR2"]
     assert bench.chat([*history, assistant("OK."), user("b")]).reasoning() == ["R1\nR2", "R3"]
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        deltas(
+            {"reasoning_content": "Hm.", "content": [{"type": "thinking", "thinking": "Hm."}]}, {"content": "Four."}
+        ),
+        deltas({"reasoning_content": "Hm."}, {"content": "<|channel>thought\nHm.<channel|>Four."}),
+        chat_stream(None, "<|channel>thought\n<channel|><|channel>\nHm.<channel|>Four."),
+        [delta({"content": piece}, "null") for piece in ("<|chan", "nel>thought\nHm.<chan", "nel|>Four.")],
+    ],
+    ids=["a part and a field", "a field and tags", "two blocks", "finished at every token"],
+)
+def test_a_thought_is_shown_once_and_no_tag_is(stream):
+    body = Bench(model="gemma-4").chat([user("a")], stream).delivered.body
+    assert (joined(body, "reasoning_content"), joined(body, "content")) == ("Hm.", "Four.")
+
+
+def test_a_client_that_sends_back_the_repaired_text_has_it_turned_into_the_part_again():
+    (bench := Bench()).chat([user("a")], deltas({"content": [summary("Hm.", "S")]}, CALLED))
+    assert sent_back(bench, reasoning_content="Hm.") == assistant([summary("Hm.", "S")], MADE)

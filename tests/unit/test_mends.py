@@ -173,3 +173,7 @@ def test_on_openais_responses_an_item_whose_reasoning_is_lost_goes_without_its_i
         "Item 'fc_1' of type 'function_call' was provided without its required 'reasoning' item: 'rs_1'.",
     )
     assert turn.body["input"] == [user("a"), item("c1"), output("c1"), thought, *history[3:]]
+
+
+def test_a_refusal_is_not_an_empty_message():
+    assert Bench("rules: [{drop_empty: true}]").chat([user("a"), assistant(None, refusal="No."), user("b")]).untouched

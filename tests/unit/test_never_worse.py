@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reasoning_relay.core.healing.refusals import MAX_RETRIES
+from reasoning_relay.core.healing.trials import MAX_RETRIES
 from tests.support import wire
 from tests.support.bench import Bench
 from tests.support.wire import CHAT, assistant, call, error, result, tickets_in, user
@@ -63,6 +63,7 @@ TARGETS = [
     ("api.moonshot.ai", CHAT, "kimi-k2.6"),
     ("generativelanguage.googleapis.com", CHAT, "gemini-3-pro"),
     ("api.anthropic.com", CHAT, "claude-opus-5"),
+    ("api.openai.com", CHAT, "gpt-5-pro"),
     ("llm.test", "/api/chat", "model-a"),
     ("api.deepseek.com", "/responses", "deepseek-v4-pro"),
     ("api.x.ai", "/v1/responses", "grok-5"),
@@ -108,8 +109,8 @@ class Chat:
 
     def ask(self, made, options):
         def provider(body):
-            is_bridged = "max_tokens" in body
-            return refusal_of(body, self.refused) or (200, self.stream(made, is_bridged))
+            path = "/v1/messages" if "max_tokens" in body else "/responses" if "input" in body else self.bench.url
+            return refusal_of(body, self.refused) or (200, self.stream(made, path))
 
         tries = self.bench.ask(provider, self.history, **options)
         self.forwarded += [turn.exchange.forwarded.body for turn in tries]
@@ -129,14 +130,14 @@ class Chat:
             )
         return tickets_in(last.body) if last.status == 200 and self.bench.url.endswith(CHAT) else []
 
-    def stream(self, made, is_bridged):
+    def stream(self, made, path):
         thought, text = f"{self.name} thinks. " * 30, "" if made else "OK."
-        said = self.as_history(text, made, "/v1/messages" if is_bridged else "")[0]
-        if is_bridged or self.bench.url.endswith("/messages"):
+        said = self.as_history(text, made, path)[0]
+        if path.endswith("/messages"):
             return wire.messages_stream(
                 {"type": "thinking", "thinking": thought, "signature": "SIGNED"}, *said["content"]
             )
-        if self.bench.url.endswith("/responses"):
+        if path.endswith("/responses"):
             return wire.responses_stream(
                 {"type": "reasoning", "summary": [], "encrypted_content": f"SIGNED {thought}"}, said
             )

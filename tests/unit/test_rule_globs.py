@@ -65,3 +65,13 @@ def test_values_mean_what_they_do_in_json():
 
 def test_kimi_k2_6_gets_no_thinking_object_beside_an_effort():
     assert Bench(host="api.moonshot.ai", model="kimi-k2.6").chat([user("a")], reasoning_effort="high").untouched
+
+
+@pytest.mark.parametrize("own", ["set_if_thinking: null", "set: {thinking: null}", "set: {reasoning_effort: high}"])
+def test_nor_after_a_rule_that_cancels_it_or_sets_an_effort(own):
+    assert "thinking" not in Bench(f"rules: [{{{own}}}]", "api.moonshot.ai", model="kimi-k2.6").chat([user("a")]).body
+
+
+def test_a_rules_effort_does_not_come_back_beside_a_forced_call():
+    bench = Bench("rules: [{set: {reasoning_effort: high}}]", "api.deepseek.com")
+    assert "reasoning_effort" not in bench.chat([user("a")], tool_choice="required").body

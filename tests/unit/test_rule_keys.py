@@ -36,7 +36,7 @@ def test_no_shipped_key_is_idle():
     ("rule", "said"),
     [
         ("match: {path: '*/responses'}, field: reasoning", "`field` has no effect, as its `path` matches only /resp"),
-        ("match: {path: /v1/chat/completions}, pair_ids: true", "`pair_ids` has no effect"),
+        ("match: {path: /api/chat}, pair_ids: true", "`pair_ids` has no effect"),
         ("match: {path: /api/chat}, bridge: true", "`bridge` has no effect"),
         ("match: {host: llm.test}, efforts: [low]", "`efforts` has no effect, as it needs a bridge"),
         ("match: {host: llm.test}, efforts: [low], bridge: messages", None),

@@ -64,7 +64,7 @@ def test_opening_a_reply_opens_the_one_before_it_only_with_that_ones_text():
     )
     parent = replace(memory.get(*first.outcome.stored), unlocked={})
     child = unlock(memory.get(*second.outcome.stored), *second.outcome.tickets)
-    assert not child.keys_of and not unlock_parent(parent, child, fingerprint("Hello!", ()))
+    assert not child.extras.keys_of and not unlock_parent(parent, child, fingerprint("Hello!", ()))
     assert unlock_parent(parent, child, fingerprint("Unguessable.", ())).thoughts
 
 
@@ -104,7 +104,7 @@ def test_a_question_about_documents_is_no_background_task():
 def test_reasoning_that_the_rule_never_returns_is_left_out_of_its_record(rule, reason):
     [record], turn = stored(chat_stream(THOUGHT, "Hi."), f"rules: [{{{rule}}}]")
     recalled = unlock(record, turn.outcome.tickets[0])
-    assert (recalled.thoughts, recalled.why_empty) == ({}, reason)
+    assert (recalled.thoughts, recalled.extras.why_empty) == ({}, reason)
 
 
 class Running:

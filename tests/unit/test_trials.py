@@ -2,10 +2,12 @@
 
 import json
 import time
+from urllib.parse import urljoin
 
 import pytest
 
-from reasoning_relay.core.healing.refusals import MAX_RETRIES
+from reasoning_relay.core.healing.lessons import GUESS_LIFETIME
+from reasoning_relay.core.healing.trials import MAX_RETRIES
 from reasoning_relay.core.pipeline import Relay
 from tests.support.bench import Bench
 from tests.support.wire import (
@@ -239,3 +241,50 @@ def test_the_running_turn_is_given_up_last_and_only_by_a_guess(headers, last):
     tries = bench.ask(with_room_for(3000), long_chat(bench, 9)[:-1], headers)
     assert statuses(tries)[-1] == last and len(tries) <= MAX_RETRIES + 1
     assert tries[3].reasoning() == [" "] * 16 + ["8" * 5000]
+
+
+def test_a_guess_gives_way_to_known_wording_and_lapses():
+    bench, made = Bench(host="api.deepseek.com"), call()
+    history = in_a_loop(bench)
+    assert bench.ask(refusing(lambda body: any(reasoning_in(body)), answer=("R", "", made)), history)[-1].untouched
+    history += [assistant("", made), result(made)]
+    assert bench.chat(history).untouched
+    assert bench.chat(history, at=time.time() + GUESS_LIFETIME + 1).reasoning() == ["R1", "R2", "R"]
+    forced = refusing(lambda body: "thinking" not in body, error("Thinking mode does not support this tool_choice"))
+    assert statuses(bench.ask(forced, history, tool_choice="required")) == [307, 200]
+
+
+@pytest.mark.parametrize("replicas", [1, 2, 4])
+@pytest.mark.parametrize("ever_passes", [True, False])
+def test_replicas_that_take_turns_share_one_count(replicas, ever_passes):
+    first = Bench(host="api.deepseek.com", path="/chat/completions?a=1")
+    history, url = long_chat(first, 9)[:-1], first.url
+    benches = [first, *(Bench(store=first.relay.store) for _ in range(replicas - 1))]
+    for number in range(replicas + MAX_RETRIES):
+        turn = benches[number % replicas].chat(history, url=url, headers=OPEN_WEBUI)
+        assert turn.exchange.forwarded.target == "/chat/completions?a=1"
+        status, response = refusing(lambda body: any(reasoning_in(body)) or not ever_passes, TOO_LONG)(turn.body)
+        delivered, _ = benches[number % replicas].deliver(turn.exchange, response, status)
+        if delivered.status != 307:
+            break
+        url = urljoin(url, delivered.headers["location"])
+    assert turn.untouched and delivered.status == (200 if ever_passes else 400)
+
+
+def test_a_lesson_from_a_stream_outlasts_a_title_and_its_first_success():
+    bench, headers = Bench(), {"X-OpenWebUI-Chat-Id": "c1"}
+    bench.chat(OLD, [event(json.loads(MISSING)), DONE], headers=headers)
+    assert bench.chat([user("### Task:\nA title.")], b"{}", headers=headers).exchange.trial is None
+    assert [bench.chat(OLD, chat_stream(), headers=headers).reasoning() for _ in range(2)] == [[" "]] * 2
+
+
+def test_a_stranger_with_the_same_first_message_does_not_keep_such_a_lesson():
+    bench = Bench(host="api.z.ai")
+    bench.chat([user("hi")], [event({"error": {"message": "No.", "code": 400}}), DONE], headers=OPEN_WEBUI)
+    assert bench.chat([user("hi")], chat_stream("R", "", made := call())).untouched
+    assert "thinking" in bench.chat([user("hi"), assistant("", made), result(made)]).body
+
+
+def test_a_lesson_leaves_the_users_own_flags_alone():
+    bench = Bench("rules: [{set_if_thinking: {flag: 1}, untouched: false}]")
+    assert statuses(bench.ask(refusing(lambda body: "flag" in body, error("Unknown field flag")), OLD)) == [400]

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 
-from ..core.bridges.chat import chat_call
 from ..core.dialects import DIALECTS
 from ..core.model import Object
 from ..core.response import Reading, read_body
@@ -88,6 +87,10 @@ def _steps(upstream: StrictUpstream, port: int) -> Iterator[str]:
         yield f"  step {step}: 200  {reply.text or ', '.join(f'calls {c.name}({c.arguments})' for c in reply.calls)}"
         for number, reasoning in enumerate(upstream.received, 1):
             yield f"          restored from step {number}: {reasoning}"
-        calls = [chat_call(call.id, call.name, call.arguments) for call in reply.calls]
+        calls = [_call(call.id, call.name, call.arguments) for call in reply.calls]
         messages.append({"role": "assistant", "content": reply.text, "tool_calls": calls})
         messages += [{"role": "tool", "tool_call_id": call.id, "content": RESULTS[call.name]} for call in reply.calls]
+
+
+def _call(id: str, name: str, arguments: str) -> Object:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from .healing.lessons import Lesson
 from .healing.trials import Trial
 from .limits import Unreadable
 from .matching.history import History
@@ -29,6 +30,12 @@ class Exchange:
     @property
     def retries(self) -> int:
         return self.trial.count if self.trial else 0
+
+    @property
+    def lesson_to_keep(self) -> Lesson:
+        """None of a trial that any new chat with the same first message could have come upon, minutes later."""
+        is_anyones = self.trial and not self.trial.first_error and not self.matches and not self.plan.scope.chat
+        return Lesson() if is_anyones else self.plan.lesson
 
     @property
     def is_as_sent(self) -> bool:

@@ -3,36 +3,44 @@
 from collections.abc import Sequence
 
 from .dialects import Dialect
-from .model import Call, Message, Object
+from .model import Call, Json, Message, Object
 from .report import Verdict
 from .rules.keys import DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS
 from .rules.policy import Policy
-from .wire.jsontext import with_member
+from .wire.jsontext import mapping, with_member
 
 NO_RESULT = "No result."
 
 
 def mend(dialect: Dialect, body: Object, messages: Sequence[Message], policy: Policy) -> tuple[Object, list[str]]:
     """The body, and a note for each kind of change. It comes before restoring, as signatures bind to the result."""
-    empty = {message.start for message in messages[:-1] if _is_empty(message)} if policy[DROP_EMPTY] else set()
+    items = dialect.items(body) or []
+    empty = {message.start for message in messages[:-1] if _is_empty(message, items)} if policy[DROP_EMPTY] else set()
     unanswered = _unanswered(messages) if policy[FAIL_UNANSWERED] else {}
     notes = ["left out an empty assistant message"] * bool(empty)
     notes += ["marked a call without a result as failed"] * bool(unanswered)
     if notes:
-        items = list(dialect.items(body) or ())
+        items = list(items)
         for at, message in reversed(list(enumerate(messages))):  # from the end, so that positions hold
             if at in unanswered:
                 items = dialect.with_failed_results(items, message, unanswered[at], NO_RESULT)
             elif message.role == "assistant" and message.start in empty:
                 del items[message.start : message.end]
         body = body | {dialect.history_key: items}
-    if policy[THINKING_OFF_IF_FORCED] and dialect.forces_a_call(body) and (off := _off(dialect, body, policy)) != body:
+    if (off := without_thinking_if_forced(dialect, body, policy)) is not body:
         return off, [*notes, "thinking is off, as tool_choice forces a call"]
     return body, notes
 
 
-def _is_empty(message: Message) -> bool:
-    return message.role == "assistant" and not message.says_something
+def without_thinking_if_forced(dialect: Dialect, body: Object, policy: Policy) -> Object:
+    is_forced = policy[THINKING_OFF_IF_FORCED] and dialect.forces_a_call(body)
+    return off if is_forced and (off := _off(dialect, body, policy)) != body else body
+
+
+def _is_empty(message: Message, items: list[Json]) -> bool:
+    if message.role != "assistant" or message.says_something:
+        return False
+    return not any(map(mapping(items[message.start]).get, ("refusal", "function_call", "audio")))
 
 
 def _unanswered(messages: Sequence[Message]) -> dict[int, list[Call]]:

@@ -10,7 +10,8 @@ from .clients.open_webui.headers import may_be_open_webui
 from .delivery import Delivery
 from .exchange import Exchange
 from .healing.lessons import Lesson, lesson_in
-from .healing.trials import Trials
+from .healing.redirects import counted, take_count
+from .healing.trials import Trial, Trials
 from .matching.filing import seal_old_records
 from .matching.history import History
 from .matching.matcher import THOUGHT_DELETED, Match, match
@@ -43,20 +44,22 @@ class Relay:
         is_large = len(request.body) > _LARGE or "content-encoding" in request.headers
         run = asyncio.to_thread if is_large else _at_once
 
+        request, count = take_count(request)
         if not (parsed := await run(parse, request)):
             return None
         plan, history = untaught = await run(read_request, request, *parsed, book, Lesson(), self.clocks)
         matches = await self._recall(plan, history)
 
         # Only now is it known whose conversation this is, and so what its refusals have taught.
-        trial = self.trials.find(plan, history, matches)
-        if lesson := trial.lesson if trial else lesson_in(history, matches) or taught:
+        lesson, trial = lesson_in(history, matches) or taught or Lesson(), self.trials.find(plan, history, matches)
+        trial = counted(trial or Trial(lesson), count, request.time) if count else trial
+        if lesson := trial.lesson if trial else lesson:
             plan, history = await run(read_request, request, *parsed, book, lesson, self.clocks)
             matches = matches if history.messages == untaught[1].messages else await self._recall(plan, history)
 
         restored = await run(restore, plan, history, matches)
         forwarded = await run(_render, plan, restored.body)
-        loop = trial.loop if trial else _loop_of(plan, matches)
+        loop = (trial and trial.loop) or _loop_of(plan, matches)
         report = Report(plan.target.model, plan.provider_dialect.name, loop, restored.verdicts, restored.notes)
         return Exchange(plan, history, matches, restored, forwarded, report, untaught, trial)
 

@@ -59,7 +59,7 @@ def read_request(
 ) -> tuple[Plan, History]:
     body, tickets = take_tickets(dialect, document.value)
     target = Target(request.host, request.port, request.path, dialect.model(body, request.path))
-    policy = book.policy(target, lesson.settings)
+    policy = book.policy(target, lesson.rule)
     marker = policy[ACCOUNT_AFTER]
     scope = Scope.of(request, project=request.path.partition(marker)[2].partition("/")[0] if marker else "")
     plan = Plan(request, document, body, dialect, dialect, None, body, tickets, [], scope, target, book, lesson, policy)
@@ -78,7 +78,7 @@ def _bridged(plan: Plan) -> Plan:
     if not (bridge := bridge_for(plan.client_dialect, plan.body, plan.policy)):
         return plan
     try:
-        body, notes = bridge.translate_request(plan.body, plan.policy)
+        body, notes = bridge.translate_request(plan.body | {"model": plan.target.model}, plan.policy)
     except Untranslatable as error:  # the provider's own endpoint may take it
         return replace(plan, notes=[f"not bridged, as `{printable(error.param, 40)}` {error.cause}"])
     policy = bridge.adapt(plan.policy)

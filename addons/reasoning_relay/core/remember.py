@@ -7,6 +7,7 @@ from .clients.open_webui.prompts import is_background_task
 from .exchange import Exchange
 from .matching.filing import Filing, file_reply
 from .matching.record import Record
+from .matching.seal import Extras
 from .model import Message, Reply, Thoughts, is_signed
 from .prefix import Prefix
 from .restore import why_nothing_fits
@@ -32,15 +33,15 @@ def record_of(exchange: Exchange, reply: Reply, id: str, ticket: str, is_whole: 
     at, text = history.end, reply.text
     if history.continues:  # the client will make one message of the two
         at, text = at - 1, history.messages[-1].text + text
+    prefix = Prefix(dialect, body, dialect.items(body) or ()).digest() if plan.policy[PREFIX_BOUND] else ""
     filing = Filing(
         *(id, Reply(text, reply.calls, thoughts), at, time.time(), exchange.report.loop),
         before=matches[:-1] if history.continues else matches,
         given=given,
         continued=matches[-1].replies if history.continues else (),
         ticket=ticket,
-        prefix=Prefix(dialect, body, dialect.items(body) or ()).digest() if plan.policy[PREFIX_BOUND] else "",
-        lesson=dumps(plan.lesson.as_json()) if plan.lesson else "",
-        why_empty=why_empty,
+        extras=Extras(why_empty=why_empty, prefix=prefix, memo=exchange.restored.memo),
+        lesson=dumps(lesson.as_json()) if (lesson := exchange.lesson_to_keep) else "",
         is_whole=is_whole,
         is_temporary=is_temporary(plan.request.headers),
     )

@@ -1,7 +1,7 @@
 """Decides what reasoning each assistant message carries, and writes it into the request's body."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -10,7 +10,7 @@ from .matching.history import History
 from .matching.matcher import THOUGHT_DELETED, Match
 from .matching.scope import digest
 from .matching.seal import Recalled
-from .mends import without_thinking_if_lost
+from .mends import without_thinking_if_forced, without_thinking_if_lost
 from .model import Json, Message, Object, Thought, Thoughts, is_signed
 from .plan import Plan
 from .prefix import Prefix
@@ -35,6 +35,7 @@ class Restored:
     verdicts: list[Verdict]
     carried: list[tuple[int, Thoughts]]  # where each assistant message now starts, and its reasoning
     notes: list[str]
+    memo: Json = None  # the bridge's
 
 
 def restore(plan: Plan, history: History, matches: list[Match]) -> Restored:
@@ -61,9 +62,12 @@ def restore(plan: Plan, history: History, matches: list[Match]) -> Restored:
         done = message.end
     if changed:
         body = body | {dialect.history_key: out + items[done:]}
+    body = without_thinking_if_forced(dialect, _with_rule_fields(body, policy), policy)  # a rule may have set an effort
     body, switched_off = without_thinking_if_lost(dialect, body, verdicts, policy)
-    body, adjustments = dialect.adjust(_with_rule_fields(body, policy), policy)
-    return Restored(body, verdicts, carried, [*plan.notes, *_losses(verdicts), *switched_off, *adjustments])
+    body, adjustments = dialect.adjust(body, policy)
+    last_memo = matches[-1].replies[-1].extras.memo if matches and matches[-1].replies else None
+    body, memo = plan.bridge.finish(body, policy, last_memo, plan.request.time) if plan.bridge else (body, None)
+    return Restored(body, verdicts, carried, [*plan.notes, *_losses(verdicts), *switched_off, *adjustments], memo)
 
 
 def _untouched(plan: Plan, history: History) -> Restored:
@@ -119,7 +123,9 @@ class _Chooser:
             return own or ({}, self._verdict(message, "skipped", why, "turns"))
         stored, from_store = self._recall(number, prefix)
         thoughts, verdict = own or (stored, from_store)
-        if own and (lacking := self._dialect.lacking(thoughts, stored)):
+        if own and self._dialect.is_a_repaired_copy(thoughts, stored):
+            thoughts, verdict = stored, from_store
+        elif own and (lacking := self._dialect.lacking(thoughts, stored)):
             thoughts = {form: thought for form, thought in thoughts.items() if not thought.is_blank} | dict(lacking)
             verdict = from_store
         return self._fill(message, thoughts, verdict, from_store) or (thoughts, verdict)
@@ -153,7 +159,7 @@ class _Chooser:
         if not (replies := self._own_replies(match)):
             return {}, self._verdict(message, "missed", ANOTHER_MODEL if match.replies else match.why, lost=True)
         if not (thinking := [one for one in replies if one.thoughts]):
-            why = replies[-1].why_empty
+            why = replies[-1].extras.why_empty
             return {}, self._verdict(message, "skipped", why or "the reply had no reasoning", _KEY_FOR.get(why, ""))
         if self._ages[number] > self._oldest_affordable:
             return {}, self._verdict(message, "skipped", OVER_BUDGET, "budget")
@@ -161,7 +167,7 @@ class _Chooser:
             return {}, Verdict(message.start, "skipped", NO_ROOM, "learned")
         stored = reduce(join_thoughts, [one.thoughts for one in thinking])
         # Adding a block would also change the prefix of each later block that the client sent itself.
-        has_moved = prefix and (message.start < self._last_signed or thinking[-1].record.prefix != prefix.digest())
+        has_moved = prefix and (message.start < self._last_signed or thinking[-1].extras.prefix != prefix.digest())
         if has_moved and is_signed(stored):
             return {}, self._verdict(message, "skipped", PREFIX_CHANGED, "prefix_bound", lost=True)
         return self._fit(message, stored, match.why)
@@ -223,10 +229,23 @@ def _losses(verdicts: list[Verdict]) -> list[str]:
 
 
 def _with_rule_fields(body: Object, policy: Policy) -> Object:
+    always, if_thinking = policy[SET], policy[SET_IF_THINKING]
+    body = _with_defaults(body, always)
     thinks = policy[TURNS] != "none" and mapping(body.get("thinking")).get("type") != "disabled"
     clashes = any(body.get(name) is not None for name in policy[UNLESS_SENT])
-    for path, value in {**(policy[SET_IF_THINKING] if thinks and not clashes else {}), **policy[SET]}.items():
-        body = body if value is None else _with_default(body, path.split("."), value)
+    return _with_defaults(body, {**if_thinking, **always}) if if_thinking and thinks and not clashes else body
+
+
+def _with_defaults(body: Object, fields: Mapping[str, Json]) -> Object:
+    """A null cancels the paths below it that come before it."""
+    wanted: Object = {}
+    for path, value in fields.items():
+        wanted = {
+            other: kept for other, kept in wanted.items() if value is not None or not other.startswith(f"{path}.")
+        }
+        wanted |= {} if value is None else {path: value}
+    for path, value in wanted.items():
+        body = _with_default(body, path.split("."), value)
     return body
 
 

@@ -23,7 +23,7 @@ def request_of(request: http.Request) -> Request:
 
 
 def update_request(request: http.Request, old: Request, new: Request) -> None:
-    if new.target != old.target:
+    if new.target != request.path:
         request.path = new.target
     _update(request, old, new)
 

@@ -7,17 +7,18 @@ from ..rules.keys import Key
 from ..rules.policy import Policy
 from .base import Bridge, Untranslatable
 from .messages import MessagesBridge
+from .responses import ResponsesBridge
 
 __all__ = ["BRIDGE", "BRIDGES", "Bridge", "Untranslatable", "bridge_for"]
 
-BRIDGES: dict[str, Bridge] = {bridge.provider_dialect.name: bridge for bridge in (MessagesBridge(),)}
+BRIDGES: dict[str, Bridge] = {bridge.provider_dialect.name: bridge for bridge in (MessagesBridge(), ResponsesBridge())}
 
 
 BRIDGE = Key[str | bool](
     "bridge",
     lambda node: parsers.flag_or(*BRIDGES)(node),
     False,
-    "Carry requests that think over another API. `messages`, or `true`, is [Claude's](claude.md).",
+    "Carry Chat Completions over [another API](bridges.md): `responses`, or `messages` (also `true`) for Claude.",
 )
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from ..dialects import DIALECTS, Dialect
 from ..dialects.base import Rewriter
-from ..model import Object, Request
+from ..model import Json, Object, Request
 from ..rules.keys import Key
 from ..rules.policy import Policy
 
 
 class Untranslatable(Exception):
-    """The request asks for something that the provider's API cannot do."""
+    """The request would mean something else in the provider's API, and so goes unbridged."""
 
     def __init__(self, param: str, cause: str) -> None:
         self.param, self.cause = param, cause
@@ -35,6 +35,10 @@ class Bridge(ABC):
     def translate_request(self, body: Object, policy: Policy) -> tuple[Object, list[str]]:
         """The body in the provider's dialect, and a note for each thing that it had to change."""
 
+    def finish(self, body: Object, policy: Policy, last_memo: Json, now: float) -> tuple[Object, Json]:
+        """The last changes, once reasoning is restored, and a memo for the conversation's next request."""
+        return body, None
+
     @abstractmethod
     def readdress(self, request: Request) -> Request:
         """The request with the path and headers of the provider's API."""
@@ -43,6 +47,6 @@ class Bridge(ABC):
     def translator(self, body: Object, created: float) -> Rewriter:
         """Translates the response to the client's request, which had this body."""
 
-    @abstractmethod
     def translate_error(self, body: bytes) -> bytes | None:
-        """None for what is not the provider's own error, such as a gateway's page."""
+        """None if it can pass as it is: it has the client's shape, or it is not the provider's own error."""
+        return None

@@ -1,23 +1,18 @@
-"""The Chat Completions side of every bridge: what is read of the client's request, and how it is answered."""
+"""How every bridge answers a Chat Completions request."""
 
-from ..dialects import DIALECTS
 from ..dialects.base import Event
 from ..model import Json, Object
-from ..wire.jsontext import loads, mapping, string, to_bytes
+from ..wire.jsontext import loads, mapping, objects, string, to_bytes
 
+PING = b": ping\n\n"
 _DONE = b"data: [DONE]\n\n"
-_NEUTRAL: Object = {"n": 1, "frequency_penalty": 0, "presence_penalty": 0, "logprobs": False, "top_logprobs": 0}
-_NEUTRAL |= {"logit_bias": {}, "modalities": ["text"]}
-
-
-def without_neutral_fields(body: Object) -> Object:
-    return {key: value for key, value in body.items() if value is not None and value != _NEUTRAL.get(key)}
 
 
 def chat_error(error: Json) -> Object:
     """A provider's error object, as a Chat Completions client reads it."""
-    message, kind = (string(mapping(error).get(key)) for key in ("message", "type"))
-    return DIALECTS["chat"].error(message or "the provider failed", kind or "api_error")
+    message, kind, param, code = (string(mapping(error).get(key)) for key in ("message", "type", "param", "code"))
+    described = {"message": message or "the provider failed", "type": kind or "api_error"}
+    return {"error": described | {"param": param or None, "code": code or None}}
 
 
 def chat_error_body(body: bytes) -> bytes | None:
@@ -28,10 +23,6 @@ def chat_error_body(body: bytes) -> bytes | None:
     return to_bytes(chat_error(error)) if isinstance(error, dict) else None
 
 
-def chat_call(id: Json, name: Json, arguments: str) -> Object:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
 def chat_usage(prompt: int, cached: int, completion: int, reasoning: int) -> Object:
     usage: Object = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
     usage["prompt_tokens_details"] = {"cached_tokens": cached}
@@ -39,19 +30,45 @@ def chat_usage(prompt: int, cached: int, completion: int, reasoning: int) -> Obj
 
 
 class ChatWriter:
-    """Writes one answer to a Chat Completions request, as a stream or whole."""
+    """Writes one answer, as the chunks of a stream. A whole answer is put together from those."""
 
     def __init__(self, request: Object, created: float) -> None:
         self._wants_usage_chunk = bool(mapping(request.get("stream_options")).get("include_usage"))
         self._head: Object = {"id": "", "created": int(created), "model": request.get("model")}
+        self._calls: dict[
+            int, tuple[int, str, str]
+        ] = {}  # the provider's index -> ours, the kind, and its input's name
         self.is_over = False
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
 
     def identify(self, response: Object) -> None:
         self._head |= {key: response[key] for key in ("id", "model") if response.get(key)}
 
     def chunk(self, delta: Object, finish: str | None = None) -> Object:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        return self._head | {"object": "chat.completion.chunk", "choices": [choice]}
+        return {**self._head, "object": "chat.completion.chunk", "choices": [choice]}
+
+    def opening(self) -> Object:
+        return self.chunk({"role": "assistant", "content": ""})
+
+    def call(self, at: int, id: Json, name: Json, is_custom: bool = False) -> list[Event]:
+        """Opens the call that the provider has at this index, unless it is open."""
+        if at in self._calls:
+            return []
+        kind, member = ("custom", "input") if is_custom else ("function", "arguments")
+        self._calls[at] = len(self._calls), kind, member
+        call = {"index": len(self._calls) - 1, "id": id, "type": kind, kind: {"name": name, member: ""}}
+        return [self.chunk({"tool_calls": [call]})]
+
+    def arguments(self, at: int, text: str) -> list[Event]:
+        """Nothing for a hosted tool, whose call was not opened."""
+        if not text or at not in self._calls:
+            return []
+        index, kind, member = self._calls[at]
+        return [self.chunk({"tool_calls": [{"index": index, kind: {member: text}}]})]
 
     def finish(self, reason: str, usage: Object) -> list[Event]:
         if self._wants_usage_chunk:
@@ -62,8 +79,21 @@ class ChatWriter:
         self.is_over = True
         return [_DONE] if error is None else [chat_error(error), _DONE]
 
-    def completion(self, text: str, reasoning: str, calls: list[Object], finish: str, usage: Object) -> Object:
-        message: Object = {"role": "assistant", "content": text or (None if calls else "")}
-        message |= {key: value for key, value in (("reasoning_content", reasoning), ("tool_calls", calls)) if value}
+    def end(self) -> list[Event]:
+        return [] if self.is_over else self.close({"message": "the provider's stream ended early"})
+
+    def completion_of(self, chunks: list[Event], finish: str, usage: Object) -> Object:
+        """Each call's arguments must be in one chunk, after the one that opens it."""
+        deltas = [chunk["choices"][0]["delta"] for chunk in chunks if isinstance(chunk, dict)]
+        calls: dict[int, Object] = {}
+        for piece in (piece for delta in deltas for piece in objects(delta.get("tool_calls"))):
+            call = calls.setdefault(piece.pop("index"), piece)
+            call[call["type"]] |= piece[call["type"]]
+        texts = {
+            name: "".join(delta.get(name, "") for delta in deltas)
+            for name in ("content", "reasoning_content", "refusal")
+        }
+        message: Object = {"role": "assistant", "content": None if calls else ""}
+        message |= {name: value for name, value in (*texts.items(), ("tool_calls", list(calls.values()))) if value}
         choice = {"index": 0, "message": message, "finish_reason": finish}
         return self._head | {"object": "chat.completion", "choices": [choice], "usage": usage}

@@ -120,6 +120,10 @@ class Dialect(ABC):
         """What `sendable` may give for these thoughts in some later request."""
         return thoughts
 
+    def is_a_repaired_copy(self, sent: Thoughts, stored: Thoughts) -> bool:
+        """Whether the client has sent back what a repair had made of the stored reasoning."""
+        return False
+
     def lacking(self, sent: Thoughts, stored: Thoughts) -> Thoughts:
         """What of the stored reasoning to add to a message on which the client has sent some itself."""
         filled = {form for form, thought in sent.items() if not thought.is_blank}

@@ -7,13 +7,13 @@ from ..exchange import Exchange
 from ..logtext import printable
 from ..rules.keys import BUDGET
 from ..rules.policy import Target
-from .refusals import MAX_RETRIES
-from .trials import Trial
+from .trials import MAX_RETRIES, Trial
 
 _COMPLAINTS = {
     "missing": "demands reasoning",
     "refused": "refuses a part of the request",
     "bad_signature": "refuses a signature",
+    "no_endpoint": "refuses the endpoint that the bridge leads to",
     "too_long": "finds the request too long",
 }
 
@@ -25,7 +25,7 @@ def about_refusal(trial: Trial, target: Target) -> str:
 
 def about_success(trial: Trial, exchange: Exchange) -> str:
     """With the rule that makes the lesson hold for every conversation."""
-    target, settings = exchange.plan.target, dict(trial.lesson.settings)
+    target, settings = exchange.plan.target, trial.lesson.rule
     if trial.lesson.given_up:
         pairs = zip(exchange.restored.verdicts, exchange.history.reply_ages(), strict=False)
         settings[BUDGET.name] = f"{max(sum(verdict.size for verdict, age in pairs if age) // 1000, 1)}kB"

@@ -9,6 +9,7 @@ from ..rules.policy import ErrorPattern, RuleBook
 
 _READ = 2**14  # bytes from each end of an error. One that quotes the request may have its own words last.
 _INVALID = (400, 413, 422)
+_NOT_THERE = (404, 405, 501)
 _ABOUT_THE_ACCOUNT = (401, 402, 403, 407, 429)
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _QUOTED_MEMBER = re.compile(r"""\w+\\*['"]\s*:""")
@@ -21,6 +22,7 @@ class Complaint:
     text: str
     patterns: list[ErrorPattern]
     is_invalid: bool  # it finds fault with the request itself, so a changed one may pass
+    is_about_the_endpoint: bool = False  # there may be none at this path, or none for this key
 
     def names(self, word: str) -> bool:
         """A member of a quoted message, as in `"reasoning": "..."`, is not named by that."""
@@ -34,7 +36,9 @@ def read_complaint(status: int, error: bytes, request: Object, book: RuleBook) -
     if any(pattern.means == "account" for pattern in patterns):
         return Complaint(text, [], is_invalid=False)
     patterns += [_TOO_LARGE] if status == 413 else []
-    return Complaint(text, patterns, status in _INVALID or (bool(patterns) and status not in _ABOUT_THE_ACCOUNT))
+    is_invalid = status in _INVALID or (bool(patterns) and status not in _ABOUT_THE_ACCOUNT)
+    is_about_the_endpoint = status in _NOT_THERE or any(pattern.means == "no_endpoint" for pattern in patterns)
+    return Complaint(text, patterns, is_invalid, is_about_the_endpoint)
 
 
 def _says(error: str, wording: re.Pattern[str], request: Object) -> bool:

@@ -11,8 +11,9 @@ from ..response import Outcome
 from ..wire.jsontext import integer, mapping, to_bytes
 from .advice import about_refusal, about_success
 from .complaints import read_complaint
+from .redirects import location
 from .refusals import next_trial
-from .trials import Trials
+from .trials import Trial, Trials
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +28,8 @@ class Healer:
         """What the client gets: a 307 if there is something new to try, and otherwise the provider's first error."""
         target, last = self._exchange.plan.request.target, self._exchange.trial
         names_another_host = target.startswith("//")  # as a Location, it would
-        if not names_another_host and self._try_again(refusal.status, refusal.body, for_client):
-            return Response(307, refusal.headers | {"location": target}, refusal.body)
+        if not names_another_host and (trial := self._try_again(refusal.status, refusal.body, for_client)):
+            return Response(307, refusal.headers | {"location": location(target, trial)}, refusal.body)
         return (last and last.first_error) or for_client
 
     def failed_in_a_200(self, error: Json) -> None:
@@ -38,8 +39,9 @@ class Healer:
 
     def passed(self) -> None:
         """The lesson itself is kept by the reply's record."""
-        if not self._is_settled and (trial := self._exchange.trial):
-            self._trials.end(trial)
+        if not self._is_settled and (trial := self._exchange.trial) and trial.cause:
+            if trial.first_error:  # otherwise it stays, so that Regenerate does not fail again
+                self._trials.end(trial)
             self._advice = about_success(trial, self._exchange)
             self._trials.note(self._advice)
         self._is_settled = True
@@ -48,9 +50,9 @@ class Healer:
         follows = self._client.follows_redirects
         return replace(outcome, complaint=self._complaint, advice=self._advice, follows_redirects=follows)
 
-    def _try_again(self, status: int, error: bytes, for_client: Response | None) -> bool:
+    def _try_again(self, status: int, error: bytes, for_client: Response | None) -> Trial | None:
         if self._is_settled:
-            return False
+            return None
         self._is_settled, exchange = True, self._exchange
         if exchange.trial:
             self._trials.end(exchange.trial)
@@ -59,8 +61,8 @@ class Healer:
             trial = next_trial(exchange, complaint, self._client.follows_redirects, for_client)
         except Exception as fault:  # the client must get its error all the same
             log.warning("a response passes unread: %s", describe(fault))
-            return False
+            return None
         if trial:
             self._trials.begin(trial)
             self._complaint, self._advice = trial.cause, about_refusal(trial, exchange.plan.target)
-        return bool(trial)
+        return trial

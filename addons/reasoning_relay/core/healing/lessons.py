@@ -10,15 +10,26 @@ from ..model import Json, Object
 from ..rules.reader import parse_rules
 from ..wire.jsontext import integer, mapping
 
+GUESS_LIFETIME = 3600  # seconds. The refusal may have come by chance, so the full request gets another try.
+
 
 @dataclass(frozen=True)
 class Lesson:
     settings: Object = field(default_factory=dict)  # a rule's keys
     banned: tuple[str, ...] = ()  # digests of refused signatures
     given_up: int = 0  # so many replies, from the first on, have no room for their reasoning
+    guess: Object = field(default_factory=dict)  # more keys, which no wording has asked for
+    guessed_at: int = 0
 
     def __bool__(self) -> bool:
-        return bool(self.settings or self.banned or self.given_up)
+        return bool(self.settings or self.banned or self.given_up or self.guess)
+
+    @property
+    def rule(self) -> Object:
+        return merged(self.settings, self.guess)
+
+    def without_guess(self) -> "Lesson":
+        return replace(self, guess={}, guessed_at=0)
 
     def as_json(self) -> Object:
         return {name: value for name, value in vars(self).items() if value}
@@ -27,9 +38,21 @@ class Lesson:
     def from_json(value: Json) -> "Lesson":
         """Raises ValueError if its settings are not those of a valid rule."""
         value = mapping(value)
-        [rule] = parse_rules(json.dumps({"rules": [value.get("settings", {})]}).encode(), "`lesson`").rules
+        rules = [value.get("settings", {}), value.get("guess", {})]
+        settings, guess = (
+            rule.settings for rule in parse_rules(json.dumps({"rules": rules}).encode(), "`lesson`").rules
+        )
         banned = value["banned"] if isinstance(value.get("banned"), list) else []
-        return Lesson(rule.settings, tuple(map(str, banned)), integer(value.get("given_up")))
+        return Lesson(
+            settings, tuple(map(str, banned)), integer(value.get("given_up")), guess, integer(value.get("guessed_at"))
+        )
+
+
+def merged(old: Object, new: Object) -> Object:
+    """In a key that takes a mapping, the new entries join the old ones."""
+    return old | {
+        name: {**old.get(name, {}), **value} if isinstance(value, dict) else value for name, value in new.items()
+    }
 
 
 def lesson_in(history: History, matches: list[Match]) -> Lesson:
@@ -38,6 +61,7 @@ def lesson_in(history: History, matches: list[Match]) -> Lesson:
         record = found.record
         if record and history.is_from_this_model(record) and (found.is_secret or _all_agree(history, found)):
             lesson = _parsed(record.lesson)
+            lesson = lesson if history.now - lesson.guessed_at < GUESS_LIFETIME else lesson.without_guess()
             dropped = max(record.depth - n, 0)  # messages that the client has since compacted or deleted
             return replace(lesson, given_up=max(lesson.given_up - dropped, 0))
     return Lesson()

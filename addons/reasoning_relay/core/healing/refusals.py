@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ..bridges import BRIDGE
 from ..dialects.chat.dialect import FIELD, STRIP
 from ..dialects.chat.forms import FORMS
 from ..dialects.responses import ASK_ENCRYPTED
@@ -17,10 +18,9 @@ from ..rules.keys import SET, SET_IF_THINKING, TURNS, UNTOUCHED
 from ..rules.policy import ErrorPattern
 from ..wire.jsontext import dumps
 from .complaints import Complaint
-from .lessons import Lesson
-from .trials import WINDOW, Trial, conversation_keys, request_key
+from .lessons import Lesson, merged
+from .trials import MAX_RETRIES, REDIRECT_WINDOW, WINDOW, Trial, conversation_keys, request_key
 
-MAX_RETRIES = 5
 _HALVINGS = 2  # retries that keep some of the finished turns' reasoning, after the context has overflowed
 _MOST_BANNED = 2000
 _MESSAGE_INDEX = re.compile(r"(?:messages|input)\W{1,3}(\d{1,6})")
@@ -29,34 +29,47 @@ _MESSAGE_INDEX = re.compile(r"(?:messages|input)\W{1,3}(\d{1,6})")
 def next_trial(exchange: Exchange, complaint: Complaint, may_guess: bool, error: Response | None) -> Trial | None:
     """None if nothing is left that would make the request a new one. `error` is None if the client has seen it."""
     last = exchange.trial
-    if last and exchange.plan.policy[UNTOUCHED]:
+    if exchange.retries >= MAX_RETRIES or (last and exchange.plan.policy[UNTOUCHED]):
         return None
     tried = (last.tried if last else frozenset()) | {digest(dumps(exchange.restored.body))}
     for cause, lesson in _candidates(exchange, complaint, may_guess):
         if digest(dumps(_body_under(lesson, exchange))) in tried:
             continue
         keys = [request_key(*exchange.untaught)]
-        keys += [] if error else conversation_keys(exchange.history, exchange.matches)
-        count, first_error = (last.count + 1, last.first_error or error) if last else (1, error)
+        keys += [] if error else conversation_keys(exchange.plan, exchange.history, exchange.matches)
         now = max(exchange.plan.request.time, time.time())  # the refusal may come long after the request
-        return Trial(lesson, cause, count, exchange.report.loop, tried, first_error, tuple(keys), now + WINDOW)
+        expires, first_error = now + (REDIRECT_WINDOW if error else WINDOW), (last and last.first_error) or error
+        return Trial(
+            lesson, cause, exchange.retries + 1, exchange.report.loop, tried, first_error, tuple(keys), expires
+        )
     return None
 
 
 def _candidates(exchange: Exchange, complaint: Complaint, may_guess: bool) -> Iterator[tuple[str, Lesson]]:
     """Each with what the complaint is taken to mean. The last retry is kept for the client's own request."""
-    known, is_last = exchange.plan.lesson, exchange.retries >= MAX_RETRIES - 1
+    known, now, is_last = exchange.plan.lesson, exchange.plan.request.time, exchange.retries >= MAX_RETRIES - 1
     for pattern in () if is_last else complaint.patterns:
         yield pattern.means, _taught(pattern, complaint, exchange)
+    if exchange.plan.bridge and complaint.is_about_the_endpoint:
+        yield "no_endpoint", _with(known, {BRIDGE.name: False})
+        yield "no_endpoint", as_sent(known, now)  # the user's own rule has turned the bridge on
     if not (may_guess and complaint.is_invalid) or exchange.is_as_sent:
         return
     if any(pattern.means == "too_long" for pattern in complaint.patterns):
         yield from [] if is_last else [("too_long", replace(known, given_up=len(exchange.matches)))]
     elif not is_last:
-        without_flags = _with(known, _without_flags(exchange))
+        without_flags = _guessing(known, _without_flags(exchange), now)
         yield "unknown", without_flags
-        yield "unknown", _with(without_flags, {TURNS.name: "current"})
-    yield "unknown", _with(known, {UNTOUCHED.name: True})
+        yield "unknown", _guessing(without_flags, {TURNS.name: "current"}, now)
+    yield "unknown", as_sent(known, now)
+
+
+def as_sent(lesson: Lesson, now: float) -> Lesson:
+    return _guessing(lesson.without_guess(), {UNTOUCHED.name: True}, now)
+
+
+def _guessing(lesson: Lesson, settings: Object, now: float) -> Lesson:
+    return replace(lesson, guess=merged(lesson.guess, settings), guessed_at=int(now))
 
 
 def _body_under(lesson: Lesson, exchange: Exchange) -> Object:
@@ -70,18 +83,14 @@ def _body_under(lesson: Lesson, exchange: Exchange) -> Object:
 
 
 def _with(lesson: Lesson, settings: Object) -> Lesson:
-    """In a key that takes a mapping, the new entries join the old ones."""
-    merged = {
-        name: {**lesson.settings.get(name, {}), **value} if isinstance(value, dict) else value
-        for name, value in settings.items()
-    }
-    return replace(lesson, settings=lesson.settings | merged)
+    return replace(lesson, settings=merged(lesson.settings, settings))
 
 
 def _taught(pattern: ErrorPattern, complaint: Complaint, exchange: Exchange) -> Lesson:
     known, stripped = exchange.plan.lesson, exchange.plan.policy[STRIP]
-    if pattern.means == "missing":  # so an earlier guess has left out too much
-        known = replace(known, settings={key: value for key, value in known.settings.items() if key != UNTOUCHED.name})
+    # A guess may have left out what is now missed, or stand in the way of what is learned.
+    if pattern.means == "missing" or (pattern.learn and UNTOUCHED.name in known.guess):
+        known = known.without_guess()
     lesson = _with(known, pattern.learn)
     if pattern.means == "missing" and (wanted := pattern.learn.get(FIELD.name)) in stripped:
         return _with(lesson, {STRIP.name: tuple(form for form in stripped if form != wanted)})
@@ -90,7 +99,7 @@ def _taught(pattern: ErrorPattern, complaint: Complaint, exchange: Exchange) -> 
     if pattern.means == "too_long":
         return replace(lesson, given_up=max(lesson.given_up, _replies_to_give_up(exchange)))
     if pattern.means == "bad_signature":
-        suspects = _suspects(complaint.text, exchange.restored, is_first_try=not exchange.trial)
+        suspects = _suspects(complaint.text, exchange.restored, is_first_try=not exchange.retries)
         refused = signature_digests(thought for thoughts in suspects for thought in thoughts.values())
         return replace(lesson, banned=tuple(dict.fromkeys((*lesson.banned, *sorted(refused))))[-_MOST_BANNED:])
     return lesson

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 
+from ..clients.open_webui.prompts import is_background_task
 from ..matching.history import History
 from ..matching.matcher import Match
 from ..matching.scope import digest
@@ -11,7 +12,9 @@ from ..plan import Plan
 from ..wire.jsontext import dumps
 from .lessons import Lesson
 
-WINDOW = 600  # seconds in which the same request counts as a retry. A person may have to press Regenerate.
+MAX_RETRIES = 5
+REDIRECT_WINDOW = 60  # seconds in which the same request counts as a retry
+WINDOW = 600  # likewise, where a person has to press Regenerate
 _MOST = 2000
 _MOST_BYTES = 32 * 2**20  # of first errors, which can quote a whole request
 _LISTED = 10
@@ -20,13 +23,13 @@ _LISTED = 10
 @dataclass(frozen=True)
 class Trial:
     lesson: Lesson
-    cause: str  # what the last complaint meant
-    count: int  # 1 for the first retry
-    loop: str
-    tried: frozenset[str]  # digests of the bodies that have been refused
-    first_error: Response | None  # for the client, if no retry passes. None if the client has had it.
-    keys: tuple[str, ...]
-    expires: float
+    cause: str = ""  # what the last complaint meant
+    count: int = 0  # 1 for the first retry
+    loop: str = ""
+    tried: frozenset[str] = frozenset()  # digests of the bodies that have been refused
+    first_error: Response | None = None  # for the client, if no retry passes. None if the client has had it.
+    keys: tuple[str, ...] = ()
+    expires: float = 0
 
 
 class Trials:
@@ -37,7 +40,7 @@ class Trials:
     def find(self, plan: Plan, history: History, matches: list[Match]) -> Trial | None:
         while self._by_key and next(iter(self._by_key.values())).expires <= plan.request.time:
             self._by_key.popitem(last=False)
-        keys = [request_key(plan, history), *conversation_keys(history, matches)] if self._by_key else []
+        keys = [request_key(plan, history), *conversation_keys(plan, history, matches)] if self._by_key else []
         return next(filter(None, map(self._by_key.get, keys)), None)
 
     def begin(self, trial: Trial) -> None:
@@ -65,8 +68,10 @@ def request_key(plan: Plan, history: History) -> str:
     return digest(plan.scope.secret, plan.scope.chat, history.source, dumps([inputs.lasting(), options, plan.tickets]))
 
 
-def conversation_keys(history: History, matches: list[Match]) -> list[str]:
+def conversation_keys(plan: Plan, history: History, matches: list[Match]) -> list[str]:
     """For a refusal that the user has seen: their next try may be another message in the same chat."""
+    if is_background_task(plan.document.value):
+        return []
     if history.scope.chat:
         return [digest(history.scope.secret, history.scope.chat, history.source)]
     proven = [found.record.id for found in matches if found.record and found.is_secret]

@@ -1,7 +1,7 @@
 """Makes the record of a reply: the keys that find it, the locks that open it, and what it was made from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..clients.open_webui.replies import will_be_fused
 from ..model import Reply
@@ -11,7 +11,7 @@ from .matcher import Match
 from .place import Place
 from .proofs import Case, why_inputs_differ
 from .record import Record
-from .seal import Recalled, lock_parent, seal, unlock
+from .seal import Extras, Recalled, lock_parent, seal, unlock
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,8 @@ class Filing:
     given: Sequence[Record]  # the records whose reasoning was in its prompt
     continued: Sequence[Recalled] = ()  # the replies of the message that it goes on with
     ticket: str = ""
-    prefix: str = ""
+    extras: Extras = field(default_factory=Extras)
     lesson: str = ""
-    why_empty: str = ""
     is_whole: bool = True
     is_temporary: bool = False
 
@@ -51,7 +50,8 @@ def file_reply(history: History, filing: Filing) -> Record:
         lock_parent(parent, Case(history, history.replies[len(filing.before) - 1], {}).shape) if parent else ""
     )
     secrets = _secrets(history, filing, place, all_shapes, parent)
-    payload, locks = seal(filing.id, reply.thoughts, joined, parent_lock, filing.why_empty, secrets)
+    extras = replace(filing.extras, keys_of=joined, parent_lock=parent_lock)
+    payload, locks = seal(filing.id, reply.thoughts, extras, secrets)
     return Record(
         id=filing.id,
         keys=_keys(history, filing, place, all_shapes, fused_earlier),
@@ -71,7 +71,6 @@ def file_reply(history: History, filing: Filing) -> Record:
         previous=place.previous,
         results=place.results,
         depth=place.depth,
-        prefix=filing.prefix,
         lesson=filing.lesson,
         length=len(text) if filing.is_whole else 0,
         has_own_long_text=is_long(text, history.messages[: filing.at], reply.text),
@@ -120,7 +119,7 @@ def _ancestors(replies: Sequence[Recalled]) -> dict[str, str]:
     """Their keys by id, with those of the replies that may be joined to them."""
     keys: dict[str, str] = {}
     for one in replies:
-        keys |= {id: one.keys_of[id] for id in one.record.joined if len(replies) > 1 or one.record.fused_earlier}
+        keys |= {id: one.extras.keys_of[id] for id in one.record.joined if len(replies) > 1 or one.record.fused_earlier}
         keys[one.record.id] = one.key
     return keys
 
@@ -149,7 +148,9 @@ def _sealed(history: History, at: int, recalled: Recalled, before: Sequence[Matc
     old, message, place = recalled.record, history.messages[at], history.place(at)
     reply = Reply(message.text, message.calls, recalled.thoughts)
     given = [record] if before and (record := before[-1].record) else []
-    record = file_reply(history, Filing(old.id, reply, at, old.created, old.loop, before, given, prefix=old.prefix))
+    record = file_reply(
+        history, Filing(old.id, reply, at, old.created, old.loop, before, given, extras=recalled.extras)
+    )
     keys = [*record.keys, *old.keys]  # under the old ones it is still a twin of its old twins
     case = Case(history.format1, at, {})
     if case.is_fused(old):  # it was made from tool results that now stand after it

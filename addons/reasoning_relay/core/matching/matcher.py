@@ -252,7 +252,9 @@ async def _add_joined_replies(history: History, matches: list[Match], store: Rec
     found = await store.find([id for ids in joined.values() for id in ids], unique=True) if joined else {}
     for n, ids in joined.items():
         last = matches[n].replies[-1]
-        earlier = [unlock_with_key(record, last.keys_of.get(id, "")) for id in ids for record in found.get(id, ())]
+        earlier = [
+            unlock_with_key(record, last.extras.keys_of.get(id, "")) for id in ids for record in found.get(id, ())
+        ]
         matches[n] = replace(matches[n], replies=[*filter(None, earlier), last])
 
 

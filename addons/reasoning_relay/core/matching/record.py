@@ -30,13 +30,13 @@ class Record:
     previous: str = ""  # these three are those of its Place
     results: str = ""
     depth: int = 0
-    prefix: str = ""  # a digest of the request that a signature may be bound to
     lesson: str = ""  # as JSON: what its conversation had learned from refusals
     length: int = 0  # of its visible text, unless that was cut short
     has_own_long_text: bool = False
     has_ticket: bool = False
     follows_tickets: bool = False  # an earlier message of its request brought one
     format1: Prompt | None = None  # in place of `inputs`, in a record that has not been sealed yet
+    prefix: str = ""  # in such a record too; later ones have it under their seal
     is_temporary: bool = False  # it stays in memory
     unlocked: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # by secret; never stored
 

@@ -8,18 +8,29 @@ import secrets
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ..dialects import thoughts_from
-from ..model import Object, Thoughts, originals
+from ..model import Json, Object, Thoughts, originals
 from ..wire.jsontext import to_bytes
 from .place import sha256
 from .record import Record
 
 _NONCE = 12  # bytes
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What is sealed with a reply's reasoning."""
+
+    keys_of: dict[str, str] = field(default_factory=dict)  # of the records that are joined to it, by their ids
+    parent_lock: str = ""  # the key of the reply before it, sealed under that reply's shape
+    why_empty: str = ""  # set if it had reasoning that could never go back
+    prefix: str = ""  # a digest of the request that a signature may be bound to
+    memo: Json = None  # what a bridge wants to know at the next request
 
 
 @dataclass(frozen=True)
@@ -30,18 +41,14 @@ class Recalled:
     key: str  # empty in a record of format 1
     thoughts: Thoughts
     size: int  # bytes of reasoning, as JSON
-    keys_of: dict[str, str]  # of the records that are joined to it, by their ids
-    parent_lock: str  # the key of the reply before it, sealed under that reply's shape
-    why_empty: str = ""  # set if it had reasoning that could never go back
+    extras: Extras
 
 
-def seal(
-    id: str, thoughts: Thoughts, keys_of: dict[str, str], parent_lock: str, why_empty: str, opened_by: Iterable[str]
-) -> tuple[bytes, tuple[str, ...]]:
+def seal(id: str, thoughts: Thoughts, extras: Extras, opened_by: Iterable[str]) -> tuple[bytes, tuple[str, ...]]:
     """The payload, and a lock for each secret that is to open it."""
     key = secrets.token_bytes(16)
     contents = to_bytes(
-        {"thoughts": originals(thoughts), "keys": keys_of, "parent": parent_lock, "why_empty": why_empty}
+        {"thoughts": originals(thoughts), **{name: value for name, value in vars(extras).items() if value}}
     )
     compressor = zlib.compressobj(1, zlib.DEFLATED, 12, 4)  # a small window: the set-up is most of the cost
     payload = _encrypt(key, compressor.compress(contents) + compressor.flush(), id)
@@ -54,7 +61,7 @@ def lock_parent(parent: Recalled, shape: str) -> str:
 
 
 def unlock_parent(parent: Record, child: Recalled, shape: str) -> Recalled | None:
-    return unlock_with_key(parent, _key_in([child.parent_lock], f"parent {shape}", parent.id))
+    return unlock_with_key(parent, _key_in([child.extras.parent_lock], f"parent {shape}", parent.id))
 
 
 def unlock(record: Record, secret: str) -> Recalled | None:
@@ -70,18 +77,16 @@ def unlock_with_key(record: Record, key: str) -> Recalled | None:
     if key not in record.unlocked:
         if not (contents := _contents(record, bytes.fromhex(key))):
             return None
-        thoughts = contents["thoughts"]
+        thoughts = contents.pop("thoughts")
         size = len(to_bytes(thoughts)) if thoughts else 0
         own_key = "" if record.format1 else key
-        record.unlocked[key] = Recalled(
-            record, own_key, thoughts_from(thoughts), size, contents["keys"], contents["parent"], contents["why_empty"]
-        )
+        record.unlocked[key] = Recalled(record, own_key, thoughts_from(thoughts), size, Extras(**contents))
     return record.unlocked[key]  # type: ignore[no-any-return]
 
 
 def _contents(record: Record, key: bytes) -> Object | None:
     if record.format1:
-        return {"thoughts": json.loads(record.payload), "keys": {}, "parent": "", "why_empty": ""}
+        return {"thoughts": json.loads(record.payload), "prefix": record.prefix}
     compressed = _decrypt(key, record.payload, record.id) if key else None
     return json.loads(zlib.decompress(compressed)) if compressed else None
 

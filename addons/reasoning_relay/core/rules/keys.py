@@ -47,7 +47,7 @@ TAGS = Key[tuple[tuple[str, str], ...]](
     "tags",
     parsers.tag_pairs,
     (),
-    'More tag pairs, such as `["[THINK]", "[/THINK]"]`, or a list of pairs. Open WebUI\'s default pairs always count.',
+    'A pair of tags, such as `["[THINK]", "[/THINK]"]`, or a list of pairs. Open WebUI\'s default pairs always count.',
 )
 BUDGET = Key[int | None](
     "budget",

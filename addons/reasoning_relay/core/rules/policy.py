@@ -63,7 +63,7 @@ def _any_glob(globs: tuple[str, ...], *names: str) -> bool:
     return not globs or any(fnmatchcase(name.lower(), glob) for glob in globs for name in names)
 
 
-MEANINGS = ("missing", "refused", "bad_signature", "too_long", "invalid", "account")
+MEANINGS = ("missing", "refused", "bad_signature", "too_long", "no_endpoint", "invalid", "account")
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,12 @@ class RuleBook:
     def _layer(self, target: Target, lesson: Object | None = None) -> Policy:
         own = [rule for rule in self.user.rules if rule.matches(target)]
         learned = dict(lesson or {})
+        theirs = _add_up(own).settings if learned else {}
         if "strip" in learned:  # it would undo a user's `field` from the side
-            learned["strip"] = tuple(form for form in learned["strip"] if form != _add_up(own).settings.get("field"))
+            learned["strip"] = tuple(form for form in learned["strip"] if form != theirs.get("field"))
+        if flags := learned.pop("set", None):  # and this their `set_if_thinking`
+            flags = {path: value for path, value in flags.items() if path not in theirs.get("set_if_thinking", ())}
+            learned |= {"set": flags} if flags else {}
         return _add_up([*(r for r in self.shipped.rules if r.matches(target)), Rule("learned", learned), *own])
 
     def _names_host(self, host: str, port: int) -> bool:
@@ -122,6 +126,6 @@ def _add_up(rules: Iterable[Rule]) -> Policy:
     origins: dict[str, str] = {}
     for rule in rules:
         for key, value in rule.settings.items():
-            settings[key] = (settings.get(key) or {}) | value if isinstance(value, dict) else value
+            settings[key] = (settings.get(key) or {}) | value if value and isinstance(value, dict) else value
             origins[key] = rule.name
     return Policy(settings, origins)

@@ -43,7 +43,7 @@ class Client:
         prefix = provider.connection.get("prefix_id")
         wanted = {f"{prefix}.{model}" if prefix else model for model in (provider.model, *provider.other_models)}
         for model in wanted - self._saved_models:
-            meta = {"capabilities": {"builtin_tools": False}}  # their schemas would dwarf the chat
+            meta = {"capabilities": {"builtin_tools": provider.has_builtin_tools}}
             self.call("/api/v1/models/create", id=model, name=model, meta=meta, params={}, access_grants=[])
         self._saved_models |= wanted
         # The list is cached for a moment.

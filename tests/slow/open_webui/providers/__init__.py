@@ -3,11 +3,12 @@
 from .anthropic import BoundClaude, Claude
 from .chat import DeepSeek, Gemini, Kimi, Mistral, OpenRouterClaude, OpenRouterGpt, RefusesItsField, WantsAnotherField
 from .ollama import Ollama
-from .responses import OpenAI
+from .responses import CurrentGpt, OpenAI
 
 __all__ = [
     "BoundClaude",
     "Claude",
+    "CurrentGpt",
     "DeepSeek",
     "Gemini",
     "Kimi",

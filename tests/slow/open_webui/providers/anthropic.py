@@ -97,7 +97,14 @@ class BoundClaude(Anthropic):
 
 
 def _prompt(body, end):
-    return body.get("system"), body.get("tools"), body["messages"][:end]
+    return _unmarked([body.get("system"), body.get("tools"), body["messages"][:end]])
+
+
+def _unmarked(value):
+    """Cache marks are no part of the prefix."""
+    if isinstance(value, dict):
+        return {key: _unmarked(inner) for key, inner in value.items() if key != "cache_control"}
+    return list(map(_unmarked, value)) if isinstance(value, list) else value
 
 
 def _thinking(blocks):

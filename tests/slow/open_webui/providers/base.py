@@ -21,6 +21,8 @@ class Provider:
     endpoint, content_type = "/chat/completions", SSE
     api, connection, params = "openai", MappingProxyType({}), MappingProxyType({})  # how Open WebUI is set up for it
 
+    has_builtin_tools = False  # their schemas would dwarf the chat
+
     def __init__(self, url=None):
         self.url, self.key = url or self.url, "sk-" + secrets.token_hex(16)
         self.requests, self.issued, self._steps = [], [], deque()

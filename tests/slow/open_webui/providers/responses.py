@@ -5,9 +5,15 @@ import secrets
 from itertools import groupby, pairwise
 from types import MappingProxyType
 
-from tests.support.wire import typed
+from openai.types.responses.response_create_params import ResponseCreateParams
+
+from tests.slow.sdks import conforms
+from tests.support.upstream import Answer
+from tests.support.wire import error, typed
 
 from .base import Provider, seal
+
+_PAIRED = ("function_call", "function_call_output")
 
 
 class OpenAI(Provider):
@@ -21,7 +27,8 @@ class OpenAI(Provider):
         items = [reasoning]
         if step.text:
             content = [{"type": "output_text", "text": step.text, "annotations": []}]
-            items.append({"type": "message", "id": _id("msg"), "role": "assistant", "content": content})
+            phase = "commentary" if step.calls else "final_answer"
+            items.append({"type": "message", "id": _id("msg"), "role": "assistant", "content": content, "phase": phase})
         for name, arguments in step.calls:
             made = {"call_id": _id("call"), "name": name, "arguments": json.dumps(arguments)}
             items.append({"type": "function_call", "id": _id("fc"), "status": "completed", **made})
@@ -34,11 +41,15 @@ class OpenAI(Provider):
 
     def carried(self, body):
         replies = [items for is_output, items in _runs(body["input"]) if is_output]
-        return [[_without_id(item) for item in items if item["type"] == "reasoning"] for items in replies]
+        return [[_without_id(item) for item in items if item.get("type") == "reasoning"] for items in replies]
 
     def complaint(self, body):
+        if "reasoning_effort" in body:
+            return (
+                "Unsupported parameter: 'reasoning_effort'. In the Responses API, it has moved to 'reasoning.effort'."
+            )
         for item, following in pairwise([*body["input"], {}]):
-            if item["type"] != "reasoning":
+            if item.get("type") != "reasoning":
                 continue
             if "encrypted_content" not in item:
                 return f"Item with id '{item.get('id')}' not found. Items are not persisted."
@@ -49,6 +60,31 @@ class OpenAI(Provider):
                 return "An item was provided without its required 'reasoning' item."
             if reasoning != issued:
                 return "The encrypted content for an item could not be verified."
+
+
+class CurrentGpt(OpenAI):
+    """On a default connection, which speaks Chat Completions."""
+
+    model, connection = "gpt-5.6-sol", MappingProxyType({})
+    has_builtin_tools = True
+
+    def __call__(self, received):
+        if received.path.endswith("/chat/completions") and received.body.get("tools"):
+            self.requests.append(received)
+            return Answer(
+                error("Function tools with reasoning_effort are not supported. Please use /v1/responses."), 400
+            )
+        return super().__call__(received)
+
+    def complaint(self, body):
+        if not conforms(body, ResponseCreateParams) or body["store"] is not False:
+            return "Invalid request."
+        calls, outputs = ([item["call_id"] for item in body["input"] if item.get("type") == kind] for kind in _PAIRED)
+        if calls != outputs:
+            return "No tool output found for function call."
+        if any(item.get("role") == "assistant" and "phase" not in item for item in body["input"]):
+            return "A message has lost its phase."
+        return super().complaint(body)
 
 
 def _id(kind):

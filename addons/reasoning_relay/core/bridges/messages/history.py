@@ -4,36 +4,32 @@ import re
 
 from ...dialects.base import arguments_text
 from ...dialects.messages import has_signature, is_thinking
-from ...model import Json, Object
+from ...model import Object
 from ...wire.jsontext import encode, loads, mapping, objects, string
 from ..base import Untranslatable
+from ..chat_request import Notes, Part, messages_of
 
 _DATA_URL = re.compile(r"data:([\w/+.-]+)(?:;[\w=.-]+)*?;base64,")
 _THINKING_KEYS = ("type", "thinking", "signature", "data")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
-def translate_messages(given: list[Json], notes: list[str]) -> tuple[list[Object], list[Object]]:
+def translate_messages(chat: Object, notes: Notes) -> tuple[list[Object], list[Object]]:
     """The system prompt's blocks, and the messages."""
     system: list[Object] = []
     messages: list[Object] = []
     calls = _Calls(notes)
-    for at, message in enumerate(map(mapping, given)):
-        role, param = message.get("role"), f"messages[{at}]"
-        blocks = _content(message.get("content"), f"{param}.content", text_only=role not in ("user", "tool"))
-        if message.get("name") and role != "tool":
-            _note(notes, "left out the names on messages")
+    for role, parts, message, param in messages_of(chat, notes):
+        blocks = [_block(part) for part in parts if part.kind != "text" or part.text.strip()]  # a blank one is refused
         if role in ("system", "developer"):
             system += blocks
         elif role == "tool":
             calls.answer(string(message.get("tool_call_id")), blocks, param)
-        elif role in ("user", "assistant"):
+        else:
             messages += calls.results()
             blocks = _assistant(message, blocks, calls, param) if role == "assistant" else blocks
             if blocks:  # an empty message is refused, and says nothing
                 messages.append({"role": role, "content": blocks})
-        else:
-            raise Untranslatable(f"{param}.role", "must be system, developer, user, assistant or tool")
     messages += calls.results()
     if not messages:
         raise Untranslatable("messages", "must hold a user message that is not empty")
@@ -46,17 +42,9 @@ def continues_an_answer(messages: list[Object]) -> bool:
     return bool(messages[-1]["role"] == "assistant" and messages[-1]["content"][-1]["type"] == "text")
 
 
-def _note(notes: list[str], note: str) -> None:
-    if note not in notes:
-        notes.append(note)
-
-
 def _assistant(message: Object, texts: list[Object], calls: "_Calls", param: str) -> list[Object]:
-    for key in ("audio", "function_call"):
-        if message.get(key):
-            raise Untranslatable(f"{param}.{key}", "has no equivalent there")
-    blocks = texts + _content(message.get("refusal"), f"{param}.refusal", text_only=True)
-    blocks += [calls.use(call, f"{param}.tool_calls[{n}]") for n, call in enumerate(objects(message.get("tool_calls")))]
+    uses = [calls.use(call, f"{param}.tool_calls[{n}]") for n, call in enumerate(objects(message.get("tool_calls")))]
+    blocks = texts + uses
     signed = [
         {key: block[key] for key in _THINKING_KEYS if key in block}
         for block in objects(message.get("thinking_blocks"))
@@ -71,7 +59,7 @@ class _Calls:
     Open WebUI leaves histories that break these rules. Unless mended, such a chat would be refused for good.
     """
 
-    def __init__(self, notes: list[str]) -> None:
+    def __init__(self, notes: Notes) -> None:
         self._notes = notes
         self._given: set[str] = set()
         self._used: set[str] = set()
@@ -89,7 +77,7 @@ class _Calls:
         except ValueError:
             arguments = None
         if not isinstance(arguments, dict):
-            _note(self._notes, "wrapped arguments that are not a JSON object")
+            self._notes.add("wrapped arguments that are not a JSON object")
             arguments = {"invalid_arguments": spelt}
         id = re.sub(r"[^A-Za-z0-9_-]", "_", given) or "call"
         while id in self._used:
@@ -105,7 +93,7 @@ class _Calls:
             content = {"content": blocks} if blocks else {}
             self._results.append({"type": "tool_result", "tool_use_id": waiting[1], **content})
         elif given in self._given:
-            _note(self._notes, "sent a further result of a call as text")
+            self._notes.add("sent a further result of a call as text")
             self._surplus += [{"type": "text", "text": "A further result of the tool call:"}, *blocks]
         else:
             raise Untranslatable(f"{param}.tool_call_id", "answers no earlier call")
@@ -115,27 +103,15 @@ class _Calls:
         return [{"role": "user", "content": blocks}] if blocks else []
 
 
-def _content(content: Json, param: str, text_only: bool) -> list[Object]:
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
-    if not isinstance(parts, list):
-        raise Untranslatable(param, "must be a text or a list of parts")
-    blocks = []
-    for at, part in enumerate(map(mapping, parts)):
-        kind = part.get("type")
-        if kind in ("text", "refusal"):
-            if not string(part.get(kind)).strip():
-                continue  # a blank block is refused
-            block: Object = {"type": "text", "text": part[kind]}
-        elif kind == "image_url" and not text_only:
-            url = string(part.get(kind)) or string(mapping(part.get(kind)).get("url"))
-            block = {"type": "image", "source": _source(url, _IMAGE_TYPES, f"{param}[{at}]")}
-        elif kind == "file" and not text_only:
-            url = string(mapping(part.get(kind)).get("file_data"))
-            block = {"type": "document", "source": _source(url, ("application/pdf",), f"{param}[{at}]")}
-        else:
-            raise Untranslatable(f"{param}[{at}]", "must be text" + ("" if text_only else ", an image or a PDF file"))
-        blocks.append(block | ({"cache_control": part["cache_control"]} if part.get("cache_control") else {}))
-    return blocks
+def _block(part: Part) -> Object:
+    if part.kind == "text":
+        block: Object = {"type": "text", "text": part.text}
+    elif part.kind == "image_url":
+        block = {"type": "image", "source": _source(part.text, _IMAGE_TYPES, part.param)}
+    else:
+        url = string(mapping(part.given["file"]).get("file_data")) if "file" in part.given else ""
+        block = {"type": "document", "source": _source(url, ("application/pdf",), part.param)}
+    return block | ({"cache_control": part.given["cache_control"]} if part.given.get("cache_control") else {})
 
 
 def _source(url: str, types: tuple[str, ...], param: str) -> Object:

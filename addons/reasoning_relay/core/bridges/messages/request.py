@@ -1,4 +1,4 @@
-"""Translates the request. Each field is translated, refused, or named in the report: none is dropped in silence."""
+"""Translates the request. A field that it leaves out is named in the report."""
 
 from ...dialects.messages import THINKING
 from ...model import Json, Object
@@ -7,7 +7,7 @@ from ...rules.keys import Key
 from ...rules.policy import Policy
 from ...wire.jsontext import mapping, string
 from ..base import Untranslatable
-from ..chat import without_neutral_fields
+from ..chat_request import Notes, read_fields, token_limit, tools_of
 from .history import continues_an_answer, translate_messages
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -22,45 +22,47 @@ MAX_TOKENS = Key("max_tokens", parsers.count, 32000, "Claude's bridge: the limit
 MIN_BUDGET = 1024
 _BUDGETS = {"minimal": MIN_BUDGET, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 49152}
 
-_TRANSLATED = {
-    *("model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "stop"),
-    *("thinking", "reasoning_effort", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
-    *("user", "safety_identifier", "service_tier", "output_config"),
-}
-_NATIVE = ("cache_control", "inference_geo", "speed")
+_TRANSLATED = ("stop", "thinking", "user", "safety_identifier", "service_tier")
+_THE_SAME = ("cache_control", "inference_geo", "speed", "output_config")
 _SAMPLING = ("temperature", "top_p", "top_k")
-_BOOKKEEPING = ("store", "metadata", "prompt_cache_key", "prompt_cache_retention")  # no bearing on the answer
+_TIERS = {"auto": "auto", "default": "standard_only"}
 
 
 def translate_request(body: Object, policy: Policy) -> tuple[Object, list[str]]:
-    chat = without_neutral_fields(body)
-    for key in chat.keys() - {*_TRANSLATED, *_NATIVE, *_SAMPLING, *_BOOKKEEPING}:
-        raise Untranslatable(key, "has no equivalent there; unset it")
-    notes = ["bridged to Messages"]
-    system, messages = translate_messages(chat["messages"], notes)
-    body = {"model": chat.get("model"), "max_tokens": _max_tokens(chat, policy)}
-    body |= {key: chat[key] for key in (*_NATIVE, "output_config") if key in chat}
+    notes = Notes(["bridged to Messages"])
+    chat = read_fields(body, (*_TRANSLATED, *_THE_SAME, *_SAMPLING), (), notes)
+    system, messages = translate_messages(chat, notes)
+    body = {"model": chat.get("model"), "max_tokens": token_limit(chat) or policy[MAX_TOKENS]}
+    body |= {key: chat[key] for key in _THE_SAME if key in chat}
     body |= {"system": system} if system else {}
-    body |= {"messages": messages, **_tools(chat), **_options(chat)}
+    body |= {"messages": messages, **_tools(chat), **_options(chat, notes)}
     _set_thinking(body, chat, policy, notes)
-    if left := [key for key in _SAMPLING if key in chat]:
-        notes.append(f"left out {', '.join(left)}, which thinking forbids")
-    if left := [key for key in _BOOKKEEPING if chat.get(key)]:
-        notes.append(f"left out {', '.join(left)}")
+    notes.left_out([key for key in _SAMPLING if key in chat], ", which thinking forbids")
     return body, notes
 
 
-def _options(chat: Object) -> Object:
-    options: Object = {"stream": True} if chat.get("stream") else {}
-    if stop := chat.get("stop"):
-        options["stop_sequences"] = _stop_sequences(stop)
-    if user := chat.get("safety_identifier") or chat.get("user"):
-        options["metadata"] = {"user_id": string(user)}
-    if tier := chat.get("service_tier"):
-        options["service_tier"] = _choose("service_tier", tier, {"auto": "auto", "default": "standard_only"})
-    if schema := _output_format(chat.get("response_format", {"type": "text"})):
-        options["output_config"] = mapping(chat.get("output_config")) | {"format": schema}
-    return options
+def _options(chat: Object, notes: Notes) -> Object:
+    """What Messages cannot take is left out, as Anthropic's own Chat Completions endpoint ignores it."""
+    stops = chat["stop"] if isinstance(chat.get("stop"), list) else [chat["stop"]] if chat.get("stop") else []
+    sequences, tier = [stop for stop in stops if string(stop).strip()], _TIERS.get(string(chat.get("service_tier")))
+    shape = mapping(chat.get("response_format"))
+    schema = mapping(shape.get("json_schema")).get("schema") if shape.get("type") == "json_schema" else None
+    user = string(chat.get("safety_identifier") or chat.get("user"))
+    dropped = {
+        "a blank stop sequence": sequences != stops,
+        "service_tier": "service_tier" in chat and not tier,
+        "response_format": shape.get("type", "text") != "text" and not schema,
+    }
+    notes.left_out([name for name, is_dropped in dropped.items() if is_dropped])
+    options = {
+        "stream": bool(chat.get("stream")),
+        "stop_sequences": sequences,
+        "metadata": user and {"user_id": user},
+        "service_tier": tier,
+        "output_config": schema
+        and mapping(chat.get("output_config")) | {"format": {"type": "json_schema", "schema": schema}},
+    }
+    return {name: value for name, value in options.items() if value}
 
 
 def _choose[T](param: str, given: Json, choices: dict[str, T]) -> T:
@@ -69,51 +71,23 @@ def _choose[T](param: str, given: Json, choices: dict[str, T]) -> T:
     return choices[given.lower()]
 
 
-def _max_tokens(chat: Object, policy: Policy) -> int:
-    most = chat.get("max_completion_tokens", chat.get("max_tokens", policy[MAX_TOKENS]))
-    if type(most) is not int or most < 1:
-        raise Untranslatable("max_tokens", "must be a whole number above 0")
-    return most
-
-
-def _stop_sequences(stop: Json) -> list[str]:
-    sequences = stop if isinstance(stop, list) else [stop]
-    if not all(string(sequence).strip() for sequence in sequences):
-        raise Untranslatable("stop", "must hold texts that are more than white space")
-    return sequences
-
-
-def _output_format(given: Json) -> Object | None:
-    kind, schema = mapping(given).get("type"), mapping(mapping(given).get("json_schema")).get("schema")
-    if kind == "text":
-        return None
-    if kind != "json_schema" or not isinstance(schema, dict):
-        raise Untranslatable("response_format", "must be of type json_schema, with a schema")
-    return {"type": "json_schema", "schema": schema}
-
-
 def _tools(chat: Object) -> Object:
-    given, wish = chat.get("tools", []), chat.get("tool_choice", "auto")
-    if not isinstance(given, list):
-        raise Untranslatable("tools", "must be a list")
+    tools = [_tool(function, tool) for _, function, tool in tools_of(chat, ["function"])]
+    wish = chat.get("tool_choice", "auto")
     if name := string(mapping(mapping(wish).get("function")).get("name")):
         choice: Object = {"type": "tool", "name": name}
     else:
         choice = {"type": _choose("tool_choice", wish, {"auto": "auto", "none": "none", "required": "any"})}
-    if not given:
+    if not tools:
         if choice["type"] in ("any", "tool"):
             raise Untranslatable("tool_choice", "needs `tools`")
         return {}
     if chat.get("parallel_tool_calls") is False and choice["type"] != "none":
         choice["disable_parallel_tool_use"] = True
-    tools = [_tool(mapping(tool), f"tools[{at}]") for at, tool in enumerate(given)]
     return {"tools": tools} | ({} if choice == {"type": "auto"} else {"tool_choice": choice})
 
 
-def _tool(tool: Object, param: str) -> Object:
-    function = mapping(tool.get("function"))
-    if tool.get("type", "function") != "function" or not string(function.get("name")):
-        raise Untranslatable(param, "must be a function with a name")
+def _tool(function: Object, tool: Object) -> Object:
     found = {"name": function["name"], "input_schema": {"type": "object"} | mapping(function.get("parameters"))}
     found |= {key: function[key] for key in ("description", "strict") if function.get(key)}
     return found | ({"cache_control": tool["cache_control"]} if tool.get("cache_control") else {})

@@ -14,7 +14,7 @@ from .forms.base import ChatForm, Draft
 from .forms.carried import Carried
 from .forms.details import Details, Mirror
 from .forms.tags import Tags
-from .repairs import REPAIR
+from .repairs import REPAIR, finish_of
 
 
 class ChatAssembler(Assembler):
@@ -37,7 +37,7 @@ class ChatAssembler(Assembler):
             self.started = self.started or choice.started
             if "usage" in entry:
                 self.usage = mapping(entry["usage"]) or self.usage
-            if finish := entry.get("finish_reason"):
+            if finish := finish_of(entry):
                 choice.finish = string(finish)
                 ends = self.ended = all(choice.finish for choice in self._choices.values())
         return ends

@@ -14,7 +14,7 @@ from ..base import Assembler, Dialect, Form, Rewriter, split_content
 from .assembler import ChatAssembler, read_call
 from .forms import FORMS
 from .forms.carried import CARRY
-from .forms.chunks import is_chunk
+from .forms.chunks import ThinkingChunks, is_chunk
 from .forms.details import Details, Mirror, is_damaged_copy
 from .forms.signatures import Signatures
 from .forms.tags import Tags
@@ -101,6 +101,10 @@ class ChatCompletions(Dialect):
 
     def could_ever_send(self, thoughts: Thoughts, message: Message, policy: Policy) -> Thoughts:
         return self.sendable(thoughts, message, {}, policy)
+
+    def is_a_repaired_copy(self, sent: Thoughts, stored: Thoughts) -> bool:
+        came_in_parts = ThinkingChunks.name in stored and self.text_field not in stored
+        return came_in_parts and sent.keys() == {self.text_field} and text_of(sent) == text_of(stored)
 
     def lacking(self, sent: Thoughts, stored: Thoughts) -> Thoughts:
         if sent.keys() == {Tags.name} and text_of(sent).strip() not in text_of(stored):  # the answer opens with a tag

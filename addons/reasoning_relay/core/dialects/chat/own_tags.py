@@ -10,7 +10,7 @@ from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, string
 from ..base import Event, Rewriter
 from .forms.text import TEXT_FIELDS
-from .repairs import REPAIR, choices_of
+from .repairs import REPAIR, choices_of, finish_of
 
 
 def tags_to_move(policy: Policy) -> Pairs:
@@ -26,6 +26,7 @@ class _Splitter:
     closing: str = ""  # set once the block has opened
     is_over: bool = False  # the rest is all answer
     has_thought: bool = False
+    has_a_field: bool = False  # the server has sent the thought in a field too
 
     def take(self, piece: str, is_last: bool) -> tuple[str, str]:
         text, self.held = self.held + piece, ""
@@ -53,6 +54,9 @@ class _Splitter:
             thought = thought.removesuffix(self.held)
         thought = thought if self.has_thought else thought.lstrip()  # an empty block must not show as a thought
         self.has_thought = self.has_thought or bool(thought)
+        if closed and not self.has_thought:  # another block may follow
+            self.closing, self.is_over = "", False
+            return self.take(answer, is_last)
         return thought, answer
 
 
@@ -68,10 +72,7 @@ class OwnTags(Rewriter):
             splitter = self._splitters.setdefault(integer(choice.get("index")), _Splitter(self._pairs))
             if not splitter.is_over:
                 delta = choice["delta"] = mapping(choice.get("delta"))
-                changed = (
-                    self._split(splitter, delta, bool(choice.get("finish_reason") or delta.get("tool_calls")))
-                    or changed
-                )
+                changed = self._split(splitter, delta, bool(finish_of(choice) or delta.get("tool_calls"))) or changed
         return [dict(event) if changed else event]
 
     def whole(self, body: Object) -> Object:
@@ -95,9 +96,9 @@ class OwnTags(Rewriter):
     def _split(self, splitter: _Splitter, message: Object, is_last: bool) -> bool:
         piece = string(message.get("content"))
         thought, answer = splitter.take(piece, is_last)
-        given = "".join(string(message.get(field)) for field in TEXT_FIELDS)
+        splitter.has_a_field |= any(string(message.get(field)).strip() for field in TEXT_FIELDS)
         if answer != piece:
             message["content"] = answer
-        if thought and not (given.strip() and thought.strip() in given):  # some servers send it both ways
+        if thought and not splitter.has_a_field:
             message[self._field] = string(message.get(self._field)) + thought
         return bool(thought) or answer != piece

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from yaml import MappingNode, Node
 
 from ... import inline
-from ...model import Object
+from ...model import Json, Object
 from ...rules import parsers
 from ...rules.keys import Key
 from ...rules.policy import Policy
@@ -39,6 +39,11 @@ def choices_of(event: Object, key: str) -> list[Object]:
     if "choices" in event:
         return objects(event["choices"])
     return [{key: event.get("message"), "finish_reason": event.get("done")}]
+
+
+def finish_of(choice: Object) -> Json:
+    """KoboldCpp has sent the text "null" with every token."""
+    return None if (finish := choice.get("finish_reason")) == "null" else finish
 
 
 class Repairs(Rewriter):
@@ -83,7 +88,8 @@ class Repairs(Rewriter):
         if not all(is_chunk(part) or mapping(part).get("type") == "reference" for part in others):
             return False  # such as an image, which a text cannot hold
         delta["content"] = text
-        if thought := text_of_chunks(list(filter(is_chunk, others))):
+        thought = text_of_chunks(list(filter(is_chunk, others)))
+        if thought and not any(delta.get(field) == thought for field in TEXT_FIELDS):  # some hosts send it both ways
             delta[self._field] = string(delta.get(self._field)) + thought
         return True
 

@@ -1,0 +1,68 @@
+"""Builds a reply from the events of a response."""
+
+from collections import defaultdict
+
+from ...model import Object, Reply, by_form
+from ...rules.policy import Policy
+from ...wire.jsontext import integer, mapping, objects, string
+from ..base import Assembler
+from .items import is_reasoning, read_output
+from .labels import Labels, labels_of
+
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class ResponsesAssembler(Assembler):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self._done: dict[int, Object] = {}
+        self._open: dict[int, Object] = {}
+        self._texts: dict[int, list[str]] = defaultdict(list)
+        self._thinking: dict[int, list[str]] = defaultdict(list)
+        self._status = ""
+
+    def add(self, event: Object) -> bool:
+        kind, at = string(event.get("type")), integer(event.get("output_index"))
+        if kind.endswith(".delta"):
+            self.started = True
+            if kind == "response.output_text.delta":
+                self._texts[at].append(string(event.get("delta")))
+            elif kind.startswith("response.reasoning"):
+                self._thinking[at].append(string(event.get("delta")))
+        elif kind == "response.output_item.added":
+            self._open[at] = mapping(event.get("item"))
+        elif kind == "response.output_item.done":
+            self._done[integer(event.get("output_index"), len(self._done))] = mapping(event.get("item"))
+        elif kind in _ENDINGS or "output" in event:
+            self._end(mapping(event.get("response", event)))
+        elif kind == "error" or event.get("error"):
+            self.error = event.get("error") or event
+        return kind in _ENDINGS
+
+    def unfinished_text(self) -> str:
+        return "".join("".join(pieces) for at, pieces in self._thinking.items() if at not in self._done)
+
+    def _end(self, response: Object) -> None:
+        self.ended = self.started = True
+        self._status = string(response.get("status"))
+        self.usage, self.error = mapping(response.get("usage")), response.get("error") or self.error
+        # The final list can be empty, and its ciphertexts can differ from those that the client was streamed.
+        streamed = {string(item.get("id")): item for item in self._done.values() if item.get("encrypted_content")}
+        if len(output := objects(response.get("output"))) >= len(self._done) and output:
+            self._done = {at: streamed.get(string(item.get("id")) or "-", item) for at, item in enumerate(output)}
+            self._open, self._texts = {}, defaultdict(list)
+
+    def replies(self) -> list[Reply]:
+        unfinished = {at: item for at, item in self._open.items() if not is_reasoning(item)}
+        for at, texts in self._texts.items():
+            unfinished[at] = {
+                "type": "message",
+                "role": "assistant",
+                **self._open.get(at, {}),
+                "content": "".join(texts),
+            }
+        items = [item for _, item in sorted((unfinished | self._done).items())]
+        message = read_output(items, 0)
+        is_labelled = message.thoughts or any(item.get("phase") for item in items)
+        thoughts = {**message.thoughts, **(by_form(Labels().thought(labels_of(items))) if is_labelled else {})}
+        return [Reply(message.text, message.calls, thoughts, self._status)] if items else []

@@ -1,0 +1,67 @@
+"""What a client drops of a reply's messages and calls: their ids, each message's `phase`, and where it ended."""
+
+from ...model import Json, Object, Thought
+from ...wire.jsontext import integer, objects, string
+from ..base import Form, split_content
+from .items import is_message, is_own
+
+
+class Labels(Form):
+    """The value has an entry for each message (`id`, `phase`, `length`) and each call (`id`, `call_id`)."""
+
+    name = "item_labels"
+
+    def thought(self, original: Json) -> Thought:
+        return Thought(self.name, original)
+
+
+def labels_of(items: list[Object]) -> list[Object]:
+    labels = []
+    for item in filter(is_own, items):
+        label = {name: item[name] for name in ("id", "call_id", "phase") if item.get(name)}
+        labels.append(label | ({"length": _length(split_content(item.get("content"))[0])} if is_message(item) else {}))
+    return labels
+
+
+def phases_only(labels: list[Object]) -> list[Object]:
+    return [{"phase": label.get("phase"), "length": 0} for label in labels if "length" in label]
+
+
+def with_labels(items: list[Object], labels: Json) -> list[Object]:
+    """What the client has sent stays. If it has joined messages, the last one's label stands for them."""
+    of_messages = [label for label in objects(labels) if "length" in label]
+    of_calls = {string(label.get("call_id")): label for label in objects(labels) if "call_id" in label}
+    items = _split_again(items, [integer(label["length"]) for label in of_messages])
+    positions = [at for at, item in enumerate(items) if is_message(item)]
+    found = dict(zip(reversed(positions), reversed(of_messages), strict=False))
+    return [
+        _labelled(item, found.get(at) or of_calls.get(string(item.get("call_id")), {})) for at, item in enumerate(items)
+    ]
+
+
+def _labelled(item: Object, label: Object) -> Object:
+    added = {name: label[name] for name in ("id", "phase") if label.get(name) and not item.get(name)}
+    if "id" in added and isinstance(item.get("content"), str):  # with an id, it is taken only in the form of an output
+        part = {"type": "output_text", "text": item["content"], "annotations": []}
+        added |= {"type": "message", "status": "completed", "content": [part]}
+    return item | added if added else item
+
+
+def _split_again(items: list[Object], lengths: list[int]) -> list[Object]:
+    """One message as the several that it was made of, if its text is still as long as theirs."""
+    [at, *others] = [at for at, item in enumerate(items) if is_message(item)] or [-1]
+    text = string(items[at].get("content")) if at >= 0 and not others else ""
+    if len(lengths) < 2 or not all(lengths) or _length(text) != sum(lengths):
+        return items
+    ends = [end for end, letter in enumerate(text, 1) if not letter.isspace()]
+    parts, start, letters = [], 0, 0
+    for length in lengths:
+        letters += length
+        parts.append(items[at] | {"content": text[start : ends[letters - 1]].strip()})
+        start = ends[letters - 1]
+    return [*items[:at], *parts, *items[at + 1 :]]
+
+
+def _length(text: str) -> int:
+    """Without spaces, as clients respace."""
+    return len("".join(text.split()))
