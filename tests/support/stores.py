@@ -64,6 +64,8 @@ class Loop:
         body = {"model": "model-a", "stream": True, "messages": self.messages}
         with closing(proxy.open(self._upstream.url + CHAT, body, self._headers)) as connection:
             response = connection.getresponse()
+            if response.status == 503:
+                raise ConnectionRefusedError("the relay is shutting down")
             assert response.status == 200
             if self._plan["hang_up"]:
                 assert DONE[:-1] in iter(response.readline, b"")

@@ -1,10 +1,12 @@
 """Ways in which Bob's request could get Alice's reasoning. They share one key, and no header tells them apart."""
 
+import asyncio
 import time
 
 import pytest
 
 from reasoning_relay.core.matching.record import TWINS
+from tests.support.bench import Bench, Turn, request
 from tests.support.wire import assistant, call, chat_stream, result, system, user
 from tests.unit.test_matching import LONG, cited, memory
 
@@ -194,3 +196,17 @@ def test_but_a_fixed_time_that_happens_to_be_now_costs_him_nothing(bench, fixed)
 
     bench.chat(asked(noon := 1_800_014_400), chat_stream("his", "Hello!"), at=noon)
     assert bob_gets(bench, [*asked(later := noon + 2 * 86400 + 600), assistant("Hello!")], at=later) == "his"
+
+
+def test_a_hashed_id_is_not_trusted_while_another_replica_may_be_writing_his_own_reply():
+    made, here, there = call("call_9f3a7b2c81d4e6f0"), Bench(), Bench()
+    here.chat([user("hers")], chat_stream(SECRET, "", made))
+    there.chat([user("his")], chat_stream("his", "", made))
+    here.relay.store.retry_pauses = [0]
+
+    async def ask():
+        asyncio.get_running_loop().call_soon(here.relay.store.put, *there.relay.store.records())
+        body = {"model": here.model, "messages": [user("his"), assistant("", made), result(made)]}
+        return Turn(await here.relay.forward(request(here.url, body), here.book))
+
+    assert asyncio.run(ask()).reasoning() == ["his"]

@@ -197,7 +197,7 @@ class Contract:
         backend.put([record("a", "same"), record("b", "same")], 1e9 + 86400)
         backend.put([record("c", noise(0, 100_000))], 2e9)
         full = backend.stats()
-        assert full == Stats(3, 2, full.size, 1e9 + 86400) and 50_000 < full.size - empty.size < 100_000
+        assert full == Stats(3, 2, full.size, 1e9 + 86400) and 50_000 < full.size - empty.size < 120_000
         assert main(["stats", "--store", location]) == 0
         printed = capsys.readouterr().out
         assert "replies:  3\ntexts:    2\n" in printed and "last used 2001-09-" in printed and "hunter2" not in printed

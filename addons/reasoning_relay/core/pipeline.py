@@ -14,7 +14,7 @@ from .healing.redirects import counted, take_count
 from .healing.trials import Trial, Trials
 from .matching.filing import seal_old_records
 from .matching.history import History
-from .matching.matcher import THOUGHT_DELETED, Match, match
+from .matching.matcher import Match, match, may_lack_its_last_reply
 from .matching.place import Clocks
 from .matching.record import Records
 from .matching.scope import Scope
@@ -68,7 +68,7 @@ class Relay:
         matches = await match(history, self.store)
         # The client has had the last reply before the store has, and another process may still be writing it.
         for pause in self.store.retry_pauses if plan.policy[TURNS] != "none" else ():
-            if not matches or matches[-1].replies or matches[-1].why == THOUGHT_DELETED or not self.store.retry_pauses:
+            if not self.store.retry_pauses or not may_lack_its_last_reply(history, matches):
                 break
             await asyncio.sleep(pause)
             matches = await match(history, self.store)

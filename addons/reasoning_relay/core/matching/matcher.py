@@ -57,6 +57,14 @@ async def match(history: History, store: Records) -> list[Match]:
     return matches
 
 
+def may_lack_its_last_reply(history: History, matches: list[Match]) -> bool:
+    if not matches or not (record := matches[-1].record):
+        return bool(matches) and matches[-1].why != THOUGHT_DELETED
+    # An id that is a hash of the call seems unique for as long as the asker's own record is missing.
+    is_in_a_loop = matches[-1].why == "call id" and history.messages[-1].role == "tool"
+    return is_in_a_loop and not Case(history, history.replies[-1], {}).has_question(record)
+
+
 async def _by_evidence(history: History, matches: list[Match], store: Records) -> list[Match]:
     """For the messages that are still unproven. Each step asks the store once, or not at all."""
     matches = await _by_call_ids(history, matches, store)
