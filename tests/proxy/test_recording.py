@@ -94,7 +94,7 @@ def test_awkward_responses_replay(start_proxy, upstream, folder):
 
     def cut_inside_a_character():
         yield stream[:middle]
-        passed.wait(60)
+        assert passed.wait(10), "half an event was held back"
         yield stream[middle:]
 
     upstream.script(cut_inside_a_character())

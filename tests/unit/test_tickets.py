@@ -119,7 +119,7 @@ def test_where_there_is_none_the_client_gets_the_providers_own_bytes(response, o
 def test_a_header_of_open_webuis_is_enough_and_each_choice_gets_its_own():
     bench = Bench()
     stream = [delta({"reasoning_content": f"R{n}", "content": "Hi."}, "stop", index=n) for n in (1, 0)]
-    tickets = tickets_in(bench.chat([user("a")], stream, headers={"X-OpenWebUI-User-Id": "ann"}).delivered.body)
+    tickets = tickets_in(bench.chat([user("a")], stream, headers={"X-OpenWebUI-User-Id": "ann"}, n=2).delivered.body)
     assert [bench.chat(holding([ticket])).reasoning() for ticket in tickets] == [["R1"], ["R0"]]
 
 

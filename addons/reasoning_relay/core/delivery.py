@@ -19,6 +19,7 @@ from .response import Outcome, Reading, ResponseReader
 from .rules.keys import TICKET
 from .tickets import TicketWriter
 from .wire.inflate import is_encoded
+from .wire.jsontext import integer
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,9 @@ class Delivery:
         self._remembers = can_come_back(exchange)
         plan = exchange.plan
         wants_ticket = plan.client_dialect.carries_tickets and plan.policy[TICKET] and self._remembers
-        writer = TicketWriter(client.tickets) if client.tickets and wants_ticket else None
+        writer = (
+            TicketWriter(client.tickets, integer(plan.as_sent.get("n"), 1)) if client.tickets and wants_ticket else None
+        )
         self._tickets = writer.issued if writer else {}
         reading = _reading_of(plan, headers, [writer] if writer else [])
         # A rewriter must see a whole body before headers that state its length or coding.

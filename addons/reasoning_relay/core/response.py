@@ -82,6 +82,7 @@ class ResponseReader:
         is_packed = reading.expects_stream and is_encoded(headers.get("content-encoding", ""))
         wanted = [rewriter for rewriter in reading.rewriters if not (is_packed and rewriter.is_a_precaution)]
         self.rewrites = bool(wanted) and self._is_success and not self._fault
+        self._is_rewriting = self.rewrites  # until all rewriters are done. From then on not even half a frame waits.
 
     def feed(self, chunk: bytes) -> tuple[bytes, Sequence[Reply]]:
         """The bytes to deliver, and the replies if those bytes tell the client that they are whole."""
@@ -92,7 +93,9 @@ class ResponseReader:
         except Unreadable as error:
             self._inflate = lambda _: b""  # a client that was promised plain bytes can get no more
             held_back = self._give_up(error)
-            return held_back if self.rewrites else chunk, ()
+            if not self.rewrites:
+                return chunk, ()
+            return held_back if self._is_rewriting else b"", ()
         delivered, replies = (data, ()) if self._fault else self._read(data)
         return delivered if self.rewrites else chunk, replies
 
@@ -127,7 +130,12 @@ class ResponseReader:
             delivered, ends = self._read_frames(framer, frames, is_last) if framer else (data, False)
             replies = self._assembler.replies() if (ends and not self._assembler.error) or is_last else ()
         except Exception as error:
-            return b"".join(frames) + self._give_up(error), ()
+            held_back = b"".join(frames) + self._give_up(error)
+            return held_back if self._is_rewriting else data, ()
+        if not self._is_rewriting:
+            delivered = data
+        elif framer and all(rewriter.is_done for rewriter in self._reading.rewriters):
+            self._is_rewriting, delivered = False, delivered + framer.pending
         if self._keep and self.rewrites:
             self._delivered.append(delivered)
         return delivered, replies
@@ -146,7 +154,7 @@ class ResponseReader:
             event = framer.event(frame)
             if event is not None and assembler.add(event):
                 ends = True
-            if self.rewrites:
+            if self._is_rewriting:
                 delivered.append(self._rewrite(framer, frame, event))
         if framer.done:
             ends = assembler.ended = True

@@ -80,8 +80,8 @@ def _is_a_reply(item: Object) -> bool:
 class TicketWriter(Rewriter):
     """Adds a ticket to each choice of a Chat Completions response, once the client has a thought to keep it with."""
 
-    def __init__(self, tickets: Iterator[str]) -> None:
-        self._tickets = tickets
+    def __init__(self, tickets: Iterator[str], choices: int) -> None:
+        self._tickets, self._choices = tickets, choices
         self._starts: dict[int, str | None] = {}  # how each choice's text begins; None once it cannot be a thought
         self.issued: dict[int, str] = {}  # by choice
 
@@ -123,4 +123,5 @@ class TicketWriter(Rewriter):
         entry = {"type": "reasoning.encrypted", "format": FORMAT, "data": ticket}
         message[_MEMBER] = [*filter(None, _entries(details_read(message))), entry]
         self.issued[index] = ticket
+        self.is_done = len(self.issued) == self._choices
         return True

@@ -57,6 +57,7 @@ class Rewriter(ABC):
     """Changes a response on its way. To leave an event or a body as it is, it returns the same object."""
 
     is_a_precaution = False  # it seldom has anything to do, so a compressed stream is not unpacked for its sake
+    is_done = False  # it will change nothing more in this stream
 
     @abstractmethod
     def event(self, event: Object) -> Sequence[Event]: ...

@@ -25,6 +25,10 @@ class Framer(ABC):
     def split(self, data: bytes) -> list[bytes]:
         """The frames that `data` completes. Joined, and followed by `rest()`, they are the bytes that came in."""
 
+    @property
+    def pending(self) -> bytes:
+        return bytes(self._partial)
+
     def rest(self) -> bytes:
         """Gives up the bytes that are not yet a whole frame."""
         rest, self._partial = bytes(self._partial), bytearray()

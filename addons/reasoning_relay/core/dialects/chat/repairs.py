@@ -51,6 +51,7 @@ class Repairs(Rewriter):
         self._pairs, self._field = inline.tag_pairs(policy), text_field
         self._calls: dict[int, list[str]] = {}
         self._opened: set[int] = set()
+        self._has_seen_a_list = False
         streams = {"call_index": self._call_index, "list_content": self._list_content, "opening_tag": self._open_stream}
         bodies = {"list_content": self._list_content, "opening_tag": self._open_body, "think_tags": self._think_tags}
         self.for_streams: list[_Repair] = [repair for name, repair in streams.items() if policy[REPAIR].get(name)]
@@ -83,7 +84,10 @@ class Repairs(Rewriter):
     def _list_content(self, delta: Object, choice: int) -> bool:
         """Open WebUI shows a list as its Python repr."""
         if not isinstance(delta.get("content"), list):
+            if self.is_a_precaution and not self._has_seen_a_list and any(map(delta.get, TEXT_FIELDS)):
+                self.is_done = True  # this host reasons in a field
             return False
+        self._has_seen_a_list = True
         text, others = split_content(delta["content"])
         if not all(is_chunk(part) or mapping(part).get("type") == "reference" for part in others):
             return False  # such as an image, which a text cannot hold
