@@ -455,6 +455,9 @@ errors:
   # A restricted key; an old api-version on Azure. A 404 counts too.
   - text: 'missing scopes.{0,80}api\.responses|responses api is enabled only for|api.version (is )?not supported|lacks the required data action'
     means: no_endpoint
+  # A schema that Messages refuses, and that Anthropic's Chat Completions endpoint ignores.
+  - text: 'output_config\.format|output_format\.schema'
+    means: no_endpoint
 
   # A forced call while the model thinks. DashScope; then DeepSeek, Kimi and Anthropic.
   - text: 'tool_choice parameter does not support being set to required or object in thinking mode'

@@ -352,3 +352,9 @@ def test_calls_that_fail_their_schema_are_not_delivered(is_streamed):
     said, calls, _ = ending_in([use({"q": 1})], is_streamed, strict, stop_reason="schema_enforcement_failed")
     assert "schema" in said and not calls
     assert len(ending_in([use({"q": 1})], is_streamed, strict, stop_reason="tool_use")[1]) == 1
+
+
+def test_a_temperature_stays_where_thinking_is_off():
+    assert (
+        anthropic(OLD).chat([user("a")], reasoning_effort="low", max_tokens=500, temperature=0).body["temperature"] == 0
+    )

@@ -126,9 +126,14 @@ def test_no_retry_is_asked_for_if_it_would_be_the_same_request():
 
 def test_if_no_retry_passes_the_first_error_does_and_nothing_is_learned():
     bench = Bench()
-    responses = [refuse(bench, MISSING, status=500), refuse(bench, error("Slow down."), status=429)]
+    responses = [refuse(bench, MISSING, status=500), refuse(bench, error("No."), status=403)]
     assert [(response.status, response.body) for response in responses] == [(307, MISSING), (500, MISSING)]
     assert bench.chat(HISTORY).untouched
+
+
+def test_but_a_rate_limit_that_meets_the_retry_passes_as_it_is():
+    refuse(bench := Bench(), MISSING)
+    assert refuse(bench, error("Slow down."), status=429).status == 429
 
 
 def test_a_trial_is_for_one_request_and_expires():

@@ -19,7 +19,8 @@ def converse(
     calls=1,
     prompt=lambda _: "Be brief.",
     question=lambda _: user("Go."),
-    pause=10,
+    pause=0,
+    burst=1,
     tools=TOOLS,
     model=NEW,
     rules="",
@@ -27,7 +28,11 @@ def converse(
     """A tool loop, or with no `calls` a plain chat. Returns its bill and its last request."""
     bench, bill, rest = Bench(rules, host="api.anthropic.com", model=model), Bill(), []
     for step in range(steps):
-        now, uses, answer = 1_800_000_000 + step * pause, [use({"n": n}) for n in range(calls)], f"Answer {step}. " * 90
+        now, uses, answer = (
+            1_800_000_000 + step * 10 + step // burst * pause,
+            [use({"n": n}) for n in range(calls)],
+            f"Answer {step}. " * 90,
+        )
         thinking = {"type": "thinking", "thinking": f"Thought {step}. " * 100, "signature": f"S{step}"}
         stream = messages_stream(thinking, *(uses or [text(answer)]))
         turn = bench.chat(
@@ -65,6 +70,9 @@ def citing(step):
         ("a changing question", 20, {"question": citing}, 1),
         ("a changing question, three steps", 3, {"question": citing}, 1),
         ("ten minutes between messages", 20, {"calls": 0, "pause": 600}, 1),
+        ("ten minutes after every second step", 20, {"pause": 600, "burst": 2}, 1.05),
+        ("that, and a changing system prompt", 20, {"pause": 600, "burst": 2, "prompt": moving}, 1.05),
+        ("a tool that takes six minutes", 20, {"pause": 360}, 1),
         ("a loop of two steps, and no more", 2, {}, 1.15),
     ],
 )
@@ -81,3 +89,11 @@ def test_a_rule_turns_it_off():
 def test_a_clients_own_marks_are_left_alone():
     marked = TOOLS[0] | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
     assert json.dumps(converse(3, tools=[marked])[1]).count("cache_control") == 1
+
+
+@pytest.mark.parametrize("is_on_a_part", [True, False])
+def test_so_is_one_on_a_tools_result(is_on_a_part):
+    made, mark = as_call(use({})), {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    answered = result(made, [text("42") | mark]) if is_on_a_part else result(made) | mark
+    body = Bench(host="api.anthropic.com", model=NEW).chat([user("a"), assistant("", made), answered]).body
+    assert body["messages"][-1]["content"][0].items() >= {"content": [text("42")], **mark}.items()

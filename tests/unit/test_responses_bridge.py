@@ -185,6 +185,28 @@ def test_items_ids_and_phases_return_in_place_in_the_loop_and_in_later_turns(new
     assert bench.chat(history).untouched  # with no tools it is not bridged, and no summary goes with it
 
 
+def test_after_continue_both_replies_items_return():
+    bench, first, second = (
+        openai(),
+        [thought("rs_1"), message("One", "msg_1")],
+        [thought("rs_2"), message("two.", "msg_2")],
+    )
+    bench.chat([user("a")], responses_stream(*first), tools=[TOOL])
+    bench.chat([user("a"), assistant("One")], responses_stream(*second), tools=[TOOL])
+    assert (
+        bench.chat([user("a"), assistant("One\ntwo."), user("b")], tools=[TOOL]).body["input"][1:-1] == first + second
+    )
+
+
+@pytest.mark.parametrize("text", ["Done.", ""])
+def test_a_reply_in_another_order_than_chat_completions_has(text):
+    bench, said_last = openai(), [CALLED, thought("rs_2"), message(text, "msg_1")]
+    items = [thought("rs_1"), *(said_last if text else [message("", "msg_1"), CALLED])]
+    bench.chat([user("a")], responses_stream(*items), tools=[TOOL])
+    sent = bench.chat([user("a"), assistant(text, MADE), result(MADE)], tools=[TOOL]).body["input"][1:-1]
+    assert sent == (items if text else [thought("rs_1"), CALLED])
+
+
 def test_a_summary_alone_does_not_go_back_and_then_no_id_does():
     bench, unsealed = openai(), thought("rs_1", "Look.") | {"encrypted_content": None}
     bench.chat([user("a")], responses_stream(unsealed, CALLED), tools=[TOOL])
@@ -231,6 +253,13 @@ def test_if_the_endpoint_is_refused_the_request_goes_unbridged(status, complaint
 
     tries, last = loop(openai("gpt-5", rules), provider)
     assert tries == [("responses", 307), ("completions", 200), ("completions", 200)] and last.untouched
+
+
+def test_then_the_user_sees_what_is_really_wrong():
+    tries = openai("gpt-5").ask(
+        lambda body: (404, b"") if "input" in body else (400, error("Filtered.")), [user("a")], tools=[TOOL]
+    )
+    assert tries[-1].delivered.body == error("Filtered.")
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_two_of_one_request_in_flight_both_pass_and_leave_nothing_behind():
         assert bench.deliver(turn.exchange, MISSING, 400)[0].status == 307
     retries = [bench.chat(OLD), bench.chat(OLD)]
     assert [turn.reasoning() for turn in retries] == [[" "]] * 2
-    assert [bench.deliver(turn.exchange, error("Busy."), 429)[0].body for turn in retries] == [MISSING] * 2
+    assert [bench.deliver(turn.exchange, error("No."), 403)[0].body for turn in retries] == [MISSING] * 2
     assert bench.chat(OLD).untouched
 
 

@@ -10,9 +10,9 @@ from ..model import Json, Response
 from ..response import Outcome
 from ..wire.jsontext import integer, mapping, to_bytes
 from .advice import about_refusal, about_success
-from .complaints import read_complaint
+from .complaints import Complaint, read_complaint
 from .redirects import location
-from .refusals import next_trial
+from .refusals import error_to_show, next_trial
 from .trials import Trial, Trials
 
 log = logging.getLogger(__name__)
@@ -26,16 +26,17 @@ class Healer:
 
     def refused(self, refusal: Response, for_client: Response) -> Response:
         """What the client gets: a 307 if there is something new to try, and otherwise the provider's first error."""
-        target, last = self._exchange.plan.request.target, self._exchange.trial
+        target, complaint = self._exchange.plan.request.target, self._read(refusal.status, refusal.body)
         names_another_host = target.startswith("//")  # as a Location, it would
-        if not names_another_host and (trial := self._try_again(refusal.status, refusal.body, for_client)):
+        if not names_another_host and (trial := self._try_again(complaint, for_client)):
             return Response(307, refusal.headers | {"location": location(target, trial)}, refusal.body)
-        return (last and last.first_error) or for_client
+        return error_to_show(self._exchange.trial, complaint, for_client)
 
     def failed_in_a_200(self, error: Json) -> None:
         """Its headers have gone out, so it is too late for a redirect. The next try is taught instead."""
         status = integer(mapping(error).get("code")) or integer(mapping(error).get("status"))
-        self._try_again(status, to_bytes(error), None)
+        if not self._is_settled:
+            self._try_again(self._read(status, to_bytes(error)), None)
 
     def passed(self) -> None:
         """The lesson itself is kept by the reply's record."""
@@ -50,14 +51,16 @@ class Healer:
         follows = self._client.follows_redirects
         return replace(outcome, complaint=self._complaint, advice=self._advice, follows_redirects=follows)
 
-    def _try_again(self, status: int, error: bytes, for_client: Response | None) -> Trial | None:
+    def _read(self, status: int, error: bytes) -> Complaint:
+        return read_complaint(status, error, self._exchange.restored.body, self._exchange.plan.book)
+
+    def _try_again(self, complaint: Complaint, for_client: Response | None) -> Trial | None:
         if self._is_settled:
             return None
         self._is_settled, exchange = True, self._exchange
         if exchange.trial:
             self._trials.end(exchange.trial)
         try:
-            complaint = read_complaint(status, error, exchange.restored.body, exchange.plan.book)
             trial = next_trial(exchange, complaint, self._client.follows_redirects, for_client)
         except Exception as fault:  # the client must get its error all the same
             log.warning("a response passes unread: %s", describe(fault))

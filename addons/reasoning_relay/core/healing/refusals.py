@@ -22,6 +22,7 @@ from .lessons import Lesson, merged
 from .trials import MAX_RETRIES, REDIRECT_WINDOW, WINDOW, Trial, conversation_keys, request_key
 
 _HALVINGS = 2  # retries that keep some of the finished turns' reasoning, after the context has overflowed
+_PASSING = (408, 429, 503, 504, 529)  # a client may wait, and try again
 _MOST_BANNED = 2000
 _MESSAGE_INDEX = re.compile(r"(?:messages|input)\W{1,3}(\d{1,6})")
 
@@ -38,11 +39,21 @@ def next_trial(exchange: Exchange, complaint: Complaint, may_guess: bool, error:
         keys = [request_key(*exchange.untaught)]
         keys += [] if error else conversation_keys(exchange.plan, exchange.history, exchange.matches)
         now = max(exchange.plan.request.time, time.time())  # the refusal may come long after the request
-        expires, first_error = now + (REDIRECT_WINDOW if error else WINDOW), (last and last.first_error) or error
+        expires, first_error = (
+            now + (REDIRECT_WINDOW if error else WINDOW),
+            error and error_to_show(last, complaint, error),
+        )
         return Trial(
             lesson, cause, exchange.retries + 1, exchange.report.loop, tried, first_error, tuple(keys), expires
         )
     return None
+
+
+def error_to_show(last: Trial | None, complaint: Complaint, error: Response) -> Response:
+    """The provider's first, unless this one is not the retry's doing."""
+    was_about_the_bridge = last and last.cause == "no_endpoint" and not any(one.learn for one in complaint.patterns)
+    is_passing = error.status in _PASSING and not complaint.is_invalid
+    return last.first_error if last and last.first_error and not (was_about_the_bridge or is_passing) else error
 
 
 def _candidates(exchange: Exchange, complaint: Complaint, may_guess: bool) -> Iterator[tuple[str, Lesson]]:
@@ -51,7 +62,7 @@ def _candidates(exchange: Exchange, complaint: Complaint, may_guess: bool) -> It
     for pattern in () if is_last else complaint.patterns:
         yield pattern.means, _taught(pattern, complaint, exchange)
     if exchange.plan.bridge and complaint.is_about_the_endpoint:
-        yield "no_endpoint", _with(known, {BRIDGE.name: False})
+        yield "no_endpoint", _guessing(known, {BRIDGE.name: False}, now)
         yield "no_endpoint", as_sent(known, now)  # the user's own rule has turned the bridge on
     if not (may_guess and complaint.is_invalid) or exchange.is_as_sent:
         return

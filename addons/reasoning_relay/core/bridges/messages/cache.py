@@ -20,13 +20,28 @@ _LOOKBACK = 20  # blocks before a mark in which an earlier entry is found
 _PREAMBLE = 2  # the tools and the system prompt come before the messages
 
 
+class Streak(NamedTuple):
+    """For how many requests in a row something has held."""
+
+    length: int = 0
+    last_length: int | None = None  # when it last ended
+
+    def after(self, holds: bool) -> "Streak":
+        return Streak(self.length + 1, self.last_length) if holds else Streak(0, self.length)
+
+    @property
+    def may_go_on(self) -> bool:
+        """Not if it has just begun and the last ended so early, as when each turn has one tool step."""
+        return self.length > 1 or (self.length == 1 and self.last_length not in (0, 1))
+
+
 class Memo(NamedTuple):
     """What a request leaves for the next. A prefix is a number of parts: the tools, the system prompt, each message."""
 
     time: float
     prefixes: list[tuple[int, str]]  # each with its digest. The last is the whole request.
-    run: int  # for how many requests the conversation has only grown
-    last_run: int | None  # the same, when it last changed
+    in_time: Streak  # each request came before the cache had expired
+    growing: Streak  # each only added to the one before
 
 
 def mark_cache(body: Object, last_memo: Json, now: float) -> tuple[Object, Json]:
@@ -34,31 +49,23 @@ def mark_cache(body: Object, last_memo: Json, now: float) -> tuple[Object, Json]
     if "cache_control" in body or any("cache_control" in block for part in parts for block in part):
         return body, None  # the client sees to it
     last = Memo(*last_memo) if last_memo else None
-    own = sorted({1, _PREAMBLE, _start_of_the_turn(parts), len(parts)})
-    earlier = dict(last.prefixes if last else ())
+    own, earlier = sorted({1, _PREAMBLE, _start_of_the_turn(parts), len(parts)}), dict(last.prefixes if last else ())
     digests = _digests(body, {*own, *earlier})
     same = [length for length, digest in earlier.items() if digests.get(length) == digest]
-    has_grown = len(same) == len(earlier)
-    run, last_run = (0, None) if not last else (last.run + 1, last.last_run) if has_grown else (0, last.run)
-    memo = Memo(now, [(length, digests[length]) for length in own], run, last_run)
-    # After a pause all has expired, and the user may well pause again. A tool loop is about to go on.
-    if not last or (now - last.time > _LIFETIME and not _has_results(parts[-1])):
+    in_time = Streak(*last.in_time).after(now - last.time <= _LIFETIME) if last else Streak()
+    growing = Streak(*last.growing).after(len(same) == len(earlier)) if last else Streak()
+    memo = Memo(now, [(length, digests[length]) for length in own], in_time, growing)
+    if not in_time.may_go_on:
         return body, memo
-    if not has_grown:
-        return _marked(body, same), memo
-    if run == last_run == 1:  # as under a clock, with one tool step in each turn: it will change again now
-        return _marked(body, same[:_PREAMBLE]), memo
-    preamble = [] if last_run is None else same[:_PREAMBLE]
+    if not growing.may_go_on:
+        return _marked(body, same[:_PREAMBLE] if growing.length else same), memo
+    preamble = [] if growing.last_length is None else same[:_PREAMBLE]
     is_out_of_sight = sum(map(len, parts[same[-1] :])) >= _LOOKBACK - 1
     return _marked(body, preamble + same[-1:] * is_out_of_sight) | _MARK, memo
 
 
 def _parts(body: Object) -> list[list[Object]]:
     return [body.get("tools", []), body.get("system", []), *(message["content"] for message in body["messages"])]
-
-
-def _has_results(part: list[Object]) -> bool:
-    return any(block.get("type") == "tool_result" for block in part)
 
 
 def _start_of_the_turn(parts: list[list[Object]]) -> int:

@@ -21,6 +21,8 @@ def translate_messages(chat: Object, notes: Notes) -> tuple[list[Object], list[O
     calls = _Calls(notes)
     for role, parts, message, param in messages_of(chat, notes):
         blocks = [_block(part) for part in parts if part.kind != "text" or part.text.strip()]  # a blank one is refused
+        if blocks and message.get("cache_control"):
+            blocks[-1]["cache_control"] = message["cache_control"]
         if role in ("system", "developer"):
             system += blocks
         elif role == "tool":
@@ -90,7 +92,9 @@ class _Calls:
     def answer(self, given: str, blocks: list[Object], param: str) -> None:
         if waiting := next((pair for pair in self._waiting if pair[0] == given), None):
             self._waiting.remove(waiting)
-            content = {"content": blocks} if blocks else {}
+            content: Object = {"content": blocks} if blocks else {}
+            for block in blocks:  # a mark belongs on the result itself
+                content |= {"cache_control": block.pop("cache_control")} if "cache_control" in block else {}
             self._results.append({"type": "tool_result", "tool_use_id": waiting[1], **content})
         elif given in self._given:
             self._notes.add("sent a further result of a call as text")

@@ -37,6 +37,8 @@ def translate_request(body: Object, policy: Policy) -> tuple[Object, list[str]]:
     body |= {"system": system} if system else {}
     body |= {"messages": messages, **_tools(chat), **_options(chat, notes)}
     _set_thinking(body, chat, policy, notes)
+    if body["thinking"].get("type") == "disabled" and isinstance(chat.get("temperature"), int | float):
+        body["temperature"] = min(chat.pop("temperature"), 1)
     notes.left_out([key for key in _SAMPLING if key in chat], ", which thinking forbids")
     return body, notes
 

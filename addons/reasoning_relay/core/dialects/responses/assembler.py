@@ -6,7 +6,7 @@ from ...model import Object, Reply, by_form
 from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, objects, string
 from ..base import Assembler
-from .items import is_reasoning, read_output
+from .items import is_message, is_reasoning, read_output
 from .labels import Labels, labels_of
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -63,6 +63,8 @@ class ResponsesAssembler(Assembler):
             }
         items = [item for _, item in sorted((unfinished | self._done).items())]
         message = read_output(items, 0)
+        if message.calls and not message.text:  # a client keeps no empty message, so reasoning must not hang on one
+            message = read_output(items := [item for item in items if not is_message(item)], 0)
         is_labelled = message.thoughts or any(item.get("phase") for item in items)
         thoughts = {**message.thoughts, **(by_form(Labels().thought(labels_of(items))) if is_labelled else {})}
         return [Reply(message.text, message.calls, thoughts, self._status)] if items else []

@@ -21,6 +21,9 @@ class OutputItems(Form):
     def thought(self, original: Json) -> Thought:
         return thought_of_items(self.name, original, layout.reasoning_in(original))
 
+    def join(self, first: Json, second: Json) -> Json:
+        return first + second
+
 
 def thought_of_items(form: str, original: Json, items: list[Object]) -> Thought:
     parts = [part for item in items for key in ("summary", "content") for part in objects(item.get(key))]

@@ -14,6 +14,9 @@ class Labels(Form):
     def thought(self, original: Json) -> Thought:
         return Thought(self.name, original)
 
+    def join(self, first: Json, second: Json) -> Json:
+        return first + second
+
 
 def labels_of(items: list[Object]) -> list[Object]:
     labels = []
@@ -34,9 +37,15 @@ def with_labels(items: list[Object], labels: Json) -> list[Object]:
     items = _split_again(items, [integer(label["length"]) for label in of_messages])
     positions = [at for at, item in enumerate(items) if is_message(item)]
     found = dict(zip(reversed(positions), reversed(of_messages), strict=False))
-    return [
-        _labelled(item, found.get(at) or of_calls.get(string(item.get("call_id")), {})) for at, item in enumerate(items)
-    ]
+    found |= {at: label for at, item in enumerate(items) if (label := of_calls.get(string(item.get("call_id"))))}
+    return _in_their_order([_labelled(item, found.get(at, {})) for at, item in enumerate(items)], labels)
+
+
+def _in_their_order(items: list[Object], labels: Json) -> list[Object]:
+    """Chat Completions has a reply's text before its calls, wherever it stood."""
+    order = {label["id"]: at for at, label in enumerate(objects(labels)) if string(label.get("id"))}
+    is_known = all(string(item.get("id")) in order for item in items)
+    return sorted(items, key=lambda item: order[item["id"]]) if is_known else items
 
 
 def _labelled(item: Object, label: Object) -> Object:
