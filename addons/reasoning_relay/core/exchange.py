@@ -62,4 +62,4 @@ class Exchange:
         matches = self.matches if len(history.replies) == len(self.matches) else []
         knows_what_it_was_given = len(matches) == len(self.matches)
         edited = replace(edited, learns=self.learns and knows_what_it_was_given)
-        return replace(edited, history=history, matches=matches, restored=replace(self.restored, body=body))
+        return replace(edited, history=history, matches=matches, restored=replace(self.restored, body=body, prefix=""))

@@ -44,6 +44,8 @@ def _scan(text: str, pairs: Pairs) -> Iterator[tuple[str, Object | None]]:
 
 def split(text: str, pairs: Pairs) -> tuple[str, list[Object]]:
     """The answer and its blocks. A block's `at` counts the non-space characters before it, since clients respace."""
+    if not any(opening[:-1] in text for opening, _ in pairs):  # ten times as fast as the pattern
+        return text, []
     answer, blocks, seen = [], [], 0
     for stretch, block in _scan(text, pairs):
         answer.append(stretch)

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from .dialects import Dialect
 from .model import Json, Object
 
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
 
 class Prefix:
     """A running digest of a request as the provider gets it."""
@@ -18,7 +20,7 @@ class Prefix:
 
     def extend(self, items: Iterable[Json]) -> None:
         for item in items:
-            self._hash.update(json.dumps(_significant(item), sort_keys=True).encode())
+            self._hash.update(_canonical(_significant(item)).encode())
 
     def digest(self) -> str:
         return self._hash.hexdigest()[:24]

@@ -33,7 +33,9 @@ def record_of(exchange: Exchange, reply: Reply, id: str, ticket: str, is_whole: 
     at, text = history.end, reply.text
     if history.continues:  # the client will make one message of the two
         at, text = at - 1, history.messages[-1].text + text
-    prefix = Prefix(dialect, body, dialect.items(body) or ()).digest() if plan.policy[PREFIX_BOUND] else ""
+    prefix = exchange.restored.prefix
+    if plan.policy[PREFIX_BOUND] and not prefix:
+        prefix = Prefix(dialect, body, dialect.items(body) or ()).digest()
     filing = Filing(
         *(id, Reply(text, reply.calls, thoughts), at, time.time(), exchange.report.loop),
         before=matches[:-1] if history.continues else matches,

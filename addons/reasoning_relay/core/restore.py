@@ -36,6 +36,7 @@ class Restored:
     carried: list[tuple[int, Thoughts]]  # where each assistant message now starts, and its reasoning
     notes: list[str]
     memo: Json = None  # the bridge's
+    prefix: str = ""  # a digest of the whole request, if that has been worked out on the way
 
 
 def restore(plan: Plan, history: History, matches: list[Match]) -> Restored:
@@ -60,6 +61,8 @@ def restore(plan: Plan, history: History, matches: list[Match]) -> Restored:
         carried.append((len(out) + len(between), thoughts))
         out += between + own
         done = message.end
+    if prefix:
+        prefix.extend(items[done:])
     if changed:
         body = body | {dialect.history_key: out + items[done:]}
     body = without_thinking_if_forced(dialect, _with_rule_fields(body, policy), policy)  # a rule may have set an effort
@@ -67,7 +70,9 @@ def restore(plan: Plan, history: History, matches: list[Match]) -> Restored:
     body, adjustments = dialect.adjust(body, policy)
     last_memo = matches[-1].replies[-1].extras.memo if matches and matches[-1].replies else None
     body, memo = plan.bridge.finish(body, policy, last_memo, plan.request.time) if plan.bridge else (body, None)
-    return Restored(body, verdicts, carried, [*plan.notes, *_losses(verdicts), *switched_off, *adjustments], memo)
+    notes = [*plan.notes, *_losses(verdicts), *switched_off, *adjustments]
+    is_as_digested = not any((switched_off, adjustments, policy[SET], policy[SET_IF_THINKING]))
+    return Restored(body, verdicts, carried, notes, memo, prefix.digest() if prefix and is_as_digested else "")
 
 
 def _untouched(plan: Plan, history: History) -> Restored:

@@ -13,6 +13,7 @@ from ..model import Call, Message
 LONG_TEXT = 600  # bytes, spaces aside: too long to guess
 _SAMPLES, _SAMPLE = 32, 32  # how many pieces of an answer are sought in its prompt, and their length
 
+_canonical = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 _WORD = re.compile(r"[A-Za-z0-9]{8,}")
 
 
@@ -40,7 +41,7 @@ def fingerprint(text: str, calls: Sequence[Call]) -> str:
     """Of the calls, or else of the visible text."""
     parts = [[call.name, arguments] for call in calls for arguments in parsed_arguments(call.arguments)]
     # In UTF-16, an emoji and its two halves from two events are the same bytes.
-    spelt = json.dumps(parts or text, sort_keys=True, ensure_ascii=False).encode("utf-16", "surrogatepass")
+    spelt = _canonical(parts or text).encode("utf-16", "surrogatepass")
     return hashlib.sha256(spelt).hexdigest()
 
 

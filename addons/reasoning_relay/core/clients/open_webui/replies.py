@@ -24,7 +24,8 @@ _PYTHON_LITERAL = 100_000  # characters; the parser's memory grows fast
 
 def lasting_text(answer: str) -> str:
     """What is left of an answer without the markup, spacing and code output that it adds or removes."""
-    text = "".join(_MARKUP.sub("", answer).replace("\0", "").split())
+    text = _MARKUP.sub("", answer) if "_of_solution|>" in answer or "<code_interpreter" in answer else answer
+    text = "".join(text.replace("\0", "").split())
     return text.rpartition(_OUTPUT_START)[0] if text.endswith(_OUTPUT_END) else text
 
 
