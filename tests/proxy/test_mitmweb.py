@@ -37,7 +37,13 @@ def proxy(start_proxy, upstream):
 
 
 def rows(proxy):
-    return [(re.sub(r"^loop \w{4} · ", "", flow["comment"]), flow["marked"]) for flow in flows(proxy)]
+    return [
+        (
+            re.sub(r"^loop \w{4} · | · (model-a|strict|claude[\w-]*|demo[\w-]*|a.flow.json)", "", flow["comment"]),
+            flow["marked"],
+        )
+        for flow in flows(proxy)
+    ]
 
 
 def test_a_loop_reads_the_same_in_every_dialect(proxy, upstream):
@@ -64,9 +70,9 @@ def test_trouble_is_marked(proxy, upstream):
     upstream.respond = lambda _: 1 / 0  # hangs up
     proxy.chat(URL, [user("G")])
     assert rows(proxy) == [
-        ("step 2 · missed 1", "🔶"),
-        ("step 2 · missed 1 · refused, healing", "🩹"),
-        ("step 2 · filled 1 · healed retry", "🩹"),
+        ("step 2 · lost 1", "🔶"),
+        ("step 2 · lost 1 · refused, healing", "🩹"),
+        ("step 2 · lost 1 · filled 1 · healed retry", "🩹"),
         ("step 1 · refused with 401", "❌"),
         ("step 1 · reply broke off", "❌"),
         ("not relayed", "🔶"),

@@ -4,17 +4,26 @@ import json
 import os
 import re
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from reasoning_relay.fixtures.format import body_of, read_fixture
-from tests.support.proxy import WEB_PASSWORD, until
+from reasoning_relay.fixtures.exchanges import body_of
+from reasoning_relay.fixtures.format import read_fixture
+from tests.proxy.test_mitmweb import opened
+from tests.support.proxy import ROOT, WEB_PASSWORD, until
+from tests.support.stores import health
 from tests.support.upstream import Answer
-from tests.support.wire import assistant, call, chat_stream, error, result, user
+from tests.support.wire import assistant, call, chat_stream, error, messages_stream, result, user
 
-URL, MODEL, KEY = "https://api.deepseek.com/chat/completions", "deepseek-v4-pro", {"Authorization": "Bearer sk-example"}
+URL, MODEL, KEY = (
+    "https://api.deepseek.com/chat/completions",
+    "deepseek-v4-pro",
+    {"Authorization": "Bearer sk-example-key", "X-OpenWebUI-User-Name": "Ada"},
+)
 QUESTION = "Why did last night's deploy fail?"
 STEPS = [
     ("I need the failed run before I can guess at a cause.", [("list_runs", {"status": "failed"}, "run 812, 02:14")]),
@@ -56,37 +65,56 @@ def proxy(start_proxy, upstream):
     return proxy
 
 
-@pytest.fixture
-def page(proxy):
+@contextmanager
+def browsing(proxy):
     chromium = shutil.which("chromium")
     assert chromium, "this test needs `chromium` on the PATH"
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 1600, "height": 800})
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 1500, "height": 860})
         page.goto(f"http://127.0.0.1:{proxy.web_port}/?token={WEB_PASSWORD}#/flows")
+        yield page
+
+
+@pytest.fixture
+def page(proxy):
+    assert health(proxy) == 200  # which is not listed
+    with browsing(proxy) as page:
         expect(page.locator("td.col-comment")).to_have_count(8)
         yield page
 
 
+def tab(page, name):
+    page.locator(".flow-detail nav").get_by_text(name).click()
+
+
 def cut_off(locator):
-    return locator.evaluate_all("all => all.filter(one => one.scrollWidth > one.clientWidth).map(one => one.innerText)")
+    overflows = "one => one.scrollWidth > one.clientWidth || one.scrollHeight > one.clientHeight + 2"
+    return locator.evaluate_all(f"all => all.filter({overflows}).map(one => one.innerText)")
 
 
 def test_a_person_reads_the_loop(page):
     comments, pane = page.locator("td.col-comment"), page.locator(".contentview pre")
-    expect(comments.nth(5)).to_have_text(re.compile(r"loop \w{4} · step 2 · restored 1 · calls read_log, read_diff"))
+    expect(comments.nth(5)).to_have_text(
+        re.compile(r"loop \w{4} · step 2 · deepseek-v4-pro · Ada · restored 1 · calls read_log, read_diff")
+    )
     comments.last.click()
     expect(pane).to_contain_text(QUESTION)
     for thought, calls in STEPS:
         expect(pane).to_contain_text(thought)
         expect(pane).to_contain_text(calls[0][2])
     expect(pane.get_by_text(re.compile("RESTORED .* evidence: call id · rule: deepseek"))).to_have_count(3)
-    assert cut_off(comments) == cut_off(pane) == []
+    expect(pane).to_contain_text(re.compile(r"changed +added .* of reasoning to steps 1-3.*to save +reasoning.save"))
+    expect(page.locator(".headers")).to_contain_text("Bearer [masked-")
+    assert cut_off(comments) == cut_off(pane) == [] and "sk-example" not in page.content()
     if screenshot := os.environ.get("SCREENSHOT"):
         page.mouse.move(0, 0)
         page.screenshot(path=screenshot)
 
     page.get_by_text("View:").click()
-    page.get_by_text("as the client sent it").click()
+    page.get_by_text("diff", exact=True).click()
+    expect(pane).to_contain_text(f'messages[1].reasoning_content+ "{STEPS[0][0]}"')
+    page.get_by_text("View:").click()
+    page.get_by_role("link", name="as the client sent it").click()
     expect(pane).to_contain_text('"tool_call_id"')
     expect(pane).not_to_contain_text("reasoning_content")
 
@@ -146,3 +174,119 @@ def test_the_command_bar_saves_the_selected_conversation(page, tmp_path):
         until(path.exists, "the file")
         asked = [body_of(made.sent)["messages"][0]["content"] for made in read_fixture(path).captures]
         assert asked == [question] * exchanges
+
+
+def test_it_is_the_selected_one_whichever_tab_is_showing(page, tmp_path):
+    page.get_by_text("Options", exact=True).click()
+    page.get_by_text("Display Command Bar").click()
+    page.locator("td.col-comment").nth(5).click()
+    expect(page.locator(".contentview pre")).to_contain_text(QUESTION)
+    tab(page, "Timing")
+    page.locator("td.col-comment").nth(3).click()
+    for said in ("saving 1 of the 1 exchanges", "it exists"):
+        page.get_by_placeholder("Enter command").fill(f"reasoning.save @focus {tmp_path}/a")
+        page.keyboard.press("Enter")
+        expect(page.locator(".command-result")).to_contain_text(said)
+    until((tmp_path / "a.flow.json").exists, "the file")
+    assert "Hello again." in (tmp_path / "a.flow.json").read_text()
+
+
+def test_a_loss_and_a_healed_refusal_say_what_to_do_and_rows_fit_1024_pixels(page, proxy, upstream):
+    upstream.script(b"{}")
+    proxy.chat(URL, [user("### Task:\nGenerate a concise title.")], KEY, model=MODEL, stream=False)
+    page.set_viewport_size({"width": 1024, "height": 768})
+    comments, pane = page.locator("td.col-comment"), page.locator(".contentview pre")
+    expect(comments.last).to_contain_text("background task: title")
+    expect(comments.first).to_contain_text("lost 1")
+    comments.first.click()
+    expect(pane).to_contain_text(re.compile("LOST.*A filler went in its place.*nothing needs mending"))
+    assert cut_off(comments) == []
+    page.screenshot(path=os.environ.get("NARROW_SCREENSHOT"))
+    comments.nth(1).click()
+    tab(page, "Response")
+    expect(pane).to_contain_text(re.compile('REFUSED with 400.*for this conversation.*rules:.*on_miss: " "'))
+
+
+@pytest.mark.parametrize("is_bridged", [False, True])
+def test_a_running_reply_is_shown_as_it_comes_and_keeps_a_typed_comment(page, proxy, upstream, is_bridged):
+    first, second, thought = threading.Event(), threading.Event(), "First this. Then that."
+    usage = {"input_tokens": 10, "cache_read_input_tokens": 90}
+    blocks = {"type": "thinking", "thinking": thought, "signature": "S"}, {"type": "text", "text": "Done."}
+    stream = messages_stream(*blocks, usage=usage) if is_bridged else chat_stream(thought, "Done.")
+
+    def respond(_):
+        for chunks, gate in ((stream[:6], first), (stream[6:10], second)):
+            yield from chunks
+            gate.wait(60)
+        yield from stream[10:]
+
+    upstream.respond = respond
+    url, model = ("https://api.anthropic.com/v1/chat/completions", "claude-opus-5") if is_bridged else (URL, MODEL)
+    comments, pane = page.locator("td.col-comment"), page.locator(".contentview pre")
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 4000}}
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(proxy.chat, url, [user([image])], KEY, model=model)
+        expect(comments.last).to_contain_text("streaming")
+        comments.last.click()
+        expect(pane).to_contain_text("[image/png, 3.0 kB]")
+        assert (
+            "in place of /v1/chat/completions" in pane.inner_text()
+        ) == is_bridged and "sk-example" not in page.content()
+        tab(page, "Response")
+        expect(pane).to_contain_text(re.compile("STILL STREAMING.*First this"))
+        expect(pane).not_to_contain_text("Then")
+        first.set()
+        expect(pane).to_contain_text(re.compile("STILL STREAMING.*Then that"))
+        last = proxy.web("GET", "/flows")[-1]
+        proxy.web("PUT", f"/flows/{last['id']}", {"comment": last["comment"] + " look here"})
+        second.set()
+        assert b"Don" in sending.result().body
+    expect(pane).to_contain_text(re.compile("finished: " + "end_turn.*90% of the prompt was cached" * is_bridged))
+    expect(comments.last).to_have_text(re.compile("Ada · look here$"))
+
+
+def test_file_save_holds_no_key_and_file_open_brings_the_verdicts_back(page, tmp_path):
+    comments = page.locator("td.col-comment")
+    before = comments.all_inner_texts()
+    page.get_by_text("File", exact=True).click()
+    with page.expect_download() as download:
+        page.get_by_text("Save", exact=True).click()
+    download.value.save_as(path := tmp_path / "flows")
+    assert b"sk-example" not in path.read_bytes() and QUESTION.encode() in path.read_bytes()
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_text("File", exact=True).click()
+    page.get_by_text("Clear All").click()
+    expect(comments).to_have_count(0)
+    page.get_by_text("File", exact=True).click()
+    page.locator("input[type=file]").first.set_input_files(path)
+    expect(comments).to_have_text(before)
+    page.keyboard.press("Escape")
+    comments.last.click()
+    expect(page.locator(".contentview pre").get_by_text(re.compile("RESTORED .* evidence: call id"))).to_have_count(3)
+
+
+def test_replay_keeps_the_marker_and_abort_leaves_one(page, proxy, upstream):
+    comments = page.locator("td.col-comment")
+    upstream.script(Answer(error("Rate limit reached."), 429))
+    comments.nth(3).click()
+    page.get_by_role("button", name="Replay").first.click()
+    expect(comments.nth(3)).to_contain_text("replayed · refused with 429")
+    assert upstream.received[-1].headers["authorization"] == KEY["Authorization"] and "sk-example" not in page.content()
+    proxy.web("PUT", "/options", {"intercept": "~q"})  # the button is for an intercepted flow
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(proxy.chat, URL, [user("Cats?")], KEY)
+        expect(comments).to_have_count(9)
+        comments.last.click()
+        page.get_by_role("button", name="Abort").click()
+        assert isinstance(sending.exception(30), ConnectionError)
+    expect(comments.last).to_contain_text("aborted")
+    assert [flow["marked"] for flow in proxy.web("GET", "/flows")][3::5] == ["❌"] * 2
+
+
+def test_view_shows_the_file_and_what_a_refusal_taught(tmp_path, confdir):
+    path = ROOT / "flows" / "healed-refusal.flow.json"
+    with opened(tmp_path, "view", path, "--set", f"confdir={confdir}") as viewer, browsing(viewer) as page:
+        page.locator("td.col-comment", has_text="refused, healing").click()
+        pane = page.locator(".contentview pre")
+        expect(pane).to_contain_text(re.compile(f"fixture +{path.name}.*LEARNED.*rules:"))
+        expect(pane).to_contain_text(read_fixture(path).about)

@@ -1,13 +1,15 @@
 """A real mitmdump or mitmweb with the addon, and a client for it."""
 
+import itertools
 import json
 import os
+import random
 import socket
 import ssl
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
@@ -18,9 +20,15 @@ BIN = Path(sys.executable).parent
 WEB_PASSWORD = "a-password-for-tests"
 
 
+# Each worker has ports of its own, below those that the system hands out, so nothing takes one before it is used.
+_FIRST_PORT = 10_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 20)
+_PORTS = itertools.cycle(random.sample(range(_FIRST_PORT, _FIRST_PORT + 1000), 1000))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def until(check, what, timeout=30):

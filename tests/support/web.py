@@ -11,9 +11,9 @@ def flows(proxy):
     def settled():
         found = proxy.web("GET", "/flows")
         ended = (
-            flow["intercepted"] or flow.get("error") or flow.get("response", {}).get("contentHash") for flow in found
+            flow["intercepted"] or flow.get("error") or flow.get("response", {}).get("timestamp_end") for flow in found
         )
-        return all(ended) and found
+        return all(ended) and not any(" · streaming" in flow["comment"] for flow in found) and found
 
     return until(settled, "the flows to end")
 

@@ -16,7 +16,8 @@ from reasoning_relay.core.rules import parsers
 from reasoning_relay.core.rules.catalogue import idle_keys
 from reasoning_relay.core.rules.keys import Key
 from reasoning_relay.core.wire.framers import Framer
-from reasoning_relay.fixtures.format import body_of, read_fixture
+from reasoning_relay.fixtures.exchanges import body_of
+from reasoning_relay.fixtures.format import read_fixture
 from reasoning_relay.fixtures.replay import replay
 from reasoning_relay.web.reply import reply_text
 from reasoning_relay.web.transcript import transcript

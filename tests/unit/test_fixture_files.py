@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from reasoning_relay.cli import main
 from reasoning_relay.fixtures import format
-from reasoning_relay.fixtures.format import FixtureError, body_of, extend_fixture, parse_fixture, read_fixture
+from reasoning_relay.fixtures.format import FixtureError, GrowingFixture, parse_fixture, read_fixture
 from reasoning_relay.fixtures.replay import replay
 from tests.support.bench import Bench, rule_book
 from tests.support.loops import KINDS, THOUGHT, capture, loop, record
 from tests.support.proxy import ROOT, cli
-from tests.support.wire import CHAT, assistant, call, chat_stream, result, user
+from tests.support.wire import CHAT
 
 # Written by release 0.1. Never regenerate it: it stands for the files that people already have.
 FROZEN = Path(__file__).with_name("fixture-version-1.json")
@@ -168,21 +168,10 @@ def test_any_damage_gives_a_result_or_a_clear_error(data, value):
         assert len(now.captures) == 3
 
 
-def test_a_file_grows_by_the_step_and_gives_each_request_back(tmp_path):
-    bench, path, history, bodies, sizes = Bench(), tmp_path / "a.flow.json", [user("Go.")], [], []
-    for _ in range(12):
-        bodies.append({"model": "m", "stream": True, "messages": history, "odd": [{"$earlier": len(history)}]})
-        extend_fixture(path, capture(bench, None, bodies[-1], chat_stream("Hm.", "", made := call())))
-        history = [*history, assistant("", made), result(made, "x" * 5000)]
-        sizes.append(path.stat().st_size)
-    assert [body_of(made.sent) for made in read_fixture(path).captures] == bodies
-    assert sizes[11] - sizes[10] < 1.1 * (sizes[2] - sizes[1])
-
-
 def test_a_file_never_grows_past_what_can_be_read(fixture, monkeypatch):
-    monkeypatch.setattr(format, "MAX_BYTES", fixture.stat().st_size)
+    monkeypatch.setattr(format, "MAX_BYTES", fixture.stat().st_size + 9)
     with pytest.raises(FixtureError, match="over the limit"):
-        extend_fixture(fixture, loop().captures()[0])
+        GrowingFixture(fixture).add(loop().captures()[0])
     assert len(read_fixture(fixture).captures) == 2
 
 

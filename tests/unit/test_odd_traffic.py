@@ -5,7 +5,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reasoning_relay.fixtures.format import read_fixture, url_of
+from reasoning_relay.fixtures.exchanges import url_of
+from reasoning_relay.fixtures.format import read_fixture
 from tests.support.bench import Bench
 from tests.support.proxy import ROOT
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reasoning_relay.fixtures.format import body_of, read_fixture
+from reasoning_relay.fixtures.exchanges import body_of
+from reasoning_relay.fixtures.format import read_fixture
 from reasoning_relay.fixtures.replay import replay
 from tests.support.bench import Bench, rule_book
 from tests.support.loops import KINDS, capture, loop, record

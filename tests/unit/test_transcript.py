@@ -2,19 +2,23 @@
 
 import pytest
 
+from reasoning_relay.core.capture import Capture
 from reasoning_relay.core.dialects import DIALECTS
+from reasoning_relay.core.response import Outcome
 from reasoning_relay.core.rules.policy import Policy
-from reasoning_relay.fixtures.format import body_of
+from reasoning_relay.fixtures.exchanges import body_of
 from reasoning_relay.web.reply import reply_text
-from reasoning_relay.web.transcript import transcript
+from reasoning_relay.web.transcript import opening_of, transcript
 from tests.support.bench import Bench
 from tests.support.loops import ANSWER, KINDS, QUESTION, RESULT, THOUGHT, loop
 from tests.support.wire import DONE, assistant, call, chat_body, chat_stream, event, result, system, user
 
 
 def shown(turn, max_lines=512):
-    plan = turn.exchange.plan
-    return transcript(plan.provider_dialect.read(turn.body, plan.policy), "model-a", turn.exchange.report, max_lines)
+    plan, opening = turn.exchange.plan, opening_of(Capture.of(turn.exchange, turn.outcome or Outcome()))
+    return transcript(
+        plan.provider_dialect.read(turn.body, plan.policy), "model-a", turn.exchange.report, max_lines, opening
+    )
 
 
 def long_loop(steps, calls, forgotten=()):
@@ -59,7 +63,10 @@ def test_a_miss_says_why_at_the_top_and_at_its_step(why, question, answer, model
     bench = Bench()
     bench.chat([user("Hello.")], chat_stream("Greet.", "Hi."))
     text = shown(bench.chat([user(question), assistant(answer), user("More.")], model=model))
-    assert text.splitlines()[1] == f"LOST        {why}: step 1"
+    assert text.splitlines()[2].startswith(
+        f"LOST        The reasoning of step 1 ({why}). The request went without it. "
+    )
+    assert ("Tickets avoid this" if "differs" in why else "othing needs mending") in text.splitlines()[2]
     assert f"step 1      🔶 MISSED · why: {why} · rule: default" in text
 
 
@@ -78,7 +85,7 @@ def test_a_longer_loop_folds_its_oldest_steps_but_not_its_question_or_its_losses
     turn = long_loop(50, calls=6, forgotten=(2, 3))
     text = shown(turn)
     assert len(text.splitlines()) <= 512
-    assert "never seen: step 2, 3" in text and "user        Go." in text and "missed 2)" in text
+    assert "steps 2-3 (never seen)" in text and "user        Go." in text and "missed 2)" in text
     assert "\nstep 2 " not in text and "\nstep 50 " in text
     assert shown(turn, None).count("thought 4\n") == 200
 

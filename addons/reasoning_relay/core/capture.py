@@ -1,17 +1,18 @@
 """All that passed in one exchange. mitmweb shows it, and the recorder writes it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from .clients.open_webui.headers import name_of
+from .clients.open_webui.prompts import background_task
 from .exchange import Exchange
 from .healing.lessons import Lesson
 from .matching.history import ticket_key
-from .model import Request, originals
+from .model import Object, Request, originals
 from .report import Report
 from .response import Outcome
 from .restore import PREFIX_CHANGED
 from .rules.policy import Policy
-from .wire.jsontext import to_bytes
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Known:
     id: str
     another_model: bool
     prefix_changed: bool
-    reasoning: bytes  # JSON
+    reasoning: Object
     ticket: str = ""  # the one that proved it
 
 
@@ -38,18 +39,23 @@ class Capture:
     policy: Policy = field(default_factory=Policy)  # for reading the traffic; a fixture does not hold it
     edited: bool = False  # by hand, at an intercept
     replayable: bool = True  # it has ended, was not edited by hand, and is within the limits
+    bodies: tuple[Object, Object] | None = None  # for the recorder, those of the two requests, parsed; they then count
+    user: str = ""  # a name to show
+    task: str = ""  # set for a background task
+    source: str = ""  # the name of the fixture that it was read from, and on further lines its description
 
     @staticmethod
     def of(exchange: Exchange, outcome: Outcome) -> "Capture":
         plan, known = exchange.plan, list(_known_in(exchange))
         replayable = bool(outcome.status) and exchange.learns and not exchange.edited and not outcome.fault
         traffic = plan.request, exchange.forwarded, exchange.report, outcome
-        return Capture(*traffic, known, plan.lesson, bool(exchange.trial), plan.policy, exchange.edited, replayable)
+        capture = Capture(*traffic, known, plan.lesson, bool(exchange.trial), plan.policy, exchange.edited, replayable)
+        return replace(capture, user=name_of(plan.request.headers), task=background_task(plan.document.value))
 
     def size(self) -> int:
         outcome = self.outcome
         bodies = [self.sent.body, *outcome.chunks, outcome.delivered.body if outcome.delivered else b""]
-        return sum(map(len, bodies)) + sum(len(known.reasoning) for known in self.known)
+        return sum(map(len, bodies)) + sum(verdict.size for verdict in self.report.verdicts)
 
 
 def _known_in(exchange: Exchange) -> Iterator[Known]:
@@ -59,4 +65,4 @@ def _known_in(exchange: Exchange) -> Iterator[Known]:
             record, tickets = one.record, history.tickets.get(history.replies[n], ())
             ticket = next((ticket for ticket in tickets if ticket_key(ticket) in record.keys), "")
             is_foreign, has_moved = not history.is_from_this_model(record), verdict.reason == PREFIX_CHANGED
-            yield Known(n, record.id, is_foreign, has_moved, to_bytes(originals(one.thoughts)), ticket)
+            yield Known(n, record.id, is_foreign, has_moved, originals(one.thoughts), ticket)

@@ -65,6 +65,9 @@ class Delivery:
             self._healer.failed_in_a_200(self._reader.opening_error)
         return delivered
 
+    def so_far(self) -> Outcome:
+        return self._reader.so_far()
+
     def close(self, clean: bool = True) -> tuple[bytes, Outcome]:
         delivered, outcome = self._reader.close(clean)
         self._remember(outcome.replies, are_whole=outcome.ended and not outcome.error)

@@ -118,5 +118,11 @@ def _render(plan: Plan, body: Object) -> Request:
 
 
 def _loop_of(plan: Plan, matches: list[Match]) -> str:
-    known = [found.record.loop for found in matches if found.record]
-    return known[-1] if known else plan.scope.chat or secrets.token_hex(8)
+    """That of the newest reply which is surely this conversation's: not a twin's, nor from someone else's clone."""
+    for found in reversed(matches):
+        if not (record := found.record) or (record.user, record.chat) != (plan.scope.user, plan.scope.chat):
+            continue
+        twins = [twin.record for twin in found.twins if twin.record.source == record.source]
+        if found.is_secret or all(twin.loop == record.loop for twin in twins):
+            return record.loop
+    return plan.scope.chat or secrets.token_hex(8)

@@ -1,28 +1,36 @@
-"""What the operator can do about each reason for a miss or a filler."""
+"""Why reasoning was lost, and what the operator can do about it."""
 
 from .matching import matcher, proofs
-from .restore import ANOTHER_MODEL
+from .restore import ANOTHER_MODEL, PREFIX_CHANGED, REFUSED
 
 _NOTHING = "Nothing needs mending."
 _TELL_APART = (
-    "The reply could have been someone else's. Tickets avoid this: they need Open WebUI 0.10 or later, and "
-    "`ticket: true` in the host's rule. ENABLE_FORWARD_USER_INFO_HEADERS=true in Open WebUI helps too."
+    "Tickets avoid this: they need Open WebUI 0.10 or later, and `ticket: true` in the host's rule. "
+    "ENABLE_FORWARD_USER_INFO_HEADERS=true in Open WebUI helps too."
 )
 _IN_DOUBT = (
     *(proofs.SAME_ANSWER, proofs.SAME_QUESTION, proofs.QUESTION_DIFFERS, proofs.SYSTEM_DIFFERS, proofs.TOOLS_DIFFER),
     *(proofs.EARLIER_DIFFERS, proofs.DOCUMENTS_DIFFER, proofs.GIVEN_UNPROVEN, matcher.SAME_CALL_ID),
 )
-_REMEDIES = {
-    **dict.fromkeys(_IN_DOUBT, _TELL_APART),
+_EXPLANATIONS = {
+    **dict.fromkeys(_IN_DOUBT, f"A reply like it is stored, but it could be someone else's. {_TELL_APART}"),
     proofs.NEVER_SEEN: (
-        "The reply is older than the store, came under another key or past the relay, or was edited. "
-        "If it happens in new chats, check whether a filter in Open WebUI changes answers."
+        "The reply is older than the store, came under another key or past the relay, or was edited. Then nothing "
+        "needs mending. If it happens in new chats, check whether a filter in Open WebUI changes answers."
     ),
-    proofs.STORE_DOWN: "Mend the store.",
-    matcher.TICKET_UNKNOWN: "The reply was evicted or forgotten, or another relay with a store of its own served it.",
-    ANOTHER_MODEL: f"The chat changed its model. {_NOTHING}",
+    proofs.STORE_DOWN: "Mend the store; `reasoning-relay doctor` says what is wrong with it.",
+    matcher.TICKET_UNKNOWN: (
+        "The reply was evicted or forgotten, or another relay served it. Raise reasoning_max_age or "
+        "reasoning_max_size, or give your replicas one store."
+    ),
+    ANOTHER_MODEL: f"The chat changed its model, and no model can use another's reasoning. {_NOTHING}",
+    PREFIX_CHANGED: (
+        "This model takes a thought back only while all before it is unchanged. To keep it, take the clock or "
+        "memories out of the system prompt, and turn off citations for this model."
+    ),
+    REFUSED: f"The provider would not take it back, so this conversation goes on without it. {_NOTHING}",
 }
 
 
-def remedy_for(reason: str) -> str:
-    return _REMEDIES.get(reason, _NOTHING)
+def explanation_of(reason: str) -> str:
+    return _EXPLANATIONS.get(reason, _NOTHING)

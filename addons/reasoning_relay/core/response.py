@@ -3,10 +3,11 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from . import limits
 from .dialects.base import Dialect, Event, Rewriter
+from .healing.lessons import Lesson
 from .limits import Unreadable
 from .logtext import describe
 from .model import Headers, Json, Object, Reply, Response
@@ -37,6 +38,7 @@ class Outcome:
     tickets: Sequence[str] = ()  # those that went to the client with them
     follows_redirects: bool = False  # the client is known to
     complaint: str = ""  # what a refusal meant, if the next try will differ
+    lesson: Lesson | None = None  # what the next try is to have
     advice: str = ""  # for the operator, about that refusal, or about a retry that has passed
 
     @property
@@ -98,6 +100,13 @@ class ResponseReader:
             return held_back if self._is_rewriting else b"", ()
         delivered, replies = (data, ()) if self._fault else self._read(data)
         return delivered if self.rewrites else chunk, replies
+
+    def so_far(self) -> Outcome:
+        assembler = self._assembler
+        outcome = Outcome(self._status, chunks=self._received, first_token=self._first_token, usage=assembler.usage)
+        return replace(
+            outcome, replies=assembler.replies(), unfinished=assembler.unfinished_text(), error=assembler.error
+        )
 
     def close(self, clean: bool) -> tuple[bytes, Outcome]:
         """The last bytes to deliver, and how the response ended."""

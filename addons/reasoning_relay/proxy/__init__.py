@@ -3,6 +3,10 @@
 from functools import cache
 
 from ..web.flow_list import FlowList
+from ..web.masks import Masks
+from ..web.recorded import Offline
+from ..web.saving import Saving
+from ..web.views import Views
 from .access import Access
 from .chats import Chats
 from .defaults import Defaults
@@ -26,14 +30,15 @@ def build_addons() -> list[object]:
     A reload of the script gets the same objects again, so that it loses nothing that is in flight.
     """
     settings, metrics, journal, resolver = Settings(), Metrics(), Journal(), Resolver()
-    failures = Failures(journal)
-    layers = HttpLayers(failures.answer)
+    failures, masks = Failures(journal), Masks()
+    layers = HttpLayers(failures.answer, masks)
     front_door = FrontDoor(settings, journal, resolver, layers, Status(settings, metrics, journal, resolver))
     flow_list = FlowList(settings)
     return [
         settings,
         Defaults(),
         layers,
+        Offline(),
         Access(settings, journal),
         Drain(settings),
         front_door,
@@ -41,7 +46,10 @@ def build_addons() -> list[object]:
         ContainerHost(resolver),
         Tunnels(settings, journal),
         failures,
-        Chats(settings, metrics, journal, flow_list),
+        Chats(settings, metrics, journal, flow_list, masks),
         Redirects(),
         flow_list,
+        masks,  # after the flow list, which gives a streamed response its body
+        Views(settings, flow_list, masks),
+        Saving(settings, flow_list),
     ]

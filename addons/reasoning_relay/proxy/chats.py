@@ -17,6 +17,7 @@ from ..core.model import Response
 from ..core.response import Outcome
 from ..core.tickets import cut_tickets
 from ..web.flow_list import FlowList
+from ..web.masks import Masks
 from . import wire
 from .journal import Journal
 from .metrics import Metrics
@@ -48,7 +49,10 @@ class _Chat:
 class Chats:
     name = "reasoning-chats"
 
-    def __init__(self, settings: Settings, metrics: Metrics, journal: Journal, flow_list: FlowList) -> None:
+    def __init__(
+        self, settings: Settings, metrics: Metrics, journal: Journal, flow_list: FlowList, masks: Masks
+    ) -> None:
+        self._masks = masks
         self._settings, self._metrics, self._journal, self._flow_list = settings, metrics, journal, flow_list
         self._chats: WeakKeyDictionary[http.HTTPFlow, _Chat] = WeakKeyDictionary()
 
@@ -98,8 +102,8 @@ class Chats:
         if not (chat := self._chats.get(flow)):
             self._flow_list.keep_body(flow)
             return
-        if _identity(flow.request) != chat.as_forwarded:
-            chat.exchange = chat.exchange.as_edited(wire.request_of(flow.request))
+        if _identity(sent := self._masks.as_sent(flow)) != chat.as_forwarded:
+            chat.exchange = chat.exchange.as_edited(wire.request_of(sent))
         self._journal.chat(flow.request.host, chat.exchange.report, response.status_code)
         chat.delivery = self._settings.relay.receive(
             chat.exchange, response.status_code, wire.headers_of(response), chat.keep
@@ -107,6 +111,9 @@ class Chats:
         response.stream = chat.stream if chat.delivery.streams or is_too_large else False
         if response.stream and chat.delivery.rewrites:
             wire.drop_length_and_coding(flow)
+        if response.stream and self._flow_list.shown:
+            self._flow_list.streaming[flow] = chat.delivery.so_far
+            self._flow_list.show(flow, Capture.of(chat.exchange, Outcome()))
 
     def response(self, flow: http.HTTPFlow) -> None:
         chat, response = self._chats.get(flow), flow.response
@@ -130,13 +137,15 @@ class Chats:
             return
         outcome = chat.outcome or (chat.delivery.close(clean=False)[1] if chat.delivery else Outcome())
         self._note(chat.exchange, outcome)
+        self._flow_list.streaming.pop(flow, None)
         if flow.response and flow.response.stream:
             wire.keep_stream(flow.response, outcome.chunks if chat.keep else None)
         if chat.keep:
             capture = Capture.of(chat.exchange, outcome)
             self._flow_list.show(flow, capture)
             if self._settings.record_in and capture.replayable:
-                self._settings.recorder.append(self._settings.record_in, capture)
+                bodies = chat.exchange.plan.document.value, chat.exchange.restored.body
+                self._settings.recorder.append(self._settings.record_in, replace(capture, bodies=bodies))
 
     def _note(self, exchange: Exchange, outcome: Outcome) -> None:
         self._metrics.unread += bool(outcome.fault)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..core.remedies import remedy_for
+from ..core.remedies import explanation_of
 from ..core.rules.policy import RuleBook
 from .hosts import how_to_name
 from .journal import ChatSeen, Journal
@@ -36,7 +36,7 @@ async def diagnose(settings: Settings, journal: Journal) -> list[Finding]:
         await _store(settings),
         _rules(book, settings.rules.fault),
         *_chats(journal),
-        *(Finding("Misses", f"{why} (x{count}). {remedy_for(why)}") for why, count in journal.misses.most_common()),
+        *(Finding("Misses", f"{why} (x{count}). {explanation_of(why)}") for why, count in journal.misses.most_common()),
         *(Finding("Lessons", lesson) for lesson in settings.relay.trials.advice),
         *_tunnels(journal),
         *_troubles(journal),

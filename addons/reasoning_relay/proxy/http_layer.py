@@ -1,9 +1,10 @@
-"""Two things that mitmproxy's hooks cannot do, added by a subclass of its HTTP layer.
+"""Three things that mitmproxy's hooks cannot do, added by a subclass of its HTTP layer.
 
-No hook can tell a request that is meant for this server from one that is to be proxied, and none can replace the HTML
-page that mitmproxy sends when a server cannot be reached.
+No hook can tell a request that is meant for this server from one that is to be proxied. None can replace the HTML
+page that mitmproxy sends when a server cannot be reached. And none runs after a message has been sent.
 """
 
+import asyncio
 from collections.abc import Callable
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -13,12 +14,14 @@ from mitmproxy.proxy import context, events, layer, mode_specs
 from mitmproxy.proxy.layers import http as layers
 from mitmproxy.proxy.layers.http import _events as http_events
 
+from ..web.masks import Masks
+
 
 class HttpLayers:
     name = "reasoning-http-layers"
 
-    def __init__(self, answer_failure: Callable[[http.HTTPFlow], http.Response | None]) -> None:
-        self.answer_failure = answer_failure
+    def __init__(self, answer_failure: Callable[[http.HTTPFlow], http.Response | None], masks: Masks) -> None:
+        self.answer_failure, self.masks = answer_failure, masks
         # For a client whose latest request was sent to the relay as to a server: the Host header that it gave.
         self.direct_hosts: WeakKeyDictionary[connection.Client, str] = WeakKeyDictionary()
 
@@ -49,6 +52,15 @@ class _Stream(layers.HttpStream):
         else:
             self._addon.direct_hosts.pop(client, None)
         return super().state_wait_for_request_headers(event)  # type: ignore[no-any-return]
+
+    def make_server_connection(self) -> layer.CommandGenerator[bool]:
+        if is_connected := (yield from super().make_server_connection()):
+            asyncio.get_running_loop().call_soon(self._addon.masks.has_left, self.flow)  # the caller sends it at once
+        return is_connected
+
+    def flow_done(self) -> layer.CommandGenerator[None]:
+        yield from super().flow_done()
+        self._addon.masks.has_ended(self.flow)
 
     def check_body_size(self, request: bool) -> layer.CommandGenerator[bool]:
         if request and self.flow.response:  # it is refused. mitmproxy would gather it, then fail as it tries to stream

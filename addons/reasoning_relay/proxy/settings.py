@@ -25,7 +25,7 @@ from ..store.guarded import Store
 log = logging.getLogger(__name__)
 
 # All are text: if mitmproxy itself rejects a value, it runs on without the addon and says nothing.
-_OPTIONS: dict[str, tuple[str | list[str] | None, str]] = {
+_OPTIONS: dict[str, tuple[str | list[str] | bool | None, str]] = {
     "reasoning_rules": (None, "A rules file to lay over the shipped rules."),
     "reasoning_store": (
         None,
@@ -40,6 +40,7 @@ _OPTIONS: dict[str, tuple[str | list[str] | None, str]] = {
     "reasoning_redact": ([], "Hide text that matches these regular expressions in fixtures."),
     "reasoning_web_flows": ("1000", "Keep at most this many flows in mitmweb."),
     "reasoning_web_size": ("256MB", "Keep at most this much traffic in mitmweb."),
+    "reasoning_web_secrets": (False, "Show API keys, cookies and e-mail headers in mitmweb."),
     "reasoning_view": (None, "Show this fixture, or folder of fixtures, in mitmweb."),
 }
 
@@ -59,7 +60,7 @@ class Settings:
     def load(self, loader: Loader) -> None:
         for name, (default, meaning) in _OPTIONS.items():
             kind: Any = Sequence[str] if isinstance(default, list) else Optional[str]  # noqa: UP045
-            loader.add_option(name, kind, default, meaning)
+            loader.add_option(name, bool if default is False else kind, default, meaning)
         for name, value in ctx.options.deferred.items():
             if name in _OPTIONS and type(value) in (int, float, str):  # config.yaml's number, or list of one
                 ctx.options.deferred[name] = [str(value)] if _OPTIONS[name][0] == [] else str(value)

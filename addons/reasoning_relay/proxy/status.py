@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from mitmproxy import connection, http
 
+from ..web.flow_list import OWN_PATHS
 from .diagnosis import diagnose
 from .examination import examine_url
 from .journal import Journal
@@ -12,7 +13,7 @@ from .metrics import Metrics
 from .resolver import Resolver
 from .settings import Settings
 
-HEALTH, METRICS, DOCTOR = (f"/reasoning-relay/{name}" for name in ("health", "metrics", "doctor"))
+HEALTH, METRICS, DOCTOR = (OWN_PATHS + name for name in ("health", "metrics", "doctor"))
 
 
 class Status:

@@ -1,30 +1,94 @@
-"""Fixtures as flows to look at."""
+"""Flows that come from files: fixtures, and what File > Save has written."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
-from mitmproxy import connection, http
+from mitmproxy import connection, ctx, http
+from mitmproxy.flow import Flow
+from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from ..core.capture import Capture
+from ..core.clients.open_webui.headers import name_of
+from ..core.clients.open_webui.prompts import background_task
 from ..core.dialects import dialect_for
+from ..core.healing.lessons import Lesson
 from ..core.response import Reading, read_body
 from ..core.rules.policy import RuleBook, Target
-from ..fixtures.format import find_fixtures, read_fixture, url_of
+from ..core.wire.jsontext import mapping
+from ..fixtures.exchanges import body_of, read_exchange, url_of, write_exchange
+from ..fixtures.format import find_fixtures, read_fixture
+from ..fixtures.record import Recorder
+from .story import NOT_SENT
+
+_SAVED, _FROM_A_FIXTURE = "reasoning-capture", "reasoning-fixture"  # in flow.metadata
+_KEPT = ("edited", "replayable", "user", "source")  # of a capture, beside what a fixture holds
 
 
 def load_flows(path: Path, book: RuleBook) -> Iterator[tuple[http.HTTPFlow, Capture]]:
     for file in find_fixtures([path.expanduser()]):
-        for capture in read_fixture(file).captures:
-            sent = capture.sent
-            policy, outcome = (
-                book.policy(Target(sent.host, sent.port, sent.path, capture.report.model)),
-                capture.outcome,
-            )
-            if outcome.status == 200 and (dialect := dialect_for(capture.forwarded.path)):
-                read = read_body(Reading(dialect, policy), b"".join(outcome.chunks))
-                outcome = replace(outcome, replies=read.replies, ended=read.ended, error=read.error)
-            yield _flow_of(capture), replace(capture, policy=policy, outcome=outcome)
+        fixture = read_fixture(file)
+        for capture, following in zip_longest(fixture.captures, fixture.captures[1:]):
+            lesson = following.lesson if following and following.retry else None
+            capture = replace(_completed(capture, book, lesson), source=f"{file.name}\n{fixture.about}")
+            yield _flow_of(capture), capture
+
+
+def _completed(capture: Capture, book: RuleBook, next_lesson: Lesson | None) -> Capture:
+    """With what a file does not hold, as it can be worked out."""
+    sent, outcome = capture.sent, replace(capture.outcome, lesson=next_lesson)
+    policy = book.policy(Target(sent.host, sent.port, sent.path, capture.report.model))
+    if outcome.status == 200 and (dialect := dialect_for(capture.forwarded.path)):
+        read = read_body(Reading(dialect, policy), b"".join(outcome.chunks))
+        outcome = replace(outcome, replies=read.replies, ended=read.ended, error=read.error)
+    return replace(
+        capture, policy=policy, outcome=outcome, user=name_of(sent.headers), task=background_task(body_of(sent))
+    )
+
+
+@contextmanager
+def captures_attached(captures: Mapping[Flow, Capture], recorder: Recorder) -> Iterator[None]:
+    """Only while the flows are being saved, as it doubles their size."""
+    for flow, capture in captures.items():
+        lesson = capture.outcome.lesson
+        saved = {name: getattr(capture, name) for name in _KEPT} | {"next": lesson and lesson.as_json()}
+        flow.metadata[_SAVED] = json.dumps(saved | {"exchange": write_exchange(recorder.without_secrets(capture))})
+    try:
+        yield
+    finally:
+        for flow in captures:
+            del flow.metadata[_SAVED]
+
+
+def take_capture(flow: Flow, book: RuleBook) -> Capture | None:
+    with suppress(ValueError, LookupError, TypeError):  # it has none, or a damaged one
+        saved = json.loads(flow.metadata.pop(_SAVED))
+        capture = _completed(read_exchange(saved["exchange"]), book, saved["next"] and Lesson.from_json(saved["next"]))
+        return replace(capture, **{name: saved[name] for name in _KEPT})
+    return None
+
+
+class Offline:
+    """Keeps a recording from being sent, even by Replay. It must come before any hook that looks up a name."""
+
+    name = "reasoning-offline"
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if flow.is_replay == "request" and flow.live and (_FROM_A_FIXTURE in flow.metadata or _is_only_viewing()):
+            recorded = mapping(flow._backup).get("response")  # Replay has just moved it there
+            flow.response = http.Response.from_state(recorded) if recorded else http.Response.make(502)
+            flow.metadata[NOT_SENT] = True
+
+    def server_connect(self, data: ServerConnectionHookData) -> None:
+        if _is_only_viewing():
+            data.server.error = "`reasoning-relay view` sends nothing"
+
+
+def _is_only_viewing() -> bool:
+    return bool(ctx.options.reasoning_view) and not ctx.options.server
 
 
 def _flow_of(capture: Capture) -> http.HTTPFlow:
@@ -39,4 +103,5 @@ def _flow_of(capture: Capture) -> http.HTTPFlow:
     flow.timestamp_created = flow.request.timestamp_start = flow.request.timestamp_end = request.time
     flow.response.timestamp_start = flow.response.timestamp_end = request.time + (capture.outcome.first_token or 0)
     flow.metadata["reasoning"] = f"loop {capture.report.loop}"
+    flow.metadata[_FROM_A_FIXTURE] = True
     return flow

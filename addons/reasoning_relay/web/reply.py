@@ -1,24 +1,34 @@
 """A response as the reply that it spells."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
 from ..core import inline
 from ..core.dialects import Dialect
 from ..core.dialects.chat.forms.details import SIGNED_FORMATS
 from ..core.dialects.chat.forms.tags import Tags
-from ..core.model import Reply, is_signed, text_of
-from ..core.response import Reading, read_body
+from ..core.model import Object, Reply, is_signed, text_of
+from ..core.response import Outcome, Reading, read_body
 from ..core.rules.policy import Policy
-from ..core.wire.jsontext import dumps
-from .transcript import entry
+from ..core.wire.jsontext import dumps, integer
+from .lines import entry
+
+_CACHED = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
 
 
-def reply_text(dialect: Dialect, policy: Policy, data: bytes, first_token: float | None) -> str:
+def reply_text(
+    dialect: Dialect, policy: Policy, data: bytes, first_token: float | None, is_running: bool = False
+) -> str:
     # What could not go back to the provider is still worth reading.
     outcome = read_body(Reading(dialect, policy.with_value(SIGNED_FORMATS, ())), data)
+    return outcome_text(replace(outcome, first_token=first_token), policy, is_running)
+
+
+def outcome_text(outcome: Outcome, policy: Policy, is_running: bool) -> str:
     finish = outcome.replies[0].finish if outcome.replies else ""
-    head = "FAILED" if outcome.error else f"finished: {finish or 'yes'}" if outcome.ended else "INTERRUPTED"
-    lines = [head if first_token is None else f"{head} · first token after {first_token * 1000:.0f} ms"]
+    head = ["FAILED" if outcome.error else "STILL STREAMING" if is_running else "INTERRUPTED"]
+    head = [f"finished: {finish or 'yes'}"] if outcome.ended and not outcome.error else head
+    head += [] if outcome.first_token is None else [f"first token after {outcome.first_token * 1000:.0f} ms"]
+    lines = [" · ".join(head + _cached_share(outcome.usage))]
     lines += entry("usage", _usage(outcome.usage)) if outcome.usage else []
     lines += entry("error", dumps(outcome.error)) if outcome.error else []
     if outcome.unfinished and not outcome.ended:
@@ -36,8 +46,24 @@ def _lines_of(reply: Reply, policy: Policy) -> list[str]:
     return lines + [line for call in reply.calls for line in entry("call", f"{call.name}({call.arguments})")]
 
 
-def _usage(usage: Mapping[str, object]) -> str:
-    counts: dict[str, object] = {}
+def _counts(usage: Object) -> Object:
+    counts: Object = {}
     for name, value in usage.items():
         counts |= value if isinstance(value, dict) else {name: value}
-    return " · ".join(f"{name} {count}" for name, count in counts.items() if count)
+    return counts
+
+
+def _usage(usage: Object) -> str:
+    return " · ".join(f"{name} {count}" for name, count in _counts(usage).items() if count)
+
+
+def _cached_share(usage: Object) -> list[str]:
+    counts = _counts(usage)
+    if not (names := [name for name in _CACHED if type(counts.get(name)) is int]):
+        return []
+    prompt = integer(counts.get("prompt_tokens"))
+    # On Messages, `input_tokens` leaves out what the cache gave or took.
+    prompt = prompt or sum(
+        integer(counts.get(f"{kind}input_tokens")) for kind in ("", "cache_read_", "cache_creation_")
+    )
+    return [f"{max(counts[name] for name in names) / prompt:.0%} of the prompt was cached"] if prompt > 0 else []

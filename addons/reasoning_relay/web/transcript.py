@@ -1,36 +1,35 @@
 """A request as a transcript."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from ..core import inline
+from ..core.capture import Capture
 from ..core.dialects.chat.forms.details import Mirror
 from ..core.dialects.chat.forms.tags import Tags
 from ..core.logtext import printable
 from ..core.model import Message, is_signed, text_of
 from ..core.report import Report, Verdict
 from ..core.units import format_size
+from ..fixtures.format import SUFFIX
+from .advice import lessons, losses
+from .attachments import describe_attachments
+from .changes import changes
+from .lines import entry
 from .story import headline
 
 _OLDER, _NEWEST = 300, 2000  # characters shown of a text
-_MARGIN = " " * 12
 _OPENING = 2  # messages that are never folded: the system prompt and the question
 
 
-def entry(label: str, text: str, most: int | None = None) -> list[str]:
-    """Further lines are indented, so no text can pass for a line of the view's own."""
-    if most is not None:
-        short = " ".join(text[: most * 2].split())
-        text = short if len(short) <= most and len(text) <= most * 2 else f"{short[:most]}… ({len(text):,} characters)"
-    first, *rest = text.splitlines() or [""]
-    return [f"{label:<11} {first}".rstrip(), *(_MARGIN + line for line in rest)]
-
-
-def transcript(messages: Sequence[Message], model: str, report: Report | None, max_lines: int | None) -> str:
+def transcript(
+    messages: Sequence[Message], model: str, report: Report | None, max_lines: int | None, opening: Sequence[str] = ()
+) -> str:
     """With `max_lines`, each text takes one line, and the oldest steps are folded if it still does not fit."""
     replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
     verdicts = report.verdicts if report and len(report.verdicts) == len(replies) else []
-    head = _head(model, report, verdicts)
+    title = [printable(model) or "unnamed model", *([report.dialect, *headline(report)] if report else [])]
+    head = [" · ".join(title), *opening]
     sections: list[tuple[list[str], Verdict | None]] = []
     shown: set[int] = set()
     steps = {at: step for step, at in enumerate(replies)}
@@ -44,22 +43,13 @@ def transcript(messages: Sequence[Message], model: str, report: Report | None, m
     return "\n".join(head + _fit(sections, max_lines and max_lines - len(head)))
 
 
-def _head(model: str, report: Report | None, verdicts: Sequence[Verdict]) -> list[str]:
-    title = " · ".join([printable(model) or "unnamed model", *([report.dialect, *headline(report)] if report else [])])
-    return [
-        title,
-        *(line for note in (report.notes if report else ()) for line in entry("note", note)),
-        *_losses(verdicts),
-    ]
-
-
-def _losses(verdicts: Sequence[Verdict]) -> list[str]:
-    """At the top, so that no one has to look for them among fifty steps."""
-    steps: dict[str, list[str]] = defaultdict(list)
-    for step, verdict in enumerate(verdicts, 1):
-        if verdict.lost:
-            steps[verdict.reason].append(str(step))
-    return [line for why, lost in steps.items() for line in entry("LOST", f"{why}: step {', '.join(lost)}", _OLDER)]
+def opening_of(capture: Capture) -> list[str]:
+    """What the relay did, what to do about it, and how to save the conversation."""
+    name, _, about = capture.source.partition("\n")
+    lines = (entry("fixture", name) if name else []) + (entry("about", about) if about else [])
+    lines += entry("changed", "\n".join(changes(capture)) or "nothing") + losses(capture) + lessons(capture)
+    loop = capture.report.loop[:8]
+    return lines if name else lines + entry("to save", f"reasoning.save {loop} {loop}{SUFFIX}")
 
 
 def _heading(message: Message, verdict: Verdict | None) -> str:
@@ -73,7 +63,8 @@ def _heading(message: Message, verdict: Verdict | None) -> str:
 
 
 def _text(message: Message) -> str:
-    return message.text + (f" [+{len(message.attachments)} not text]" if message.attachments else "")
+    """Attachments come first, as a long text is cut."""
+    return " ".join([*describe_attachments(message.attachments), message.text]) if message.attachments else message.text
 
 
 def _said(message: Message, most: int | None) -> list[str]:

@@ -1,47 +1,54 @@
 """Content views for chat flows."""
 
 import json
-from collections.abc import Mapping
+from typing import ClassVar
 
 from mitmproxy import contentviews, ctx, http
-from mitmproxy.flow import Flow
 
 from ..core.capture import Capture
 from ..core.dialects import Dialect, dialect_for
 from ..core.rules.policy import Policy
 from ..core.wire.jsontext import Document, encode
-from ..fixtures.format import body_of
-from .reply import reply_text
-from .transcript import transcript
-
-type Captures = Mapping[Flow, Capture]
+from ..fixtures.exchanges import body_of
+from .advice import lessons
+from .changes import diff
+from .flow_list import FlowList, Settings
+from .lines import entry
+from .masks import Masks
+from .reply import outcome_text, reply_text
+from .story import is_chat
+from .transcript import opening_of, transcript
 
 _FIRST_CHOICE, _ON_REQUEST = 3.0, -1.0  # the first is above JSON and GraphQL
+_ERROR = 4000  # characters
+_NOT_RELAYED = "This view is for chat requests that have passed through the relay."
 _EDITED = "Edited by hand; the verdicts are from before the edit.\n"
 
 
-def _chat(metadata: contentviews.Metadata, side: type[http.Message]) -> tuple[http.HTTPFlow, Dialect] | None:
-    flow = metadata.flow
-    if (
-        isinstance(flow, http.HTTPFlow)
-        and isinstance(metadata.http_message, side)
-        and flow.request.method == "POST"
-        and (dialect := dialect_for(flow.request.path))
-    ):
-        return flow, dialect
-    return None
-
-
-def _sendable(text: str) -> str:
-    return encode(text).decode()  # mitmweb cannot send a lone surrogate
-
-
 class _View(contentviews.Contentview):
-    def __init__(self, captures: Captures) -> None:
-        self._captures = captures
+    side: ClassVar[type[http.Message]] = http.Request
+    is_first_choice = False
+
+    def __init__(self, flow_list: FlowList, masks: Masks) -> None:
+        self._list, self._masks = flow_list, masks
+
+    def _applies(self, metadata: contentviews.Metadata) -> bool:
+        return bool(metadata.flow and is_chat(metadata.flow)) and isinstance(metadata.http_message, self.side)
 
     def render_priority(self, data: bytes, metadata: contentviews.Metadata) -> float:
-        return _ON_REQUEST
+        return _FIRST_CHOICE if self.is_first_choice and self._applies(metadata) else _ON_REQUEST
+
+    def prettify(self, data: bytes, metadata: contentviews.Metadata) -> str:
+        flow = metadata.flow
+        if not (
+            self._applies(metadata) and isinstance(flow, http.HTTPFlow) and (dialect := dialect_for(flow.request.path))
+        ):
+            return f"This view is for chat {self.side.__name__.lower()}s."
+        text = self.render(data, flow, dialect, self._list.captures.get(flow))
+        return self._masks.hide(flow, encode(text)).decode()  # `encode`, as mitmweb cannot send a lone surrogate
+
+    def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
+        raise NotImplementedError
 
 
 class FullTranscriptView(_View):
@@ -50,58 +57,75 @@ class FullTranscriptView(_View):
     def _max_lines(self) -> int | None:
         return None
 
-    def prettify(self, data: bytes, metadata: contentviews.Metadata) -> str:
-        if not (chat := _chat(metadata, http.Request)):
-            return "This view is for chat requests."
-        flow, dialect = chat
-        body, capture = Document(data).value, self._captures.get(flow)
-        report, policy = (capture.report, capture.policy) if capture else (None, Policy())
-        text = transcript(dialect.read(body, policy), dialect.model(body, flow.request.path), report, self._max_lines())
+    def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
+        body = Document(data).value
+        report, policy, opening = (
+            (capture.report, capture.policy, opening_of(capture)) if capture else (None, Policy(), [])
+        )
+        model = dialect.model(body, flow.request.path)
         edited = capture and (capture.edited or (data != capture.forwarded.body and body != body_of(capture.forwarded)))
-        return _sendable((_EDITED if edited else "") + text)
+        return (_EDITED if edited else "") + transcript(
+            dialect.read(body, policy), model, report, self._max_lines(), opening
+        )
 
 
 class TranscriptView(FullTranscriptView):
-    name = "Transcript"
+    name, is_first_choice = "Transcript", True
 
     def _max_lines(self) -> int | None:
         return int(ctx.options.content_view_lines_cutoff)
 
-    def render_priority(self, data: bytes, metadata: contentviews.Metadata) -> float:
-        return _FIRST_CHOICE if _chat(metadata, http.Request) else _ON_REQUEST
+
+class DiffView(_View):
+    name = "Diff"
+
+    def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
+        return diff(capture) if capture else _NOT_RELAYED
 
 
 class OriginalView(_View):
     name = "As the client sent it"
 
-    def prettify(self, data: bytes, metadata: contentviews.Metadata) -> str:
-        chat = _chat(metadata, http.Request)
-        if not chat or not (capture := self._captures.get(chat[0])):
-            return "This view is for chat requests that have passed through the relay."
-        return _sendable(json.dumps(body_of(capture.sent), ensure_ascii=False, indent=2))
+    def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
+        return json.dumps(body_of(capture.sent), ensure_ascii=False, indent=2) if capture else _NOT_RELAYED
 
 
 class ReplyView(_View):
-    name = "Reply"
+    name, side, is_first_choice = "Reply", http.Response, True
 
-    def prettify(self, data: bytes, metadata: contentviews.Metadata) -> str:
-        if not (chat := _chat(metadata, http.Response)):
-            return "This view is for chat responses."
-        flow, dialect = chat
-        capture = self._captures.get(flow)
-        policy, first_token = capture.policy if capture else Policy(), None
-        if capture and not flow.is_replay:
-            first_token = capture.outcome.first_token
-            if capture.outcome.delivered:  # repaired or bridged; read what the provider sent
-                data = b"".join(capture.outcome.chunks)
-        return _sendable(reply_text(dialect, policy, data, first_token))
+    def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
+        assert flow.response
+        policy, own = capture.policy if capture else Policy(), capture if capture and not flow.is_replay else None
+        if so_far := self._list.streaming.get(flow):  # reading it all again at each refresh would hold up the stream
+            return outcome_text(so_far(), policy, is_running=True)
+        status, learned = own.outcome.status if own else flow.response.status_code, lessons(own) if own else []
+        if own and own.outcome.delivered:  # repaired, bridged or healed; read what the provider sent
+            data = b"".join(own.outcome.chunks)
+        if status >= 300:
+            return "\n".join(
+                [f"REFUSED with {status}", *entry("error", data.decode(errors="replace"), _ERROR), *learned]
+            )
+        is_running = self._list.body_so_far(flow) is not None
+        text = reply_text(dialect, policy, data, own.outcome.first_token if own else None, is_running)
+        return "\n".join([text, *(learned if own and own.outcome.lesson else [])])
 
-    def render_priority(self, data: bytes, metadata: contentviews.Metadata) -> float:
-        response = metadata.http_message
-        answered = isinstance(response, http.Response) and response.status_code == 200
-        return _FIRST_CHOICE if answered and _chat(metadata, http.Response) else _ON_REQUEST
 
+class Views:
+    """Adds the views, and the changes to the page."""
 
-def install(captures: Captures) -> None:
-    for view in (TranscriptView, FullTranscriptView, OriginalView, ReplyView):
-        contentviews.add(view(captures))
+    name = "reasoning-views"
+
+    def __init__(self, settings: Settings, flow_list: FlowList, masks: Masks) -> None:
+        self._settings, self._list, self._masks = settings, flow_list, masks
+        self._is_installed = False
+
+    def load(self, loader: object) -> None:
+        if self._is_installed or not self._list.shown:  # a reload of the script, or mitmdump
+            return
+        self._is_installed = True
+        for view in (TranscriptView, FullTranscriptView, DiffView, OriginalView, ReplyView):
+            contentviews.add(view(self._list, self._masks))
+        if application := getattr(ctx.master, "app", None):  # the console has a flow list too, but no page
+            from . import page  # it brings in the web server
+
+            page.install(application, self._list, self._settings)

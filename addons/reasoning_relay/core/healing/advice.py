@@ -7,6 +7,7 @@ from ..exchange import Exchange
 from ..logtext import printable
 from ..rules.keys import BUDGET
 from ..rules.policy import Target
+from .lessons import Lesson
 from .trials import MAX_RETRIES, Trial
 
 _COMPLAINTS = {
@@ -25,20 +26,22 @@ def about_refusal(trial: Trial, target: Target) -> str:
 
 def about_success(trial: Trial, exchange: Exchange) -> str:
     """With the rule that makes the lesson hold for every conversation."""
-    target, settings = exchange.plan.target, trial.lesson.rule
-    if trial.lesson.given_up:
-        pairs = zip(exchange.restored.verdicts, exchange.history.reply_ages(), strict=False)
-        settings[BUDGET.name] = f"{max(sum(verdict.size for verdict, age in pairs if age) // 1000, 1)}kB"
-    if not settings:
+    target, ages = exchange.plan.target, exchange.history.reply_ages()
+    kept = sum(verdict.size for verdict, age in zip(exchange.restored.verdicts, ages, strict=False) if age)
+    if not (rule := lesson_as_rule(trial.lesson, target.host, target.model, kept)):
         return f"{_complaint(trial, target)}, and took the request without that reasoning"
-    model = re.sub(r"[^\w./:@+-]", "?", target.model[:200], flags=re.ASCII) or "*"
-    lines = [
-        f"{_complaint(trial, target)}, and took a changed request. That conversation keeps the change; to make it for "
-        "all, add to your rules file:",
-        "rules:",
-        f"  - match: {{host: {json.dumps(target.host)}, model: {json.dumps(model)}}}",  # JSON is YAML too
-    ]
-    return "\n".join(lines + [f"    {key}: {json.dumps(value)}" for key, value in settings.items()])
+    outcome = (
+        "and took a changed request. That conversation keeps the change; to make it for all, add to your rules file"
+    )
+    return f"{_complaint(trial, target)}, {outcome}:\n{rule}"
+
+
+def lesson_as_rule(lesson: Lesson, host: str, model: str, kept: int) -> str:
+    """Empty if no rule can say it. `kept` is the size of the reasoning for which there was room."""
+    settings = lesson.rule | ({BUDGET.name: f"{max(kept // 1000, 1)}kB"} if lesson.given_up else {})
+    glob = re.sub(r"[^\w./:@+-]", "?", model[:200], flags=re.ASCII) or "*"
+    lines = ["rules:", f"  - match: {{host: {json.dumps(host)}, model: {json.dumps(glob)}}}"]  # JSON is YAML too
+    return "\n".join(lines + [f"    {key}: {json.dumps(value)}" for key, value in settings.items()]) if settings else ""
 
 
 def _complaint(trial: Trial, target: Target) -> str:

@@ -22,7 +22,8 @@ class Healer:
     def __init__(self, trials: Trials, exchange: Exchange, client: Client) -> None:
         self._trials, self._exchange, self._client = trials, exchange, client
         self._is_settled = not exchange.learns
-        self._complaint = self._advice = ""
+        self._next: Trial | None = None
+        self._advice = ""
 
     def refused(self, refusal: Response, for_client: Response) -> Response:
         """What the client gets: a 307 if there is something new to try, and otherwise the provider's first error."""
@@ -48,8 +49,8 @@ class Healer:
         self._is_settled = True
 
     def told(self, outcome: Outcome) -> Outcome:
-        follows = self._client.follows_redirects
-        return replace(outcome, complaint=self._complaint, advice=self._advice, follows_redirects=follows)
+        outcome = replace(outcome, advice=self._advice, follows_redirects=self._client.follows_redirects)
+        return replace(outcome, complaint=self._next.cause, lesson=self._next.lesson) if self._next else outcome
 
     def _read(self, status: int, error: bytes) -> Complaint:
         return read_complaint(status, error, self._exchange.restored.body, self._exchange.plan.book)
@@ -67,5 +68,5 @@ class Healer:
             return None
         if trial:
             self._trials.begin(trial)
-            self._complaint, self._advice = trial.cause, about_refusal(trial, exchange.plan.target)
+            self._next, self._advice = trial, about_refusal(trial, exchange.plan.target)
         return trial

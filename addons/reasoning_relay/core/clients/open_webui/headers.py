@@ -1,7 +1,9 @@
 """What its headers say about who is asking. It sends them only if it is set up to."""
 
+from urllib.parse import unquote
+
 from ...model import Headers
-from ...wire.jsontext import jwt_claims
+from ...wire.jsontext import jwt_claims, string
 
 USER_HEADER = "x-openwebui-user-id"
 CHAT_HEADER = "x-openwebui-chat-id"
@@ -11,6 +13,15 @@ def user_of(headers: Headers) -> str:
     if token := headers.get("x-openwebui-user-jwt"):  # minted anew for each request
         return str(jwt_claims(token).get("sub", token))
     return headers.get(USER_HEADER) or headers.get("x-openwebui-user-email") or headers.get("x-openwebui-user-name", "")
+
+
+def name_of(headers: Headers) -> str:
+    """Something to know the user by that may be shown, which an e-mail address may not."""
+    claims = jwt_claims(headers.get("x-openwebui-user-jwt", ""))
+    names = unquote(headers.get("x-openwebui-user-name", "")), string(claims.get("name"))
+    ids = headers.get(USER_HEADER, ""), string(claims.get("sub"))
+    shown = [name for name in names if "@" not in name] + [id[:13] for id in ids if "@" not in id]
+    return next(filter(None, shown), "")
 
 
 def chat_of(headers: Headers) -> str:

@@ -9,6 +9,7 @@ SOURCES_END = "</context>"
 # From here on a system prompt is someone's own, and a date in it is a fact about them.
 _PERSONAL_PART = re.compile(r"<memory_context>|<context>|User Context:|\[CONVERSATION SUMMARY\]")
 _TASK = "### Task:"
+_PURPOSE = re.compile("title|tags|follow-up questions|search queries|autocompletion|image generation", re.I)
 _SOURCE = re.compile(r"<source\b[^<>]*?(?:/>|>(.*?)</source>)", re.DOTALL)
 _REPEATED_QUERY = re.compile(r"<user_query>\s*(.*?)\s*</user_query>\s*(.*)", re.DOTALL)
 _CODE_INTERPRETER = "#### Code Interpreter\n\nYou have access to a Python code interpreter"
@@ -60,9 +61,16 @@ def opens_turn(message: Message, before: Message | None) -> bool:
 
 def is_background_task(body: Object) -> bool:
     """Whether it asks for a title, tags, a search query or the like. Such a reply never comes back as history."""
+    return bool(background_task(body))
+
+
+def background_task(body: Object) -> str:
+    """What the task is for. Empty if the request is none."""
     messages = body.get("messages")
     if body.get("stream") or not isinstance(messages, list):
-        return False
+        return ""
     asked = [message for message in map(mapping, messages) if message.get("role") != "system"]
     text = string(asked[0].get("content")) if len(asked) == 1 else ""
-    return text.startswith(_TASK) and SOURCES_END not in text.partition("<chat_history>")[0]
+    if not text.startswith(_TASK) or SOURCES_END in text.partition("<chat_history>")[0]:
+        return ""
+    return found[0].lower() if (found := _PURPOSE.search(text, 0, 300)) else "other"

@@ -1,0 +1,56 @@
+"""The command `reasoning.save`, which writes a conversation of the flow list as a fixture."""
+
+import re
+from pathlib import Path
+
+from mitmproxy import command, ctx, exceptions, types
+
+from ..fixtures.format import SUFFIX
+from .flow_list import FlowList, Settings
+
+_LOOP = re.compile(r"(?:loop )?([0-9a-f]{4,})")
+_USAGE = "select a chat flow and say `reasoning.save @focus PATH`, or copy the command from the top of its transcript"
+
+
+class Saving:
+    name = "reasoning-saving"
+
+    def __init__(self, settings: Settings, flow_list: FlowList) -> None:
+        self._settings, self._list = settings, flow_list
+
+    @command.command("reasoning.save")  # type: ignore[untyped-decorator]
+    def save(self, which: str = "", path: types.Path = types.Path()) -> str:  # noqa: B008
+        """Save a whole conversation as a fixture. Name it as @focus (the selected flow), or by its loop, as in a3f0."""
+        loop = self._loop_named(which)
+        own = {id(capture): capture for capture in self._list.captures.values() if capture.report.loop == loop}
+        captures = sorted((one for one in own.values() if one.replayable), key=lambda capture: capture.sent.time)
+        if not captures:
+            raise exceptions.CommandError("no exchange of this conversation has finished, unedited")
+        target = Path(path).expanduser()
+        if target.is_dir() or path.endswith("/"):
+            target /= loop[:8]
+        target = target.with_name(target.name.removesuffix(SUFFIX).removesuffix(".json") + SUFFIX).absolute()
+        try:
+            self._settings.recorder.save(target, captures)
+        except OSError as error:
+            raise exceptions.CommandError(f"cannot write {target}: {error.strerror}") from None
+        gone, unfit = self._list.departed.get(loop, 0), len(own) - len(captures)
+        said = [f"saving {len(captures)} of the {len(own) + gone} exchanges of loop {loop[:4]} to {target}"]
+        said += [f"{gone} have left the list"] * bool(gone) + [f"{unfit} are unfinished or edited"] * bool(unfit)
+        return "; ".join(said)
+
+    def _loop_named(self, which: str) -> str:
+        if not self._list.shown:
+            raise exceptions.CommandError("only mitmweb keeps flows; to record here, set reasoning_record")
+        captures = self._list.captures
+        if named := _LOOP.fullmatch(which.lower()):
+            loops = {one.report.loop for one in captures.values() if one.report.loop.startswith(named[1])}
+        elif which.startswith(("@", "~")):
+            flows = ctx.master.addons.get("view").resolve(which)
+            loops = {captures[flow].report.loop for flow in flows if flow in captures}
+        else:
+            raise exceptions.CommandError(f"name a conversation first: {_USAGE}")
+        if len(loops) != 1:
+            found = f"{len(loops)} conversations" if loops else "no conversation"
+            raise exceptions.CommandError(f"that names {found}; {_USAGE}")
+        return loops.pop()

@@ -1,0 +1,130 @@
+"""mitmweb shows no secret, keeps its chats, and destroys nothing."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPException
+
+import pytest
+
+from tests.proxy.test_mitmweb import URL, opened
+from tests.support.loops import loop, record
+from tests.support.proxy import until
+from tests.support.stores import health, metrics
+from tests.support.upstream import Answer, held
+from tests.support.web import command, flows, view
+from tests.support.wire import OPEN_WEBUI, assistant, chat_stream, error, tickets_in, user
+
+SECRETS = {
+    "Authorization": "Bearer sk-secret-1",
+    "Cookie": "id=secret-2",
+    "X-OpenWebUI-User-Email": "secret-3@a.example",
+}
+SECRETS |= {"X-Forwarded-User": "secret-4@a.example", "Api-Key": "secret-5"}
+QUERY = "?api-version=1&key=query-secret-6"
+
+
+@pytest.fixture
+def proxy(start_proxy, upstream):
+    return start_proxy(via=upstream, web=True)
+
+
+def all_that_is_shown(proxy):
+    shown = [json.dumps(listed := proxy.web("GET", "/flows")), proxy.web("GET", "/flows/dump").decode("latin-1")]
+    for flow in listed:
+        shown += [view(proxy, flow, name=name) for name in ("auto", "Diff", "As the client sent it")]
+        shown += [view(proxy, flow, "response", name) for name in ("auto", "raw") if "response" in flow]
+        shown += [command(proxy, "export", "curl", f"@{flow['id']}")]
+    return "".join(shown)
+
+
+def test_secrets_are_masked_once_they_have_left_and_replay_still_has_them(proxy, upstream):
+    released, quoting = threading.Event(), Answer(error("Incorrect key sk-secret-1 or query-secret-6."), 401)
+    upstream.respond = lambda _: released.wait(30) and quoting
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(proxy.chat, URL + QUERY, [user("a")], SECRETS)
+        until(lambda: upstream.received, "the request")
+        assert "secret-" not in all_that_is_shown(proxy)  # although no answer has come
+        released.set()
+        assert b"sk-secret-1" in sending.result().body
+    [original] = flows(proxy)
+    duplicate = proxy.web("POST", f"/flows/{original['id']}/duplicate").decode()
+    for count, id in enumerate((original["id"], duplicate), 2):
+        released.clear()
+        proxy.web("POST", f"/flows/{id}/replay")
+        until(lambda count=count: len(upstream.received) == count, "the replay")
+        until(lambda: "secret-" not in json.dumps(proxy.web("GET", "/flows")), "it to be masked again")
+        released.set()
+        flows(proxy)
+        first, again = upstream.received[0], upstream.received[-1]
+        assert (again.target, again.headers, again.raw) == (first.target, first.headers, first.raw)
+    shown = all_that_is_shown(proxy)
+    assert "secret-" not in shown and "api-version=1" in shown and "Incorrect key [masked-" in shown
+    assert all(flow["marked"] == "❌" and "refused with 401" in flow["comment"] for flow in flows(proxy))
+    proxy.web("PUT", "/options", {"reasoning_web_secrets": True})
+    assert "Bearer sk-secret-1" in json.dumps(flows(proxy))
+
+
+def test_so_are_those_of_other_traffic_of_refused_requests_and_tickets(proxy, upstream):
+    upstream.script(b"{}", chat_stream("R", "Hi."), chat_stream())
+    proxy.send("http://search.test/?q=cats&token=secret-7", headers=SECRETS)
+    assert proxy.send("/v1/models", headers=SECRETS).status >= 400
+    [ticket] = tickets_in(proxy.chat(URL, [user("a")], OPEN_WEBUI).body)
+    proxy.chat(URL, [user("a"), assistant("Hi.", reasoning_details=[ticket]), user("b")])
+    flows(proxy)
+    shown = all_that_is_shown(proxy)
+    assert "secret-" not in shown and "q=cats" in shown and ticket["data"] not in shown
+
+
+def test_probes_are_never_listed_and_other_traffic_goes_before_any_chat(start_proxy, upstream):
+    proxy = start_proxy(via=upstream, web=True, reasoning_web_flows=3)
+    upstream.respond = lambda received: chat_stream() if received.method == "POST" else b"{}"
+    assert health(proxy) == 200 and metrics(proxy) and proxy.web("GET", "/flows") == []
+    for number in range(3):
+        proxy.chat(URL, [user(f"Question {number}")])
+    for _ in range(5):
+        proxy.send("http://llm.test/v1/models")
+    assert [flow["request"]["method"] for flow in flows(proxy)] in (["POST"] * 3, ["POST"] * 3 + ["GET"])
+
+
+@pytest.mark.parametrize("when", ["streaming", "waiting", "intercepted"])
+def test_abort_is_marked_and_ends_the_clients_wait(proxy, upstream, when):
+    gate, stream = threading.Event(), chat_stream("R", "Hi.")
+    upstream.respond = lambda _: held(stream[:2], stream[2:], gate) if when == "streaming" else gate.wait(30) and stream
+    proxy.web("PUT", "/options", {"intercept": "~q" if when == "intercepted" else None})
+    with closing(proxy.open(URL, {"model": "m", "stream": True, "messages": [user("a")]})) as connection:
+        response = connection.getresponse() if when == "streaming" else None
+        until(lambda: upstream.received or any(flow["intercepted"] for flow in proxy.web("GET", "/flows")), when)
+        proxy.web("POST", "/flows/kill")
+        with pytest.raises((HTTPException, ConnectionError)):
+            (response or connection.getresponse()).read()
+    gate.set()
+    [flow] = flows(proxy)
+    assert (flow["comment"].rpartition(" · ")[2], flow["marked"]) == ("aborted", "❌") and "Traceback" not in proxy.log
+
+
+def test_save_replaces_no_file_and_counts_what_has_left_the_list(start_proxy, upstream, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    proxy = start_proxy(via=upstream, web=True, reasoning_web_flows=1)
+    loop().through(proxy, upstream)
+    [flow] = flows(proxy)
+    name, *arguments = view(proxy, flow).partition("to save")[2].splitlines()[0].split()
+    assert command(proxy, name, *arguments).startswith("saving 1 of the 2 exchanges") and name == "reasoning.save"
+    saved = until(lambda: (tmp_path / arguments[1]).exists() and (tmp_path / arguments[1]).read_bytes(), "the file")
+    assert "it exists" in command(proxy, name, *arguments) == command(proxy, name, arguments[0])
+    assert (tmp_path / arguments[1]).read_bytes() == saved
+    assert all("name a conversation first" in command(proxy, name, *given) for given in ([], ["a.flow.json"]))
+
+
+def test_view_sends_nothing_even_on_replay(tmp_path, confdir, upstream):
+    steps = loop()
+    steps.url = upstream.url + "/v1/chat/completions"
+    with opened(
+        tmp_path, "view", record(tmp_path / "a.flow.json", steps.captures()), "--set", f"confdir={confdir}"
+    ) as page:
+        flow = flows(page)[1]
+        before = view(page, flow, "response")
+        page.web("POST", f"/flows/{flow['id']}/replay")
+        until(lambda: "not sent" in page.web("GET", "/flows")[1]["comment"], "the refusal")
+        assert view(page, flow, "response").splitlines()[1:] == before.splitlines()[1:] and not upstream.received

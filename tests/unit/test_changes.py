@@ -1,0 +1,102 @@
+"""What mitmweb says that the relay changed, and about attachments and the cache."""
+
+import pytest
+
+from reasoning_relay.core.capture import Capture
+from reasoning_relay.core.response import Outcome
+from reasoning_relay.core.rules.policy import Policy
+from reasoning_relay.web.attachments import describe_attachments
+from reasoning_relay.web.changes import changes, diff
+from reasoning_relay.web.reply import outcome_text
+from tests.support.bench import Bench
+from tests.support.wire import OPEN_WEBUI, assistant, call, chat_stream, responses_stream, result, tickets_in, user
+
+
+def captured(turn):
+    return Capture.of(turn.exchange, Outcome())
+
+
+def test_every_kind_of_change_is_listed():
+    bench, made = Bench("rules: [{strip: thinking, on_miss: ' ', drop_empty: true}]", host="api.z.ai"), call()
+    tickets = tickets_in(bench.chat([user("a")], chat_stream("R", "", made), headers=OPEN_WEBUI).delivered.body)
+    history = [
+        user("a"),
+        assistant("", made, reasoning_details=tickets),
+        result(made),
+        assistant("One.", reasoning="R"),
+    ]
+    history += [user("b"), assistant("Two."), user("c"), assistant("Three.", thinking="R", reasoning_content="R")]
+    assert changes(captured(bench.chat([*history, user("d"), assistant(""), user("e")]))) == [
+        "added 1 B of reasoning to step 1",
+        "moved reasoning to reasoning_content in step 2",
+        "added a filler to step 3",
+        "removed reasoning from step 4",
+        "took out 1 ticket",
+        "left out an empty assistant message",
+        "set thinking.clear_thinking = false",
+    ]
+    assert changes(captured(Bench().chat([user("a")]))) == []
+
+
+def test_fields_that_are_replaced_or_left_out():
+    turn = Bench(host="api.deepseek.com").chat(
+        [user("a")], tool_choice="required", thinking={"type": "enabled"}, reasoning_effort="high"
+    )
+    assert changes(captured(turn))[1:] == [
+        'set thinking.type = "disabled", in place of "enabled"',
+        "left out reasoning_effort",
+    ]
+
+
+def test_a_bridge():
+    listed = changes(captured(Bench(host="api.openai.com", model="gpt-5-pro").chat([user("a")], seed=1)))
+    assert listed[:3] == [
+        "sent to /v1/responses in place of /v1/chat/completions",
+        "bridged to Responses",
+        "left out seed",
+    ]
+    assert listed[3].startswith('set store = false, reasoning.summary = "auto"')
+
+
+def test_the_diff_shows_an_item_that_was_put_in_and_not_those_that_it_moved():
+    bench, said = (
+        Bench(path="/v1/responses"),
+        {"type": "message", **assistant([{"type": "output_text", "text": "Hi."}])},
+    )
+    key = {"api-key": "a secret"}
+    bench.chat([user("a")], responses_stream({"type": "reasoning", "encrypted_content": "E"}, said), headers=key)
+    text = diff(captured(bench.chat([user("a"), said, user("b")], headers=key)))
+    assert text.split("\n\n")[1:] == [
+        "headers\n+ accept-encoding",
+        'input[1]\n+ {"type":"reasoning","encrypted_content":"E"}',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("part", "shown"),
+    [
+        ({"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 4000}}, "image/png, 3.0 kB"),
+        ({"type": "input_file", "file_data": "data:application/pdf;base64,QQ=="}, "application/pdf, 1 B"),
+        ({"type": "image", "source": {"media_type": "image/gif", "data": "QUJD"}}, "image/gif, 3 B"),
+        ({"type": "input_audio", "input_audio": {"format": "wav", "data": "QUJD"}}, "input_audio wav, 3 B"),
+        (["/9j/4AAQ"], "image/jpeg, 6 B"),
+        ({"type": "image_url", "image_url": {"url": "https://a.example/b.png?sig=secret"}}, "image_url at a.example"),
+    ],
+)
+def test_an_attachment_shows_its_type_and_size(part, shown):
+    assert list(describe_attachments([part])) == [f"[{shown}]"]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"prompt_tokens": 200, "prompt_tokens_details": {"cached_tokens": 150}},
+        {"prompt_tokens": 200, "prompt_cache_hit_tokens": 150},
+        {"input_tokens": 200, "input_tokens_details": {"cached_tokens": 150}},
+        {"input_tokens": 10, "cache_read_input_tokens": 150, "cache_creation_input_tokens": 40},
+        {"prompt_tokens": 200},
+    ],
+)
+def test_the_share_of_the_prompt_that_was_cached(usage):
+    head = outcome_text(Outcome(ended=True, usage=usage), Policy(), is_running=False).splitlines()[0]
+    assert head == "finished: yes" + " · 75% of the prompt was cached" * (len(usage) > 1)
