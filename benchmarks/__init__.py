@@ -1,1 +1,1 @@
-"""The relay beside a bare mitmdump. Run `python -m benchmarks`; docs/performance.md has the method."""
+"""The relay beside a bare mitmproxy and a peer. Run `python -m benchmarks`; docs/performance.md has the method."""

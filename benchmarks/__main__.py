@@ -1,21 +1,21 @@
 import argparse
 import asyncio
-import tempfile
-from pathlib import Path
 
-from benchmarks.traffic import Upstream
-from benchmarks.workloads import WORKLOADS
+from benchmarks import delays, requests, resources, tokens
+
+TABLES = {"requests": requests, "tokens": tokens, "delays": delays, "resources": resources}
 
 
-async def main(names):
-    print("| Work | Measured | Target |\n| --- | --- | --- |")
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder:
-            async with Upstream() as upstream:
-                async for row in WORKLOADS[name](Path(folder), upstream):
-                    print(f"| {' | '.join(row)} |", flush=True)
+async def main(tables, words):
+    for table in tables:
+        print(f"\n| {' | '.join(table.COLUMNS)} |\n{'|---' * len(table.COLUMNS)}|")
+        for name, measure in table.ROWS.items():
+            if not words or any(word.lower() in name.lower() for word in words):
+                print(f"| {' | '.join([name, *await measure()])} |", flush=True)
 
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-asyncio.run(main(parser.parse_args().only))
+parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+parser.add_argument("--rows", nargs="+", metavar="WORD", help="only the rows whose names have one of these words")
+arguments = parser.parse_args()
+asyncio.run(main([TABLES[name] for name in arguments.tables], arguments.rows))

@@ -1,48 +1,29 @@
 """A client and an upstream on one event loop, so that they share a clock and can take turns."""
 
 import asyncio
-import json
-import random
+import ssl
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-CHAT = "/v1/chat/completions"
-# Words of real prose, in random order: it compresses no better than reasoning does.
-_WORDS = (Path(__file__).parents[1] / "rules.yaml").read_text().split()
-
-
-def prose(size, seed):
-    return " ".join(random.Random(seed).choices(_WORDS, k=size // 4))[: size - 1] + "\n"
-
-
-def event(delta, finish=None):
-    """With the envelope that providers send around each token."""
-    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
-    head = {"id": "0a1b2c3d-4e5f-6789-abcd-ef0123456789", "object": "chat.completion.chunk", "created": 1798675200}
-    data = json.dumps(head | {"model": "bench", "choices": [choice]}, separators=(",", ":"))
-    return f"data: {data}\n\n".encode()
-
-
-def ending(delta):
-    return event(delta, "stop") + b"data: [DONE]\n\n"
+from tests.support.wire import CHAT, JSON
 
 
 def chunked(data):
     return b"%x\r\n%s\r\n" % (len(data), data)
 
 
-def request(messages):
-    return json.dumps({"model": "bench", "stream": True, "messages": messages}).encode()
-
-
 class Upstream:
-    """`respond(body)` is an async generator of chunks; each is one write."""
+    """`respond(body)` is an async generator of chunks; each is one write. With a `context` it speaks TLS."""
+
+    def __init__(self, context=None):
+        self._context = context
+        self.writers = WeakKeyDictionary()  # of each connection's task
 
     async def __aenter__(self):
-        self.writers = WeakKeyDictionary()  # of each connection's task
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=512)
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=512, ssl=self._context)
         self.address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self.origin = f"{'https' if self._context else 'http'}://{self.address}"
         return self
 
     async def __aexit__(self, *_):
@@ -50,10 +31,10 @@ class Upstream:
 
     async def _serve(self, reader, writer):
         self.writers[asyncio.current_task()] = writer
-        with suppress(ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError):
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             while True:
                 head = (await reader.readuntil(b"\r\n\r\n")).lower()
-                body = await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+                body = await _body(reader, head)
                 writer.write(
                     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
                 )
@@ -72,39 +53,78 @@ class Upstream:
         self.respond = respond
 
 
-class Client:
-    def __init__(self, reader, writer, upstream):
-        self._reader, self._writer, self._address = reader, writer, upstream.address
+async def _body(reader, head):
+    if b"content-length:" in head:
+        return await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+    async for _ in _chunks(reader):  # an upload, which is not kept
+        pass
+    return b""
 
-    async def _start(self, body, path):
-        head = f"POST http://{self._address}{path} HTTP/1.1\r\nHost: {self._address}\r\nAuthorization: Bearer bench\r\n"
-        self._writer.write(
-            f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
-        )
-        assert (await self._reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
+
+async def _chunks(reader):
+    while size := int(await reader.readline(), 16):
+        yield (await reader.readexactly(size + 2))[:-2]
+    await reader.readline()
+
+
+@dataclass(frozen=True)
+class Route:
+    """How a client gets to the upstream."""
+
+    port: int
+    host: str  # the Host header
+    prefix: str = ""  # before the path
+    trust: ssl.SSLContext | None = None  # set for a tunnel with TLS in it
+    key: str = "sk-bench"
+
+    @asynccontextmanager
+    async def connect(self):
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+        try:
+            if self.trust:
+                writer.write(f"CONNECT {self.host} HTTP/1.1\r\nHost: {self.host}\r\n\r\n".encode())
+                await reader.readuntil(b"\r\n\r\n")
+                await writer.start_tls(self.trust, server_hostname="127.0.0.1")
+            yield Client(reader, writer, self)
+        finally:
+            writer.close()
+
+    async def send(self, *request):
+        """On a connection of its own, as Open WebUI does."""
+        async with self.connect() as client:
+            return await client.send(*request)
+
+
+class Client:
+    def __init__(self, reader, writer, route):
+        self._reader, self._writer, self._route = reader, writer, route
+
+    async def _start(self, body, path, headers):
+        """A body that is not bytes is sent in chunks."""
+        is_whole = isinstance(body, bytes)
+        fields = {"Host": self._route.host, "Authorization": f"Bearer {self._route.key}", "Content-Type": JSON}
+        fields |= {"Content-Length": len(body)} if is_whole else {"Transfer-Encoding": "chunked"}
+        lines = [f"POST {self._route.prefix}{path} HTTP/1.1"]
+        lines += [f"{name}: {value}" for name, value in (fields | (headers or {})).items()]
+        self._writer.write("\r\n".join([*lines, "", ""]).encode() + (body if is_whole else b""))
+        for piece in () if is_whole else (*body, b""):
+            self._writer.write(chunked(piece))
+            await self._writer.drain()
+        head = await self._reader.readuntil(b"\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 200"), head + await self._reader.read(1000)
 
     async def reads(self, body):
         """The response as it comes off the socket."""
-        await self._start(body, CHAT)
+        await self._start(body, CHAT, None)
         while data := await self._reader.read(2**20):
             yield data
             if data.endswith(b"0\r\n\r\n"):
                 return
 
-    async def stream(self, body, path=CHAT):
-        await self._start(body, path)
-        while size := int(await self._reader.readline(), 16):
-            yield (await self._reader.readexactly(size + 2))[:-2]
-        await self._reader.readline()
+    async def stream(self, body, path=CHAT, headers=None):
+        await self._start(body, path, headers)
+        async for chunk in _chunks(self._reader):
+            yield chunk
 
-    async def send(self, body):
-        return b"".join([chunk async for chunk in self.stream(body)])
-
-
-@asynccontextmanager
-async def connect(proxy, upstream):
-    reader, writer = await asyncio.open_connection("127.0.0.1", proxy.port)
-    try:
-        yield Client(reader, writer, upstream)
-    finally:
-        writer.close()
+    async def send(self, *request):
+        return b"".join([chunk async for chunk in self.stream(*request)])
