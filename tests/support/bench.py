@@ -66,10 +66,13 @@ class Turn:
 class Stored:
     """The real SQLite backend with no cache before it, so that every record is packed, stored and read again."""
 
-    retry_pauses, is_complete = (), True
+    is_complete = True
 
     def __init__(self, backend, now=1):
         self.backend, self.now = backend, now
+
+    async def is_shared(self):
+        return False
 
     async def find(self, keys, unique=False):
         return self.backend.find(keys)
@@ -81,13 +84,16 @@ class Stored:
         self.backend.touch([record.id for record in records], self.now)
 
 
-def finish(coroutine):
+def finish(start):
     """Without an event loop where none is needed, as making one costs more than most requests."""
     try:
-        coroutine.send(None)
+        start().send(None)
     except StopIteration as done:
         return done.value
-    raise AssertionError("it waits for something")
+    except RuntimeError as error:
+        if "no running event loop" not in str(error):
+            raise
+    return asyncio.run(start())
 
 
 class Bench:
@@ -97,8 +103,7 @@ class Bench:
 
     def open(self, body, url=None, headers=None, at=None):
         made = request(url or self.url, body, {"authorization": f"Bearer {self.key}", **(headers or {})}, at)
-        run = asyncio.run if len(made.body) > 2**20 or "content-encoding" in made.headers else finish
-        return run(self.relay.forward(made, self.book))
+        return finish(lambda: self.relay.forward(made, self.book))
 
     def chat(self, messages, response=None, *, headers=None, url=None, status=200, at=None, **fields):
         """`response` is a stream's chunks, or a whole body."""

@@ -79,7 +79,7 @@ class Simulation:
     def restart(self):
         if hasattr(self, "store"):
             self.store.close()
-        self.store = _Alone(lambda: store.connect(self.location), 10**9, 10**12)
+        self.store = Store(lambda: store.connect(self.location), 10**9, 10**12)
         self.relay = Relay(self.store)
 
     async def act(self, person):
@@ -177,10 +177,6 @@ class Simulation:
     @property
     def share_restored(self):
         return self.tally["restored"] / self.tally["messages"]
-
-
-class _Alone(Store):
-    retry_pauses = ()  # no other process writes to it
 
 
 def simulate(seed, people, actions, keeps_tickets, location=None):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -202,7 +203,7 @@ def test_a_hashed_id_is_not_trusted_while_another_replica_may_be_writing_his_own
     made, here, there = call("call_9f3a7b2c81d4e6f0"), Bench(), Bench()
     here.chat([user("hers")], chat_stream(SECRET, "", made))
     there.chat([user("his")], chat_stream("his", "", made))
-    here.relay.store.retry_pauses = [0]
+    here.relay.store.is_shared = AsyncMock(return_value=True)
 
     async def ask():
         asyncio.get_running_loop().call_soon(here.relay.store.put, *there.relay.store.records())

@@ -26,6 +26,15 @@ def _openings(pairs: Pairs) -> re.Pattern[str]:
     return re.compile("|".join(f"({pattern(opening)})" for opening, _ in pairs))
 
 
+@lru_cache(64)
+def _starts(pairs: Pairs) -> list[re.Pattern[str]]:
+    """One pattern for each first character. `re` finds a fixed character twenty times as fast as one of several."""
+    by_first: dict[str, list[str]] = {}
+    for opening, _ in pairs:
+        by_first.setdefault(opening[0], []).append(re.escape(opening[:-1]))
+    return [re.compile("|".join(starts)) for starts in by_first.values()]
+
+
 def _scan(text: str, pairs: Pairs) -> Iterator[tuple[str, Object | None]]:
     """Each stretch of answer, with the block that follows it. An unclosed block takes the rest of the text."""
     at, search = 0, _openings(pairs).search
@@ -44,7 +53,7 @@ def _scan(text: str, pairs: Pairs) -> Iterator[tuple[str, Object | None]]:
 
 def split(text: str, pairs: Pairs) -> tuple[str, list[Object]]:
     """The answer and its blocks. A block's `at` counts the non-space characters before it, since clients respace."""
-    if not any(opening[:-1] in text for opening, _ in pairs):  # ten times as fast as the pattern
+    if not any(start.search(text) for start in _starts(pairs)):
         return text, []
     answer, blocks, seen = [], [], 0
     for stretch, block in _scan(text, pairs):

@@ -1,8 +1,9 @@
 """The values that pass through the core. Every dialect reads its traffic into these."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
 
 type Json = Any
 type Object = dict[str, Any]
@@ -31,8 +32,7 @@ class Response:
     body: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Thought:
+class Thought(NamedTuple):
     """The reasoning that a message carries in one form. Only that form knows how to read `original`."""
 
     form: str
@@ -67,15 +67,13 @@ def originals(thoughts: Thoughts) -> Object:
     return {form: thought.original for form, thought in thoughts.items()}
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(NamedTuple):
     id: str
     name: str
     arguments: str
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
+class Message(NamedTuple):
     """One message of a history. It spans `items[start:end]` of the request's list."""
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -84,7 +82,7 @@ class Message:
     text: str
     attachments: Sequence[Json] = ()  # images, hosted-tool results and whatever else is not text
     calls: Sequence[Call] = ()
-    thoughts: Thoughts = field(default_factory=dict)
+    thoughts: Thoughts = MappingProxyType({})
     answers: str = ""  # a tool result's call id
     name: str = ""  # the speaker's
 

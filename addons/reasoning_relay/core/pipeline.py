@@ -1,10 +1,10 @@
 """The way through the core, for live traffic, replay and the tests alike. Read it from top to bottom."""
 
-import asyncio
 import secrets
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
+from . import limits
 from .clients import Client, is_an_official_sdk
 from .clients.open_webui.headers import may_be_open_webui
 from .delivery import Delivery
@@ -12,22 +12,18 @@ from .exchange import Exchange
 from .healing.lessons import Lesson, lesson_in
 from .healing.redirects import counted, take_count
 from .healing.trials import Trial, Trials
-from .matching.filing import seal_old_records
-from .matching.history import History
-from .matching.matcher import Match, match, may_lack_its_last_reply
+from .matching.matcher import Match
 from .matching.place import Clocks
 from .matching.record import Records
-from .matching.scope import Scope
 from .model import Headers, Object, Request
-from .plan import Plan, history_of, parse, read_request
+from .offload import runner_for
+from .plan import Plan, parse, read_request
+from .recall import recall
 from .report import Report
 from .restore import restore
-from .rules.keys import TURNS
 from .rules.policy import RuleBook
 from .tickets import new_tickets
 from .wire.jsontext import to_bytes
-
-_LARGE = 2**20  # a body that would hold up other streams, if it were read on the event loop
 
 
 class Relay:
@@ -41,51 +37,34 @@ class Relay:
 
         Replay gives the lesson that its recording was `taught` before it began.
         """
-        is_large = len(request.body) > _LARGE or "content-encoding" in request.headers
-        run = asyncio.to_thread if is_large else _at_once
-
         request, count = take_count(request)
-        if not (parsed := await run(parse, request)):
+        size = limits.BODY if "content-encoding" in request.headers else len(request.body)
+        if not (parsed := await runner_for(size).run(parse, request)):
             return None
-        plan, history = untaught = await run(read_request, request, *parsed, book, Lesson(), self.clocks)
-        matches = await self._recall(plan, history)
+        dialect, document = parsed
+        length = len(dialect.items(document.value) or ())
+        runner = runner_for(size, length)
+
+        plan, history = untaught = await runner.run(read_request, request, *parsed, book, Lesson(), self.clocks)
+        matches = await runner.look_up(partial(recall, plan, history), self.store)
+        # The place of the reply to come. It would otherwise be worked out on the event loop, as that reply ends.
+        await runner.run(history.locate, [])
 
         # Only now is it known whose conversation this is, and so what its refusals have taught.
         lesson, trial = lesson_in(history, matches) or taught or Lesson(), self.trials.find(plan, history, matches)
         trial = counted(trial or Trial(lesson), count, request.time) if count else trial
         if lesson := trial.lesson if trial else lesson:
-            plan, history = await run(read_request, request, *parsed, book, lesson, self.clocks)
-            matches = matches if history.messages == untaught[1].messages else await self._recall(plan, history)
+            plan, history = await runner.run(read_request, request, *parsed, book, lesson, self.clocks)
+            if history.messages != untaught[1].messages:
+                matches = await runner.look_up(partial(recall, plan, history), self.store)
+            await runner.run(history.locate, [])
 
-        restored = await run(restore, plan, history, matches)
-        forwarded = await run(_render, plan, restored.body)
+        runner = runner_for(size + sum(one.size for found in matches for one in found.replies), length)
+        restored = await runner.run(restore, plan, history, matches)
+        forwarded = await runner.run(_render, plan, restored.body)
         loop = (trial and trial.loop) or _loop_of(plan, matches)
         report = Report(plan.target.model, plan.provider_dialect.name, loop, restored.verdicts, restored.notes)
         return Exchange(plan, history, matches, restored, forwarded, report, untaught, trial)
-
-    async def _recall(self, plan: Plan, history: History) -> list[Match]:
-        """Finds the stored reply, if any, that each assistant message is."""
-        matches = await match(history, self.store)
-        # The client has had the last reply before the store has, and another process may still be writing it.
-        for pause in self.store.retry_pauses if plan.policy[TURNS] != "none" else ():
-            if not self.store.retry_pauses or not may_lack_its_last_reply(history, matches):
-                break
-            await asyncio.sleep(pause)
-            matches = await match(history, self.store)
-        matches = await self._recall_from_format1(plan, history, matches)
-        for record in seal_old_records(history, matches):
-            self.store.put(record)
-        # One of format 1 that is still not sealed is another model's, and is left to expire.
-        self.store.touch([one.record for found in matches for one in found.replies if not one.record.format1])
-        return matches
-
-    async def _recall_from_format1(self, plan: Plan, history: History, matches: list[Match]) -> list[Match]:
-        """Store format 1 took a whole token for the account, even one that can rotate."""
-        if all(found.replies for found in matches) or (scope := Scope.of(plan.request, as_format1=True)) == plan.scope:
-            return matches
-        history.format1 = history_of(replace(plan, scope=scope), self.clocks)
-        old = await match(history.format1, self.store)
-        return [new if new.replies or not then.replies else then for new, then in zip(matches, old, strict=True)]
 
     def receive(
         self, exchange: Exchange, status: int, headers: Headers, keep: bool = False, client: Client | None = None
@@ -100,10 +79,6 @@ class Relay:
 
 def client_of(headers: Headers) -> Client:
     return Client(new_tickets(), True) if may_be_open_webui(headers) else Client(None, is_an_official_sdk(headers))
-
-
-async def _at_once[T](step: Callable[..., T], /, *arguments: object) -> T:
-    return step(*arguments)
 
 
 def _render(plan: Plan, body: Object) -> Request:

@@ -17,6 +17,8 @@ from .wire.inflate import inflater, is_encoded
 
 log = logging.getLogger(__name__)
 
+_MOST_ENDS = 8  # after so many, only the end of the stream counts
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -72,7 +74,7 @@ class ResponseReader:
         self._client_framer = reading.translated_to.framer() if reading.translated_to else None
         self._received: list[bytes] = []
         self._delivered: list[bytes] = []
-        self._size, self._fault = 0, ""
+        self._size, self._ends, self._fault, self._has_failed = 0, 0, "", False
         self._first_token: float | None = None
         self.opening_error: Json = None  # one that came inside a 200, before the model had said anything
         self._inflate: Callable[[bytes], bytes] = bytes
@@ -131,13 +133,15 @@ class ResponseReader:
         if self._is_success and not self._framer:
             self._framer = framer_for(data, self._reading.dialect.framer, self._reading.expects_stream)
         framer, frames = self._framer, []
+        was_over = bool(framer and framer.done)
         try:
             frames = framer.split(data) if framer else [data]
             self._count(data)
             if framer and is_last:
                 frames += filter(None, [framer.rest()])
             delivered, ends = self._read_frames(framer, frames, is_last) if framer else (data, False)
-            replies = self._assembler.replies() if (ends and not self._assembler.error) or is_last else ()
+            is_over = bool(framer and framer.done) and not was_over
+            replies = self._assembler.replies() if is_last or (ends and self._is_a_real_end(is_over)) else ()
         except Exception as error:
             held_back = b"".join(frames) + self._give_up(error)
             return held_back if self._is_rewriting else data, ()
@@ -148,6 +152,11 @@ class ResponseReader:
         if self._keep and self.rewrites:
             self._delivered.append(delivered)
         return delivered, replies
+
+    def _is_a_real_end(self, is_over: bool) -> bool:
+        """Some servers give a finish reason with every token. To store the reply each time would stall all streams."""
+        self._ends += 1
+        return not self._assembler.error and (self._ends <= _MOST_ENDS or is_over)
 
     def _count(self, data: bytes) -> None:
         self._size += len(data)
@@ -167,8 +176,9 @@ class ResponseReader:
                 delivered.append(self._rewrite(framer, frame, event))
         if framer.done:
             ends = assembler.ended = True
-        if assembler.error and not self.opening_error and all(reply.is_empty for reply in assembler.replies()):
-            self.opening_error = assembler.error
+        if assembler.error and not self._has_failed:
+            self._has_failed = True
+            self.opening_error = assembler.error if all(reply.is_empty for reply in assembler.replies()) else None
         if self._first_token is None and assembler.started:
             self._first_token = time.time() - self._asked_at
         if is_last and not isinstance(framer, WholeBody):

@@ -17,7 +17,7 @@ from .prefix import Prefix
 from .report import Action, Verdict
 from .rules.keys import BUDGET, ON_MISS, PREFIX_BOUND, SET, SET_IF_THINKING, SUMMARY_ONLY, TURNS, UNLESS_SENT, UNTOUCHED
 from .rules.policy import Policy
-from .wire.jsontext import dumps, encode, mapping
+from .wire.jsontext import encode, mapping
 
 ANOTHER_MODEL = "another model"
 PREFIX_CHANGED = "the prompt that its signature is bound to has changed"
@@ -217,8 +217,8 @@ class _Chooser:
 
 
 def _size(thought: Thought) -> int:
-    text = thought.original if isinstance(thought.original, str) else dumps(thought.original)
-    return len(text) if text.isascii() else len(encode(text))
+    text_size = len(thought.text) if thought.text.isascii() else len(encode(thought.text))
+    return text_size + sum(map(len, thought.signatures))
 
 
 def _why_left_out(turns: str, message: Message, age: int) -> str:

@@ -14,6 +14,7 @@ from ..core.exchange import Exchange
 from ..core.limits import Unreadable
 from ..core.logtext import describe, printable
 from ..core.model import Response
+from ..core.offload import OnTheLoop, runner_for
 from ..core.response import Outcome
 from ..core.tickets import cut_tickets
 from ..web.flow_list import FlowList
@@ -57,8 +58,7 @@ class Chats:
         self._chats: WeakKeyDictionary[http.HTTPFlow, _Chat] = WeakKeyDictionary()
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        length = flow.request.headers.get("content-length", "")
-        if length.isdecimal() and int(length) > _SMALL and not flow.response and not dialect_for(flow.request.path):
+        if _may_be_large(flow.request) and not flow.response and not dialect_for(flow.request.path):
             flow.request.stream = True
 
     async def request(self, flow: http.HTTPFlow) -> None:
@@ -115,13 +115,16 @@ class Chats:
             self._flow_list.streaming[flow] = chat.delivery.so_far
             self._flow_list.show(flow, Capture.of(chat.exchange, Outcome()))
 
-    def response(self, flow: http.HTTPFlow) -> None:
+    async def response(self, flow: http.HTTPFlow) -> None:
         chat, response = self._chats.get(flow), flow.response
         assert response
         # The body was gathered on purpose, or was given whole by server replay or another addon.
         if chat and chat.delivery and not chat.outcome:
             given = Response(response.status_code, wire.headers_of(response), response.raw_content or b"")
-            delivered, chat.outcome = chat.delivery.whole([given.body])
+            # Healing goes through the request again. Only a reply is stored, which must happen on the event loop.
+            size, length = len(chat.exchange.forwarded.body), chat.exchange.history.end
+            runner = runner_for(size, length) if given.status >= 400 else OnTheLoop()
+            delivered, chat.outcome = await runner.run(chat.delivery.whole, [given.body])
             wire.update_response(response, given, delivered)
             response.stream = False
         self._end(flow)
@@ -156,6 +159,13 @@ class Chats:
             log.warning(outcome.advice)
         if outcome.complaint:
             self._metrics.heals[outcome.complaint] += 1
+
+
+def _may_be_large(request: http.Request) -> bool:
+    if (length := request.headers.get("content-length", "")).isdecimal():
+        return int(length) > _SMALL
+    is_chunked = "transfer-encoding" in request.headers
+    return is_chunked or (not request.is_http11 and request.method in ("POST", "PUT", "PATCH"))  # HTTP/2 need not say
 
 
 def _identity(request: http.Request) -> tuple[object, ...]:

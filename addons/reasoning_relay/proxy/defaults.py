@@ -17,6 +17,7 @@ _DEFAULTS = {
     "web_columns": ["icon", "path", "status", "comment", "time"],
 }
 _CHATTER = ("client connect", "client disconnect", "server connect", "server disconnect", "Streaming re")
+_TURN = 0.0005  # seconds for which a busy thread keeps Python. A token needs several turns, and the default is 5 ms.
 _MESSAGES = 100  # of a WebSocket or TCP flow, all of which mitmproxy would keep
 
 
@@ -43,6 +44,7 @@ class Defaults:
 
     def running(self) -> None:
         gc.freeze()  # each full collection would walk all that was imported again
+        sys.setswitchinterval(_TURN)
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         assert flow.websocket

@@ -66,6 +66,12 @@ class Backend(Protocol):
     def epoch(self) -> str:
         """Tells running relays that something was forgotten. Empty if nothing ever was."""
 
+    def attend(self, relay: str, seconds: float) -> None:
+        """Notes that a relay will be running for so long, unless it says more. With 0 it has stopped."""
+
+    def attending(self) -> list[str]:
+        """The relays that are running."""
+
     def stats(self) -> Stats: ...
 
     def close(self) -> None: ...

@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+import math
+import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
+from itertools import batched, islice
+from operator import methodcaller
 from weakref import WeakValueDictionary
 
 from ..core.logtext import describe
@@ -18,8 +21,11 @@ from .worker import Worker
 log = logging.getLogger(__name__)
 
 TICK = 1.0  # seconds between rounds of upkeep
-_LOOKUP_TIME = 0.5
-_PAUSES = (0.005, 0.015, 0.04, 0.1)
+# A store is down once it has answered no lookup for five tenths of a second in a row. Counted so, one long pause of
+# the relay's own process is only one of them.
+_SILENCE, _SILENCES = 0.1, 5
+_LOOKUP_KEYS = 200  # a large request asks for so many at a time, and others get their turn in between
+_ATTENDANCE = 180  # seconds for which a relay counts as running. It renews that after a third.
 _UNWRITTEN = 64 * 2**20  # bytes of reasoning that may wait for a store that is down
 _BATCH = 200
 _LINGER = 0.02  # after a write, so that under load several replies share the next commit
@@ -54,24 +60,29 @@ class Store:
             raise
         except (StoreUnavailable, TimeoutError) as error:
             self._failed("write", error)
+        self._name, self._attended = secrets.token_hex(8), -math.inf
+        self._writer.submit(self._attend)
         self._upkeep = self._loop.create_task(self._keep_up())
-
-    @property
-    def retry_pauses(self) -> Sequence[float]:
-        return () if self.faults else _PAUSES
 
     @property
     def is_complete(self) -> bool:
         return "read" not in self.faults
 
+    async def is_shared(self) -> bool:
+        relays = [] if self.faults else await self._read(lambda db: db.attending()) or []
+        return any(relay != self._name for relay in relays)
+
     async def find(self, keys: list[str], unique: bool = False) -> Found:
         found = self._memory.lookup(keys)
-        wanted = list(dict.fromkeys(key for key in keys if not (unique and key in found)))
-        if wanted and self.is_complete:
-            known = {record.id for records in found.values() for record in records}
-            for key, records in (await self._read(lambda db: db.find(wanted, known)) or {}).items():
-                stored = {record.id: self._memory.get(record.id) or record for record in records}
-                found[key] = [*stored.values(), *found.get(key, ())]
+        wanted = dict.fromkeys(key for key in keys if not (unique and key in found))
+        for batch in batched(wanted, _LOOKUP_KEYS):
+            if not self.is_complete:
+                break
+            known = {record.id for key in batch for record in found.get(key, ())}
+            in_the_database = await self._read(methodcaller("find", list(batch), known)) or {}
+            for key, records in in_the_database.items():
+                if records:
+                    found[key] = [*(self._memory.get(one.id) or one for one in records), *found.get(key, ())]
         return found
 
     def put(self, record: Record) -> None:
@@ -103,20 +114,30 @@ class Store:
         self._reader.stop(1)
         self._writer.submit(self._write)
         self._writer.submit(lambda db: touched and db.touch(touched, time.time()))
+        self._writer.submit(lambda db: db.attend(self._name, 0))
         self._writer.stop(5)
         if self._unwritten:
             log.warning("the store %s did not take the last %d replies", self.where, len(self._unwritten))
 
     async def _read[T](self, job: Callable[[Backend], T]) -> T | None:
+        """Time in the queue does not count, for as long as the store goes on answering those before."""
         future = self._reader.submit(job)
+        answer = asyncio.wrap_future(future)
         try:
-            async with asyncio.timeout(_LOOKUP_TIME):
-                return await asyncio.wrap_future(future)
+            silences = 0
+            while not future.done():
+                if silences == _SILENCES:
+                    raise TimeoutError
+                finished = self._reader.finished
+                await asyncio.wait([answer], timeout=_SILENCE)
+                silences = silences + 1 if self._reader.finished == finished else 0
+            return future.result()
         except Exception as error:
-            if future.done() and not future.cancelled() and not future.exception():
-                return future.result()  # it was the event loop that was late
             self._failed("read", error)
             return None
+        finally:
+            if not answer.cancel():
+                answer.exception()  # or asyncio would log it as never retrieved
 
     def _dequeue(self, id: str) -> None:
         if record := self._unwritten.pop(id, None):
@@ -137,6 +158,12 @@ class Store:
                         self._dequeue(record.id)
             if len(batch) < _BATCH:
                 time.sleep(_LINGER)
+
+    def _attend(self, db: Backend) -> None:
+        """On the writer's thread. It tells other relays that this one may write what they are looking for."""
+        if time.monotonic() - self._attended > _ATTENDANCE / 3:
+            db.attend(self._name, _ATTENDANCE)
+            self._attended = time.monotonic()
 
     def _write_or_report(self, db: Backend) -> None:
         try:
@@ -160,6 +187,7 @@ class Store:
     async def _tidy(self) -> None:
         self._apply_forgetting(await self._on_writer(lambda db: db.epoch()))
         try:
+            await self._on_writer(self._attend)
             await self._note_uses()  # first, so that a live chat is never the least recently used
             await self._on_writer(self._write)
         except StoreUnavailable:

@@ -2,7 +2,6 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
 
 from ..core.matching.record import TWINS, Found, Record
 
@@ -15,7 +14,6 @@ def _cost(record: Record) -> int:
 
 
 class Memory:
-    retry_pauses: Sequence[float] = ()
     is_complete = True
 
     def __init__(self, capacity: float = CAPACITY) -> None:
@@ -26,6 +24,9 @@ class Memory:
 
     def lookup(self, keys: list[str]) -> Found:
         return {key: records for key in keys if (records := self._keys.get(key))}
+
+    async def is_shared(self) -> bool:
+        return False
 
     async def find(self, keys: list[str], unique: bool = False) -> Found:
         return self.lookup(keys)

@@ -104,6 +104,12 @@ _SCRIPTS = {
         redis.call('SET', P..'epoch', ARGV[1])
         return count""",
     "epoch": "return redis.call('GET', P..'epoch') or ''",
+    "attend": """
+        local now = redis.call('TIME')[1]  -- the replicas' own clocks may differ
+        redis.call('ZREMRANGEBYSCORE', P..'relays', 0, now)  -- first, so that a full Redis takes the rest
+        if ARGV[2] == '0' then return redis.call('ZREM', P..'relays', ARGV[1]) end
+        redis.call('ZADD', P..'relays', now + ARGV[2], ARGV[1])""",
+    "attending": "return redis.call('ZRANGEBYSCORE', P..'relays', redis.call('TIME')[1], '+inf')",
     "stats": """
         return {redis.call('ZCARD', P..'uses'), redis.call('GET', P..'texts') or 0, redis.call('GET', P..'size') or 0,
                 redis.call('ZRANGE', P..'uses', 0, 0, 'WITHSCORES')[2]}""",
@@ -161,6 +167,12 @@ class RedisBackend:
 
     def epoch(self) -> str:
         return str(self._run("epoch").decode())
+
+    def attend(self, relay: str, seconds: float) -> None:
+        self._run("attend", relay, int(seconds))
+
+    def attending(self) -> list[str]:
+        return [relay.decode() for relay in self._run("attending")]
 
     def stats(self) -> Stats:
         replies, texts, size, *oldest = self._run("stats")

@@ -36,6 +36,14 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )
+_KEY_SIZE = 12  # bytes
+# `:keys` is all the keys in one blob, as JSON cannot hold bytes. It gives pairs of a key's position and a reply.
+_NEWEST = f"""
+    WITH wanted (at, key) AS (SELECT key, substr(:keys, value, {_KEY_SIZE}) FROM json_each(:starts))
+    SELECT json_group_array(json_array(at, reply)) FROM wanted CROSS JOIN keys USING (key)
+    WHERE reply >= coalesce(
+        (SELECT reply FROM keys WHERE key = wanted.key ORDER BY reply DESC LIMIT 1 OFFSET {TWINS - 1}), 0
+    )"""
 
 
 class SqliteBackend:
@@ -46,15 +54,15 @@ class SqliteBackend:
         self._inode = 0
 
     def find(self, keys: list[str], known: Collection[str] = ()) -> Found:
-        newest = "SELECT reply FROM keys WHERE key = ? ORDER BY reply DESC LIMIT ?"
         rows = """SELECT r.n, packed, body FROM replies r JOIN texts t ON t.n = r.text
                   WHERE r.n IN (SELECT value FROM json_each(?))"""
         with self._transaction("DEFERRED") as db:
-            numbers = {key: [n for (n,) in db.execute(newest, (bytes.fromhex(key), TWINS))] for key in keys}
+            numbers = self._newest(db, keys)
             wanted = {n for found in numbers.values() for n in found}
-            wanted -= {n for id in known for n in self._numbers(db, id)}
-            records = {n: unpack(packed, body) for n, packed, body in db.execute(rows, (json.dumps([*wanted]),))}
-        return {key: [record for n in found if (record := records.get(n))] for key, found in numbers.items() if found}
+            wanted -= {n for found in self._newest(db, list(known)).values() for n in found}
+            fetched = db.execute(rows, (json.dumps([*wanted]),)).fetchall() if wanted else []
+        records = {n: unpack(packed, body) for n, packed, body in fetched}
+        return {key: [record for n in found if (record := records.get(n))] for key, found in numbers.items()}
 
     def put(self, records: list[Record], now: float) -> None:
         rows = [(record, pack(record), *pack_text(record)) for record in records]
@@ -123,6 +131,17 @@ class SqliteBackend:
         with self._guard() as db:
             return str((db.execute("SELECT value FROM facts WHERE name = 'epoch'").fetchall() or [("",)])[0][0])
 
+    def attend(self, relay: str, seconds: float) -> None:
+        with self._transaction() as db:
+            now = time.time()
+            db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (f"relay {relay}", now + seconds - 1))
+            db.execute("DELETE FROM facts WHERE name LIKE 'relay %' AND CAST(value AS REAL) < ?", (now,))
+
+    def attending(self) -> list[str]:
+        query = "SELECT substr(name, 7) FROM facts WHERE name LIKE 'relay %' AND CAST(value AS REAL) > ?"
+        with self._guard() as db:
+            return [relay for (relay,) in db.execute(query, (time.time(),))]
+
     def stats(self) -> Stats:
         with self._transaction("DEFERRED") as db:
             replies, oldest = db.execute("SELECT count(*), min(used) FROM uses").fetchone()
@@ -133,6 +152,16 @@ class SqliteBackend:
         if db:
             with suppress(sqlite3.Error):
                 db.close()
+
+    @staticmethod
+    def _newest(db: sqlite3.Connection, keys: list[str]) -> dict[str, list[int]]:
+        """The replies under each key that has any. It is one row, as each row makes the thread wait for its turn."""
+        starts = [*range(1, len(keys) * _KEY_SIZE, _KEY_SIZE)]
+        [pairs] = db.execute(_NEWEST, {"keys": bytes.fromhex("".join(keys)), "starts": json.dumps(starts)}).fetchone()
+        found: dict[str, list[int]] = {}
+        for at, n in sorted(json.loads(pairs), reverse=True):
+            found.setdefault(keys[at], []).append(n)
+        return found
 
     @staticmethod
     def _numbers(db: sqlite3.Connection, id: str) -> list[int]:

@@ -14,6 +14,7 @@ class Worker:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self.finished = 0  # jobs
         self._jobs: SimpleQueue[tuple[Callable[[Backend], Any], Future[Any]] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="reasoning-store", daemon=True)
         self._thread.start()
@@ -36,4 +37,5 @@ class Worker:
                     future.set_result(job(self._backend))
                 except Exception as error:
                     future.set_exception(error)
+                self.finished += 1
         self._backend.close()

@@ -1,5 +1,6 @@
 """The requests that were refused and are about to come again, each with the lesson to try on it."""
 
+import threading
 from collections import OrderedDict
 from dataclasses import dataclass
 
@@ -35,23 +36,27 @@ class Trial:
 class Trials:
     def __init__(self) -> None:
         self._by_key: OrderedDict[str, Trial] = OrderedDict()  # the oldest first
+        self._lock = threading.RLock()  # the refusal of a heavy request is read on a thread
         self.advice: list[str] = []  # about the latest ones that passed, for `doctor`
 
     def find(self, plan: Plan, history: History, matches: list[Match]) -> Trial | None:
-        while self._by_key and next(iter(self._by_key.values())).expires <= plan.request.time:
-            self._by_key.popitem(last=False)
+        with self._lock:
+            while self._by_key and next(iter(self._by_key.values())).expires <= plan.request.time:
+                self._by_key.popitem(last=False)
         keys = [request_key(plan, history), *conversation_keys(plan, history, matches)] if self._by_key else []
         return next(filter(None, map(self._by_key.get, keys)), None)
 
     def begin(self, trial: Trial) -> None:
-        self.end(trial)
-        self._by_key |= dict.fromkeys(trial.keys, trial)
-        while len(self._by_key) > _MOST or (self._bytes_held() > _MOST_BYTES and len(self._by_key) > 1):
-            self._by_key.popitem(last=False)
+        with self._lock:
+            self.end(trial)
+            self._by_key |= dict.fromkeys(trial.keys, trial)
+            while len(self._by_key) > _MOST or (self._bytes_held() > _MOST_BYTES and len(self._by_key) > 1):
+                self._by_key.popitem(last=False)
 
     def end(self, trial: Trial) -> None:
-        for key in trial.keys:
-            self._by_key.pop(key, None)
+        with self._lock:
+            for key in trial.keys:
+                self._by_key.pop(key, None)
 
     def note(self, advice: str) -> None:
         self.advice = [*(known for known in self.advice if known != advice), advice][-_LISTED:]

@@ -38,7 +38,7 @@ def file_reply(history: History, filing: Filing) -> Record:
     text = history.visible(reply.text)
     parent = filing.before[-1].replies[-1] if filing.before and filing.before[-1].replies else None
     if parent and not place.question:  # the provider holds the start of the turn
-        place = replace(place, inputs=place.inputs._replace(question=parent.record.question))
+        place = place._replace(inputs=place.inputs._replace(question=parent.record.question))
     may_be_fused = _may_be_fused(history, filing)
     fused_earlier = place.without_steps() if may_be_fused else ""
     joined = _ancestors(_last_step_if_held(history, filing) if may_be_fused else ())
@@ -139,7 +139,7 @@ def seal_old_records(history: History, matches: list[Match]) -> list[Record]:
         case, record = Case(history, at, {}), _sealed(history, at, found.replies[-1], matches[:n])
         recalled = unlock(record, history.text_secret(case.shape, case.place))
         assert recalled
-        matches[n] = replace(found, replies=[recalled])
+        matches[n] = found._replace(replies=[recalled])
         sealed.append(record)
     return sealed
 

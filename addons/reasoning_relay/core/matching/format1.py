@@ -4,13 +4,14 @@ Those left out the tools and any date in the system prompt, so such a record is 
 """
 
 import hashlib
+import json
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..clients.open_webui.prompts import SOURCES_END, as_repeated, opens_turn, split_personal_part, with_templates_of
-from ..model import Message
-from .place import message_digest, plain, sha256
+from ..model import Message, originals
+from .place import lasting_words, plain, sha256
 from .scope import Scope, digest
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
@@ -88,9 +89,9 @@ def trace(messages: Sequence[Message], scope: Scope) -> dict[int, OldPlace]:
     for at, message in enumerate(messages):
         if message.role == "assistant":
             places[at] = OldPlace(scope, text, context.hexdigest()[:16], turn, len(turn))
-            context.update(message_digest(message))
+            context.update(_message_digest(message))
         elif opens_turn(message, messages[at - 1] if at else None):
-            context.update(sha256(text) + message_digest(message, ""))
+            context.update(sha256(text) + _message_digest(message, ""))
             text, turn = plain(message.text), [context.hexdigest()]
         else:
             context.update(own := _digest_of(message))
@@ -101,5 +102,12 @@ def trace(messages: Sequence[Message], scope: Scope) -> dict[int, OldPlace]:
 def _digest_of(message: Message) -> bytes:
     if message.role == "system":
         common, personal = split_personal_part(message.text)
-        return message_digest(message, plain(_ANY_DATE_OR_TIME.sub("#", common) + personal))
-    return message_digest(message) if message.role == "tool" else message_digest(message, "") + sha256(message.text)
+        return _message_digest(message, plain(_ANY_DATE_OR_TIME.sub("#", common) + personal))
+    return _message_digest(message) if message.role == "tool" else _message_digest(message, "") + sha256(message.text)
+
+
+def _message_digest(message: Message, text: str | None = None) -> bytes:
+    data = (lasting_words(message) if text is None else text).encode("utf-8", "surrogatepass")
+    if message.attachments or message.thoughts:
+        data += b"\xff" + json.dumps([message.attachments, originals(message.thoughts)]).encode()
+    return hashlib.sha256(data).digest() + message.role.encode()

@@ -1,7 +1,6 @@
 """A request's history as the matcher sees it: its places, the keys of its replies, and the secrets that open them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from ..clients.open_webui.prompts import opens_turn
@@ -86,7 +85,7 @@ class History:
         for at in sorted(positions, reverse=True):
             merged, end = messages[at], at + 1 + len(messages[at].calls)
             steps = [
-                replace(merged, text="" if n else merged.text, calls=[call]) for n, call in enumerate(merged.calls)
+                merged._replace(text="" if n else merged.text, calls=[call]) for n, call in enumerate(merged.calls)
             ]
             messages[at:end] = [message for pair in zip(steps, messages[at + 1 : end], strict=True) for message in pair]
         return History(messages, self.tools, self.scope, self.target, self.policy, self.clocks, self.now)

@@ -1,8 +1,9 @@
 """Decides which stored reply each assistant message is. A miss is always better than a guess."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, islice
+from typing import NamedTuple
 
 from ..model import Call
 from .history import History, step_secret, ticket_key
@@ -30,8 +31,7 @@ _NO_OPENING = 80  # characters: a shorter answer, such as "No.", may just be how
 _ANCESTORS = 8  # lookups for replies that a proven one names, and that no key of the history leads to
 
 
-@dataclass(frozen=True, slots=True)
-class Match:
+class Match(NamedTuple):
     why: str  # the proof, or the reason for the miss
     replies: Sequence[Recalled] = ()  # several if the client has joined them into one message
     is_secret: bool = False
@@ -65,6 +65,12 @@ def may_lack_its_last_reply(history: History, matches: list[Match]) -> bool:
     return is_in_a_loop and not Case(history, history.replies[-1], {}).has_question(record)
 
 
+def keys_of_last_reply(history: History) -> list[str]:
+    at = history.replies[-1]
+    calls, tickets = history.messages[at].calls, history.tickets.get(at, ())
+    return [*map(ticket_key, tickets), *map(history.call_key, calls), *Case(history, at, {}).keys]
+
+
 async def _by_evidence(history: History, matches: list[Match], store: Records) -> list[Match]:
     """For the messages that are still unproven. Each step asks the store once, or not at all."""
     matches = await _by_call_ids(history, matches, store)
@@ -90,7 +96,8 @@ async def _by_tickets(history: History, store: Records) -> list[Match]:
 
 async def _by_call_ids(history: History, matches: list[Match], store: Records) -> list[Match]:
     """An id is proof only if no other reply has it, and only the whole store can tell that."""
-    unproven = {n: history.messages[at].calls for n, at in enumerate(history.replies) if not matches[n].replies}
+    all_calls = [history.messages[at].calls for at in history.replies]
+    unproven = {n: calls for n, calls in enumerate(all_calls) if calls and not matches[n].replies}
     keys = {call.id: history.call_key(call) for calls in unproven.values() for call in calls if call.id}
     found = await store.find(list(keys.values())) if keys else {}
     if doubtful := [history.replies[n] for n in unproven if history.tickets.get(history.replies[n])]:
@@ -125,13 +132,13 @@ async def _gather_evidence(history: History, matches: list[Match], store: Record
         return cases
     history.locate([case.at for case in cases.values()])
     found |= await store.find([key for case in cases.values() for key in case.keys])
-    # Among many twins, two kinds of record can be out of sight: one of format 1, and one that a candidate names.
+    # Among many twins, three kinds of record can be out of sight: its own, one of format 1, and one that is named.
     crowded = [case for case in cases.values() if len(found.get(case.shape_key, ())) >= TWINS]
     known = {record.id: record for records in found.values() for record in records}
     proven = {id for found_match in matches for id in found_match.ids}
     named = {id for record in known.values() for id in record.given} - known.keys() - proven
-    if more := [key for case in crowded for key in case.format1_keys] + sorted(named if crowded else ()):
-        found |= await store.find(more)
+    if more := [key for case in crowded for key in (*case.narrower_keys, *case.format1_keys)]:
+        found |= await store.find(more + sorted(named))
     for case in cases.values():
         case.is_complete = store.is_complete
     return cases
@@ -140,16 +147,16 @@ async def _gather_evidence(history: History, matches: list[Match], store: Record
 def _judge_in_order(cases: dict[int, Case], matches: list[Match]) -> None:
     """From the first message to the last, as a proof can rest on the replies before it."""
     everything = {record.id: record for records in next(iter(cases.values())).found.values() for record in records}
-    by_shape: Found = {}
+    by_shape: Found = {case.shape_key: [] for case in cases.values()}
     for record in everything.values():
-        for key in record.keys:
-            by_shape.setdefault(key, []).append(record)
+        for key in by_shape.keys() & record.keys:
+            by_shape[key].append(record)
     proven: set[str] = set()
     for n in range(len(matches)):
         if (case := cases.get(n)) and not matches[n].replies:
             case.proven = proven
             case.parents = [*matches[n - 1].replies, *matches[n - 1].twins] if n and matches[n - 1].is_secret else ()
-            alike = by_shape.get(case.shape_key, [])
+            alike = by_shape[case.shape_key]
             with_footer = None if alike else _without_footer(case)
             matches[n] = with_footer or _judge(case, alike, matches[n].why)
         proven.update(matches[n].ids)
@@ -157,7 +164,7 @@ def _judge_in_order(cases: dict[int, Case], matches: list[Match]) -> None:
 
 def _without_footer(case: Case) -> Match | None:
     """For a message like no stored reply. A filter may have added to the end of one that was made at this place."""
-    here = case.found.get(case.history.place_key(case.place), [])
+    here = case.found.get(case.place_key, [])
     lengths = {record.length for record in here if 0 < record.length < len(case.text)}
     lines = case.history.messages[case.at].text.splitlines() if lengths else []
     line_ends = set(accumulate(len("".join(line.split())) for line in lines))
@@ -174,7 +181,8 @@ def _judge(case: Case, candidates: list[Record], miss: str) -> Match:
         if case.history.tickets.get(case.at) and proof.test is not by_chat_id:
             continue  # its own reply has gone from the store, so all that looks like it is a twin's
         results = [(record, proof.test(case, record)) for record in candidates]
-        if passed := _opened(case, [record for record, result in results if result == HOLDS]):
+        holding = [record for record, result in results if result == HOLDS]
+        if holding and (passed := _opened(case, holding)):
             return _best_of(case, passed, proof)
         reasons += [result for _, result in results if result]
     return Match(_likeliest(case, candidates, reasons) if miss not in (TICKET_UNKNOWN, SAME_CALL_ID) else miss)
@@ -190,19 +198,17 @@ def _best_of(case: Case, passed: list[Recalled], proof: Proof) -> Match:
     def rank(recalled: Recalled) -> tuple[bool, ...]:
         record, history = recalled.record, case.history
         is_own_chat = bool(record.chat) and record.chat == history.scope.chat
-        # A message with no ticket is more likely a reply that was given none.
+        has_this_very_prompt = bool(record.inputs and record.inputs.system == case.place.inputs.system)
         return (
             history.is_from_this_model(record),
             not record.format1,  # such a one may have had inputs that it does not state
             is_own_chat,
             not why_inputs_differ(case, record),
-            bool(
-                record.inputs and record.inputs.system == case.place.inputs.system
-            ),  # what looks like a clock may be none
-            not record.has_ticket,
+            has_this_very_prompt,  # what looks like a clock may be none
+            not record.has_ticket,  # a message with no ticket is more likely a reply that was given none
         )
 
-    *twins, best = sorted(passed, key=lambda recalled: (rank(recalled), recalled.record.created))
+    *twins, best = sorted(passed, key=lambda one: (rank(one), one.record.created)) if len(passed) > 1 else passed
     return Match(proof.name, [best], proof.is_secret, twins)
 
 
@@ -245,7 +251,7 @@ def _choose_among_twins(matches: list[Match]) -> None:
         child = matches[n + 1].replies[0].record if matches[n + 1].replies else None
         for twin in matches[n].twins:
             if child and twin.record.id == child.parent:
-                matches[n] = replace(matches[n], replies=[twin])
+                matches[n] = matches[n]._replace(replies=[twin])
 
 
 async def _add_joined_replies(history: History, matches: list[Match], store: Records) -> None:
@@ -263,7 +269,7 @@ async def _add_joined_replies(history: History, matches: list[Match], store: Rec
         earlier = [
             unlock_with_key(record, last.extras.keys_of.get(id, "")) for id in ids for record in found.get(id, ())
         ]
-        matches[n] = replace(matches[n], replies=[*filter(None, earlier), last])
+        matches[n] = matches[n]._replace(replies=[*filter(None, earlier), last])
 
 
 async def _by_splitting(history: History, matches: list[Match], store: Records) -> bool:
@@ -300,5 +306,5 @@ def _use_each_once(matches: list[Match]) -> None:
     for n, found in enumerate(matches):
         unused = [recalled for recalled in found.replies if recalled.record.id not in used]
         if len(unused) < len(found.replies):
-            matches[n] = replace(found, replies=unused) if unused else Match(SPLIT)
+            matches[n] = found._replace(replies=unused) if unused else Match(SPLIT)
         used.update(recalled.record.id for recalled in unused)

@@ -1,13 +1,13 @@
 """Digests of what came before a message. They are all that the store knows of prompts and tool results."""
 
 import hashlib
-import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..clients.open_webui.prompts import opens_turn, split_personal_part, take_off_templates
+from ..clients.open_webui.replies import without_spaces
 from ..model import Message, originals
+from ..wire.hashing import hash_value
 from .clock import Moment, split_moments
 from .scope import Scope, digest
 
@@ -44,8 +44,7 @@ class Inputs(NamedTuple):
         return self._replace(system="", moments=tuple(_NOW if one[0] == _NOW else one for one in self.moments))
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """Where a reply stands in a history."""
 
     inputs: Inputs
@@ -126,13 +125,18 @@ def split_question(text: str, scope: Scope, may_cite_results: bool = False) -> t
 
 def message_digest(message: Message, text: str | None = None) -> bytes:
     """With `text`, that stands for the message's own."""
-    if text is None and message.role == "assistant":  # clients respace an answer
-        text = "".join([f"{call.id}\0{call.name}\0{call.arguments}\0" for call in message.calls])
-        text += "".join(plain(message.text).split())
-    running = hashlib.sha256((plain(message.text) if text is None else text).encode("utf-8", "surrogatepass"))
-    if message.attachments or message.thoughts:  # no text has the byte that comes first here
-        running.update(b"\xff" + json.dumps([message.attachments, originals(message.thoughts)]).encode())
+    running = hashlib.sha256((lasting_words(message) if text is None else text).encode("utf-8", "surrogatepass"))
+    if message.attachments or message.thoughts:
+        running.update(b"\xff")  # no text has this byte
+        hash_value(running.update, [message.attachments, originals(message.thoughts)])
     return running.digest() + message.role.encode()
+
+
+def lasting_words(message: Message) -> str:
+    if message.role != "assistant":
+        return plain(message.text)
+    calls = "".join([f"{call.id}\0{call.name}\0{call.arguments}\0" for call in message.calls])
+    return calls + without_spaces(message.text)  # clients respace an answer
 
 
 def sha256(text: str) -> bytes:

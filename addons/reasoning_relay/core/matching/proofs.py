@@ -65,14 +65,27 @@ class Case:
         return self.history.shape_key(self.shape)
 
     @cached_property
-    def keys(self) -> list[str]:
+    def place_key(self) -> str:
+        return self.history.place_key(self.place)
+
+    @cached_property
+    def text_key(self) -> str:
+        return self.history.shape_key(self.text_shape) if self.history.messages[self.at].calls else self.shape_key
+
+    @cached_property
+    def answer_key(self) -> str:
+        return self.history.answer_key(self.place, self.shape)
+
+    @property
+    def keys(self) -> set[str]:
         """Those under which its record, and any rival, would be."""
+        return {self.shape_key, self.place_key} | ({self.text_key} if self.text else set())
+
+    @property
+    def narrower_keys(self) -> list[str]:
+        """Each finds some of the records under `shape_key`. They are needed only if there are too many of those."""
         history, place = self.history, self.place
-        keys = [self.shape_key, history.shape_key(self.text_shape), history.place_key(place)]
-        keys += [
-            history.answer_key(place, self.shape),
-            *history.inputs_keys(self.shape, place.inputs, place.inputs.earlier),
-        ]
+        keys = [self.answer_key, *history.inputs_keys(self.shape, place.inputs, place.inputs.earlier)]
         if self.fused_results is not None:
             keys += history.inputs_keys(self.shape, place.inputs, place.without_steps(self.fused_results))
         return keys + ([history.chat_key(self.shape)] if history.scope.chat else [])
@@ -99,9 +112,15 @@ class Case:
             return self.history.old_places[self.at].has_question(record.format1, self.place.question, newest.strip())
         return record.question == self.place.inputs.question
 
+    def found_under(self, key: str) -> list[Record]:
+        """A narrower key has been looked up only if `shape_key` did not give all of its records."""
+        if key in self.found:
+            return self.found[key]
+        return [record for record in self.found.get(self.shape_key, ()) if key in record.keys]
+
     def why_doubtful(self, record: Record, key: str, reason: str) -> str:
         """`reason` if a record under this key came from other inputs, since that may be the asker's own."""
-        twins = self.found.get(key, [])
+        twins = self.found_under(key)
         if not self.is_complete:
             return STORE_DOWN
         is_alone = 0 < len(twins) < TWINS and all(_had_the_same_inputs(twin, record) for twin in twins)
@@ -109,9 +128,9 @@ class Case:
 
 
 def _had_the_same_inputs(one: Record, other: Record) -> bool:
-    if one.inputs and other.inputs:
-        return one.inputs.are_those_of(other.inputs) and one.given == other.given
-    return one.id == other.id
+    if one.id == other.id:
+        return True
+    return bool(one.inputs and other.inputs and one.inputs.are_those_of(other.inputs) and one.given == other.given)
 
 
 def by_chat_id(case: Case, record: Record) -> str | None:
@@ -132,15 +151,14 @@ def by_following_a_secret(case: Case, record: Record) -> str | None:
         return EARLIER_DIFFERS
     if record.format1:  # those were not filed by place
         return case.why_doubtful(record, case.shape_key, SAME_ANSWER)
-    if reason := case.why_doubtful(record, case.history.place_key(case.place), SAME_QUESTION):
+    if reason := case.why_doubtful(record, case.place_key, SAME_QUESTION):
         return reason
     # The asker's own reply may have had its question changed by a filter.
-    answer_key = case.history.answer_key(case.place, case.shape)
-    return case.why_doubtful(record, answer_key, SAME_ANSWER) if answer_key in case.found else HOLDS
+    return case.why_doubtful(record, case.answer_key, SAME_ANSWER) if case.found_under(case.answer_key) else HOLDS
 
 
 def by_own_long_text(case: Case, record: Record) -> str | None:
-    key, messages = case.history.shape_key(case.text_shape), case.history.messages
+    key, messages = case.text_key, case.history.messages
     is_own = (
         is_long(case.text, messages[: case.at], messages[case.at].text) if record.format1 else record.has_own_long_text
     )

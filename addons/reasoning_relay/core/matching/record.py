@@ -1,6 +1,5 @@
 """A remembered reply, as the store holds it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -48,12 +47,11 @@ class Records(Protocol):
     """What the core needs of a store."""
 
     @property
-    def retry_pauses(self) -> Sequence[float]:
-        """Pauses after which a reply that another process has just seen may have arrived."""
-
-    @property
     def is_complete(self) -> bool:
         """False while part of the store cannot be read, so that a reply's twin may be out of sight."""
+
+    async def is_shared(self) -> bool:
+        """Whether another process may be about to write a reply."""
 
     async def find(self, keys: list[str], unique: bool = False) -> Found:
         """With `unique`, a key cannot have two records, so the first place that has one will do."""

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from .. import limits
 from ..limits import Unreadable
@@ -12,7 +13,7 @@ from ..model import Json, Object
 type Span = tuple[int, int]
 type Piece = bytes | memoryview
 
-dumps: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+dumps: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # raw_decode without its Python frame
 _OPENING = re.compile(r"[ \t\r\n]*[\[{][ \t\r\n]*").match
 _SEPARATOR = re.compile(r"[ \t\r\n]*([,:\]}])[ \t\r\n]*").match
@@ -101,11 +102,10 @@ class Document:
     """A JSON object that remembers where its members, and the elements of its lists, stand in the text."""
 
     def __init__(self, data: bytes) -> None:
-        self._member_spans: dict[int, dict[str, Span]] = {}
         self._element_spans: dict[int, list[Span]] = {}
         try:
             self._text = data.decode("utf-8-sig").strip(" \t\r\n")
-            self.value, end = self._members(0)
+            self.value, self._top_spans, end = self._members(*self._open(0, "{}"), is_top=True)
             if end != len(self._text):
                 raise ValueError
         except RecursionError:
@@ -135,23 +135,31 @@ class Document:
             out.append(to_bytes(new))
 
     def _write_object(self, new: Object, old: Object, span: Span, out: list[Piece]) -> None:
-        for key, value in old.items():
-            if new.get(key, ...) is not value:
-                break
-        else:  # the usual edit only adds members, and needs no second scan
-            out.append(self._copy(span[0], span[1] - 1))
-            for key, value in new.items():
-                if key not in old:
-                    out += b",", encode(f"{dumps(key)}:{dumps(value)}")
-            out.append(b"}")
-            return
-        if span[0] not in self._member_spans:
-            self._members(span[0])
-        spans = self._member_spans[span[0]]
-        for position, (key, value) in enumerate(new.items()):
-            out += b"," if position else b"{", to_bytes(key), b":"
-            self._write(value, old.get(key, ...), spans.get(key, span), out)
+        """Copies the members up to the first that has changed. The usual edit is at the end, and needs little scan."""
+        changed = next((key for key, value in old.items() if new.get(key, ...) is not value), None)
+        same_until, spans = (span[1] - 1, {}) if changed is None else self._members_from(changed, span)
+        out.append(self._copy(span[0], same_until))
+        comma = "," if same_until > span[0] + 1 else ""
+        for key, value in new.items():
+            if key in spans or key not in old:
+                out.append(encode(f"{comma}{dumps(key)}:"))
+                self._write(value, old.get(key, ...), spans.get(key, span), out)
+                comma = ","
         out.append(b"}")
+
+    def _members_from(self, key: str, span: Span) -> tuple[int, dict[str, Span]]:
+        """Where the members before this one end, and the spans of the rest. At need, that is all of them."""
+        start, end = span
+        if not start:
+            return 1, self._top_spans
+        at = self._text.find(dumps(key), start, end)
+        comma = self._text.rfind(",", start, max(at, start))
+        if comma > 0 and not self._text[comma + 1 : at].strip():
+            with suppress(ValueError, StopIteration):
+                _, spans, stop = self._members(at, ",")
+                if stop == end:  # or it was a member of some inner object
+                    return comma, spans
+        return start + 1, self._members(*self._open(start, "{}"))[1]
 
     def _write_list(self, new: list[Json], old: list[Json], span: Span, out: list[Piece]) -> None:
         if span[0] not in self._element_spans:
@@ -168,20 +176,18 @@ class Document:
                 self._write(element, old[origin], spans[origin], out)
         out.append(b"]")
 
-    def _members(self, start: int) -> tuple[Object, int]:
-        text, members = self._text, {}
-        spans = self._member_spans[start] = {}
-        at, mark = self._open(start, "{}")
+    def _members(self, at: int, mark: str, is_top: bool = False) -> tuple[Object, dict[str, Span], int]:
+        text, members, spans = self._text, {}, {}
         while mark == ",":
             key, at = _scan(text, at)
             colon = _SEPARATOR(text, at)
             if not isinstance(key, str) or not colon or colon[1] != ":":
                 raise ValueError
             at = colon.end()
-            members[key], end = self._elements(at) if text.startswith("[", at) else _scan(text, at)
+            members[key], end = self._elements(at) if is_top and text.startswith("[", at) else _scan(text, at)
             spans[key] = at, end
             at, mark = self._after(end, "}")
-        return members, at
+        return members, spans, at
 
     def _elements(self, start: int) -> tuple[list[Json], int]:
         text = self._text

@@ -5,12 +5,13 @@ conversation's last request is marked, as that is likely to be read again.
 """
 
 import hashlib
+import marshal
 from typing import NamedTuple
 
 from ...model import Json, Object
 from ...rules import parsers
 from ...rules.keys import Key
-from ...wire.jsontext import mapping, objects, to_bytes
+from ...wire.jsontext import mapping, objects
 
 CACHE = Key("cache", parsers.flag, True, "Claude's bridge: mark [the prompt cache](bridges.md#the-prompt-cache).")
 
@@ -82,10 +83,16 @@ def _digests(body: Object, lengths: set[int]) -> dict[int, str]:
     running, digests, start = hashlib.sha256(), {}, 0
     for length in sorted(length for length in lengths if length <= len(parts)):
         if start == _PREAMBLE:  # a change in these costs the messages
-            running.update(to_bytes(options))
-        running.update(to_bytes(parts[start:length])[1:-1] + b",")
+            running.update(_bytes_of(options))
+        for part in parts[start:length]:
+            running.update(_bytes_of(part))
         digests[length], start = running.hexdigest()[:16], length
     return digests
+
+
+def _bytes_of(value: Json) -> bytes:
+    """Five times as fast as JSON. Should a new Python spell it otherwise, one request would go unmarked."""
+    return marshal.dumps(value, 2)  # later versions depend on which objects are shared
 
 
 def _marked(body: Object, lengths: list[int]) -> Object:

@@ -17,16 +17,23 @@ REASONING_TAGS = (
 )
 FOLDED_THOUGHT = ('<details type="reasoning"', "</details>")  # what 0.9.5 can leave of a thought
 
-_MARKUP = re.compile(r"<\|(?:begin|end)_of_solution\|>|(?<=<code_interpreter)\s[^<>]{0,200}(?=>)")
+_MARKUP = re.compile(r"<\|(?:begin|end)_of_solution\|>|<code_interpreter\s[^<>]{0,200}(?=>)")
+_CODE_START = "<code_interpreter"  # its attributes come and go
 _CODE_END, _OUTPUT_START, _OUTPUT_END = "</code_interpreter>", "<code_interpreter_output>", "</code_interpreter_output>"
 _PYTHON_LITERAL = 100_000  # characters; the parser's memory grows fast
 
 
 def lasting_text(answer: str) -> str:
     """What is left of an answer without the markup, spacing and code output that it adds or removes."""
-    text = _MARKUP.sub("", answer) if "_of_solution|>" in answer or "<code_interpreter" in answer else answer
-    text = "".join(text.replace("\0", "").split())
+    text = _MARKUP.sub(lambda found: "" if found[0].endswith(">") else _CODE_START, answer)
+    text = without_spaces(text)
     return text.rpartition(_OUTPUT_START)[0] if text.endswith(_OUTPUT_END) else text
+
+
+def without_spaces(text: str) -> str:
+    """Nor NUL, which it drops. The common ones go first, as bytes: `split` would make a string of every word."""
+    thinned = text.encode("utf-8", "surrogatepass").translate(None, b" \n\0")
+    return "".join(thinned.decode("utf-8", "surrogatepass").split())
 
 
 def altered_versions(text: str, calls: Sequence[Call]) -> list[tuple[str, Sequence[Call]]]:
