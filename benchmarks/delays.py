@@ -28,7 +28,6 @@ async def worst_delay(contender, upstream, body, reply):
 
     async def respond(received):
         if received != _TICKER:
-            upstream.last = received
             for chunk in reply:
                 yield chunk
             return

@@ -11,7 +11,7 @@ from benchmarks.stand import USUAL, Setup, compared, counting, stand
 from tests.support.wire import CHAT, OPEN_WEBUI, typed, user
 
 COLUMNS = ("CPU for a token", "Bare, µs", "Relay, µs", "Ratio", "LiteLLM, µs")
-_EVENTS, _ROUNDS = 1000, 25
+_EVENTS, _ROUNDS = 3000, 9
 
 
 class Stream(NamedTuple):

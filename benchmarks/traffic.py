@@ -8,6 +8,8 @@ from weakref import WeakKeyDictionary
 
 from tests.support.wire import CHAT, JSON
 
+_PIECE = 2**20
+
 
 def chunked(data):
     return b"%x\r\n%s\r\n" % (len(data), data)
@@ -34,19 +36,23 @@ class Upstream:
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             while True:
                 head = (await reader.readuntil(b"\r\n\r\n")).lower()
-                body = await _body(reader, head)
+                self._last = await _body(reader, head)
                 writer.write(
                     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
                 )
-                async for chunk in self.respond(body):
+                async for chunk in self.respond(self._last[0]):
                     writer.write(chunked(chunk))
                     await writer.drain()
                 writer.write(b"0\r\n\r\n")
         writer.close()
 
+    @property
+    def last(self):
+        """The whole body of the latest request. `respond` gets only its first megabyte."""
+        return b"".join(self._last)
+
     def always(self, *chunks):
-        async def respond(body):
-            self.last = body
+        async def respond(_):
             for chunk in chunks:
                 yield chunk
 
@@ -54,11 +60,13 @@ class Upstream:
 
 
 async def _body(reader, head):
+    """In pieces, since to copy a large one would delay the streams that are being timed."""
     if b"content-length:" in head:
-        return await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+        size = int(head.partition(b"content-length:")[2].split()[0])
+        return [await reader.readexactly(min(_PIECE, size - start)) for start in range(0, size, _PIECE)]
     async for _ in _chunks(reader):  # an upload, which is not kept
         pass
-    return b""
+    return [b""]
 
 
 async def _chunks(reader):
@@ -106,7 +114,8 @@ class Client:
         fields |= {"Content-Length": len(body)} if is_whole else {"Transfer-Encoding": "chunked"}
         lines = [f"POST {self._route.prefix}{path} HTTP/1.1"]
         lines += [f"{name}: {value}" for name, value in (fields | (headers or {})).items()]
-        self._writer.write("\r\n".join([*lines, "", ""]).encode() + (body if is_whole else b""))
+        head = "\r\n".join([*lines, "", ""]).encode()
+        self._writer.writelines([head, body] if is_whole else [head])
         for piece in () if is_whole else (*body, b""):
             self._writer.write(chunked(piece))
             await self._writer.drain()

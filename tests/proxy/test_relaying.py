@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import socket
 import threading
 from contextlib import closing
 from http.client import HTTPConnection, IncompleteRead
@@ -259,3 +260,24 @@ def test_a_reply_that_mitmproxy_serves_from_a_saved_flow_is_read_too(start_proxy
     proxy.chat(URL, [user("a")])
     proxy.chat(URL, [user("a"), assistant("", made), result(made)])
     assert [reasoning_in(received.body) for received in upstream.received] == [[], ["R"]]
+
+
+def test_an_upload_that_is_no_chat_streams_through_even_without_a_length(start_proxy):
+    proxy = start_proxy()
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(("127.0.0.1", proxy.port)) as client,
+    ):
+        head = f"POST http://127.0.0.1:{server.getsockname()[1]}/files HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+        client.sendall(head.encode() + b"6\r\nfirst\n\r\n")
+        server.settimeout(30)
+        with server.accept()[0] as upstream, upstream.makefile("rb") as lines:
+            assert b"first\n" in lines  # although the upload has not ended
+
+
+def test_a_heavy_request_is_healed_too(start_proxy, upstream):
+    demand = Answer(error("The `reasoning_content` in the thinking mode must be passed back to the API."), 400)
+    upstream.script(demand, chat_stream("R", "Hi."))
+    history = [user("a"), assistant("b")] * 200 + [user("c")]
+    assert start_proxy().chat(upstream.url + CHAT, history, follow=True).status == 200
+    assert reasoning_in(upstream.received[-1].body) == [" "] * 200

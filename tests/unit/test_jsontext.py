@@ -34,6 +34,24 @@ def test_any_edit_renders_as_what_it_is(value, indent, data):
     assert json.dumps(json.loads(document.render(edited)), sort_keys=True) == json.dumps(edited, sort_keys=True)
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        '{"a": 1.10, "gone": 2}',
+        '{"gone": 2, "a": 1.10}',
+        '{"a": {"b": 1.10, "gone": 1}, "gone": 2}',
+        '{"a": [1.10, "gone"], "gone": 2}',
+        '{"a": 1.10, "b": ", \\"gone\\": 1}", "gone": 2, "c": 3}',
+        '{"gone": 1, "a": 1.10, "gone": 2}',
+        '{"a": 1.10, "\\u0067one": 2}',
+    ],
+)
+def test_a_member_is_removed_and_not_something_that_looks_like_it(message):
+    document = Document(b'{"messages": [%s]}' % message.encode())
+    edited = {"messages": [{key: value for key, value in document.value["messages"][0].items() if key != "gone"}]}
+    assert json.loads(rendered := document.render(edited)) == edited and b"1.10" in rendered
+
+
 @given(OBJECTS, st.integers(0, 60), st.sampled_from(["", *',:[]{}" x']), st.integers(0, 1))
 def test_it_accepts_exactly_what_the_json_module_does(value, at, insert, remove):
     text = json.dumps(value)

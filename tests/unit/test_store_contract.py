@@ -131,6 +131,17 @@ class Contract:
         running(scenario, max_size=300_000)
         assert held(backend, "live", 0) == ["live"]
 
+    def test_a_relay_attends_until_it_stops_or_falls_silent(self, backend, running):
+        async def scenario(opened):
+            await eventually(backend.attending)
+            assert not await opened.is_shared()
+            backend.attend("killed", 2)
+            assert await opened.is_shared()
+            await eventually(lambda: "killed" not in backend.attending())
+
+        running(scenario)
+        assert backend.attending() == []
+
     def test_what_has_expired_leaves_the_memory_too(self, backend, running):
         async def scenario(opened):
             opened.put(record("a"))

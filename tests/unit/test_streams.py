@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import zlib
 from itertools import pairwise
 
@@ -62,6 +63,30 @@ def test_cut_anywhere_each_line_goes_on_at_once_and_the_reply_is_findable_before
     assert delivered == data
     assert remembers(bench)
     assert delivery.close()[0] == b""
+
+
+@pytest.mark.parametrize("path", DIALECTS)
+@pytest.mark.parametrize("indent", [b"", b"\n"], ids=["one line", "several"])
+def test_tokens_that_are_read_later_are_in_the_reply_when_its_last_event_goes_out(path, indent):
+    bench, prefix = Bench(path=path), b"" if path == "/api/chat" else b"data: "
+    data = DIALECTS[path].removesuffix(DONE).replace(b"}\n", (indent and indent + prefix) + b"}\n")
+    delivery = bench.begin()
+    for line in data.splitlines(keepends=True):
+        assert delivery.feed(line) == line
+    assert remembers(bench)
+
+
+@given(st.lists(st.sampled_from(range(6)), max_size=80), st.sampled_from(["", "rules: [{repair: [call_index]}]"]))
+def test_a_stream_is_changed_alike_whether_its_events_come_one_by_one_or_all_at_once(kinds, rules):
+    """One by one, the relay only glances at most of them."""
+    deltas = [{"content": "a", "reasoning_content": None}, {"content": "<think>"}, {"reasoning": "b"}, {"content": ""}]
+    deltas += [{"content": [{"type": "text", "text": "c"}]}, {"tool_calls": [call("d")]}]
+    chunks = wire.deltas(*(deltas[kind] for kind in kinds if kind != 4 or 2 not in kinds))
+    one_by_one, at_once = (
+        Bench(rules).chat([user("a")], stream, headers=wire.OPEN_WEBUI) for stream in (chunks, [b"".join(chunks)])
+    )
+    assert one_by_one.outcome.replies == at_once.outcome.replies
+    assert len({re.sub(rb"rrt_\w+", b"", turn.delivered.body) for turn in (one_by_one, at_once)}) == 1
 
 
 @pytest.mark.parametrize("path", DIALECTS)

@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
+from operator import attrgetter
 
 from . import limits
 from .dialects.base import Dialect, Event, Rewriter
@@ -17,6 +19,8 @@ from .wire.inflate import inflater, is_encoded
 
 log = logging.getLogger(__name__)
 
+_MOST_UNREAD, _SMALL = 64, 4096  # chunks, and bytes in one. Reading so many takes a fraction of a millisecond.
+_IS_DONE = attrgetter("is_done")
 _MOST_ENDS = 8  # after so many, only the end of the stream counts
 
 
@@ -72,6 +76,7 @@ class ResponseReader:
         self._is_success = 200 <= status < 300  # the body of any other response is kept, but not read
         self._framer: Framer | None = None
         self._client_framer = reading.translated_to.framer() if reading.translated_to else None
+        self._unread: list[bytes] = []  # chunks that have been delivered as they came
         self._received: list[bytes] = []
         self._delivered: list[bytes] = []
         self._size, self._ends, self._fault, self._has_failed = 0, 0, "", False
@@ -86,7 +91,8 @@ class ResponseReader:
         is_packed = reading.expects_stream and is_encoded(headers.get("content-encoding", ""))
         wanted = [rewriter for rewriter in reading.rewriters if not (is_packed and rewriter.is_a_precaution)]
         self.rewrites = bool(wanted) and self._is_success and not self._fault
-        self._is_rewriting = self.rewrites  # until all rewriters are done. From then on not even half a frame waits.
+        # Those that are not done yet. Once there are none, not even half a frame waits.
+        self._rewriters = list(reading.rewriters) if self.rewrites else []
 
     def feed(self, chunk: bytes) -> tuple[bytes, Sequence[Reply]]:
         """The bytes to deliver, and the replies if those bytes tell the client that they are whole."""
@@ -99,11 +105,16 @@ class ResponseReader:
             held_back = self._give_up(error)
             if not self.rewrites:
                 return chunk, ()
-            return held_back if self._is_rewriting else b"", ()
+            return held_back if self._rewriters else b"", ()
+        if self._can_wait(data):
+            self._unread.append(data)
+            return data if self.rewrites else chunk, ()
+        self._catch_up()
         delivered, replies = (data, ()) if self._fault else self._read(data)
         return delivered if self.rewrites else chunk, replies
 
     def so_far(self) -> Outcome:
+        self._catch_up()
         assembler = self._assembler
         outcome = Outcome(self._status, chunks=self._received, first_token=self._first_token, usage=assembler.usage)
         return replace(
@@ -112,6 +123,7 @@ class ResponseReader:
 
     def close(self, clean: bool) -> tuple[bytes, Outcome]:
         """The last bytes to deliver, and how the response ended."""
+        self._catch_up()
         assembler = self._assembler
         delivered, replies = (b"", ()) if self._fault else self._read(b"", is_last=True)
         if clean and isinstance(self._framer, WholeBody) and not self._framer.done:
@@ -129,6 +141,28 @@ class ResponseReader:
             usage=assembler.usage,
         )
 
+    def _can_wait(self, data: bytes) -> bool:
+        """Most tokens need no answer from the relay. They are delivered at once, and read later, many at a time."""
+        for rewriter in self._rewriters:
+            if rewriter.may_change(data):
+                return False
+        if len(self._unread) >= _MOST_UNREAD or len(data) > _SMALL or self._fault or not self._assembler.started:
+            return False
+        return bool(self._framer and self._framer.are_whole(data)) and not self._assembler.may_end(data)
+
+    def _catch_up(self) -> None:
+        if not self._unread or not self._framer:
+            return
+        chunks, self._unread = self._unread, []
+        try:
+            self._count(chunks)
+            self._delivered += chunks if self._keep and self.rewrites else ()
+            for frame in self._framer.split(b"".join(chunks)):
+                if (event := self._framer.event(frame)) is not None:
+                    self._assembler.add(event)
+        except Exception as error:
+            self._give_up(error)
+
     def _read(self, data: bytes, is_last: bool = False) -> tuple[bytes, Sequence[Reply]]:
         if self._is_success and not self._framer:
             self._framer = framer_for(data, self._reading.dialect.framer, self._reading.expects_stream)
@@ -136,7 +170,7 @@ class ResponseReader:
         was_over = bool(framer and framer.done)
         try:
             frames = framer.split(data) if framer else [data]
-            self._count(data)
+            self._count([data])
             if framer and is_last:
                 frames += filter(None, [framer.rest()])
             delivered, ends = self._read_frames(framer, frames, is_last) if framer else (data, False)
@@ -144,11 +178,12 @@ class ResponseReader:
             replies = self._assembler.replies() if is_last or (ends and self._is_a_real_end(is_over)) else ()
         except Exception as error:
             held_back = b"".join(frames) + self._give_up(error)
-            return held_back if self._is_rewriting else data, ()
-        if not self._is_rewriting:
+            return held_back if self._rewriters else data, ()
+        if not self._rewriters:
             delivered = data
-        elif framer and all(rewriter.is_done for rewriter in self._reading.rewriters):
-            self._is_rewriting, delivered = False, delivered + framer.pending
+        elif framer and any(map(_IS_DONE, self._rewriters)):
+            self._rewriters = list(filterfalse(_IS_DONE, self._rewriters))
+            delivered += b"" if self._rewriters else framer.pending
         if self._keep and self.rewrites:
             self._delivered.append(delivered)
         return delivered, replies
@@ -158,12 +193,12 @@ class ResponseReader:
         self._ends += 1
         return not self._assembler.error and (self._ends <= _MOST_ENDS or is_over)
 
-    def _count(self, data: bytes) -> None:
-        self._size += len(data)
+    def _count(self, chunks: list[bytes]) -> None:
+        self._size += sum(map(len, chunks))
         if self._size > limits.BODY:
             raise limits.too_large("the response", limits.BODY)
-        if self._keep and data:
-            self._received.append(data)
+        if self._keep:
+            self._received += filter(None, chunks)
 
     def _read_frames(self, framer: Framer, frames: list[bytes], is_last: bool) -> tuple[bytes, bool]:
         """What a rewriter makes of them, and whether one of them ends the replies."""
@@ -172,7 +207,7 @@ class ResponseReader:
             event = framer.event(frame)
             if event is not None and assembler.add(event):
                 ends = True
-            if self._is_rewriting:
+            if self._rewriters:
                 delivered.append(self._rewrite(framer, frame, event))
         if framer.done:
             ends = assembler.ended = True
@@ -191,8 +226,8 @@ class ResponseReader:
         if event is None:
             return b"" if is_translated else self._last_words(framer) + frame if framer.done else frame
         events: list[Event] = [event]
-        for rewriter in self._reading.rewriters:
-            events = [new for old in events for new in _apply(rewriter, old, is_whole)]
+        for rewriter in self._rewriters:
+            events = _apply(rewriter, events, is_whole)
         if is_translated:
             return self._framed(events, framer)
         unchanged = len(events) == 1 and events[0] is event
@@ -210,14 +245,18 @@ class ResponseReader:
         if not self._fault:
             self._fault = describe(error)
             log.warning("a response passes unread: %s", self._fault)
-        self._received, self._delivered = [], []
+        self._unread, self._received, self._delivered = [], [], []
         return self._framer.rest() if self._framer else b""
 
 
-def _apply(rewriter: Rewriter, event: Event, is_whole: bool) -> Sequence[Event]:
-    if isinstance(event, bytes):
-        return [event]
-    return [rewriter.whole(event)] if is_whole else rewriter.event(event)
+def _apply(rewriter: Rewriter, events: list[Event], is_whole: bool) -> list[Event]:
+    rewritten: list[Event] = []
+    for event in events:
+        if isinstance(event, bytes):
+            rewritten.append(event)
+        else:
+            rewritten += [rewriter.whole(event)] if is_whole else rewriter.event(event)
+    return rewritten
 
 
 def read_body(reading: Reading, body: bytes) -> Outcome:

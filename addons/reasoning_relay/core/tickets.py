@@ -19,6 +19,7 @@ PREFIX = "rrt_"
 _MEMBER = "reasoning_details"
 _TAG_STARTS = {opening[0] for opening, _ in REASONING_TAGS}
 _LONGEST_START = 400  # characters of an answer in which a leading tag must have opened, and a thought begun
+_MAY_HAVE_A_THOUGHT = re.compile(rb'"(?:reasoning_content|reasoning|thinking)"(?!: ?(?:null|""))')
 _ENTRY = rb'\{[^{}]{0,400}"%s"[^{}]{0,400}\}' % FORMAT.encode()
 # A list with only tickets in it, with the comma before or after its member; or one ticket among other entries.
 _ONLY_TICKETS = rb'"%s":\s*\[\s*%s(?:\s*,\s*%s)*\s*\]' % (_MEMBER.encode(), _ENTRY, _ENTRY)
@@ -84,6 +85,10 @@ class TicketWriter(Rewriter):
         self._tickets, self._choices = tickets, choices
         self._starts: dict[int, str | None] = {}  # how each choice's text begins; None once it cannot be a thought
         self.issued: dict[int, str] = {}  # by choice
+
+    def may_change(self, data: bytes) -> bool:
+        may_open_a_tag = list(self._starts.values()).count(None) < self._choices
+        return may_open_a_tag or bool(_MAY_HAVE_A_THOUGHT.search(data))
 
     def event(self, event: Object) -> list[Event]:
         changed, extra = False, []

@@ -134,8 +134,8 @@ class SqliteBackend:
     def attend(self, relay: str, seconds: float) -> None:
         with self._transaction() as db:
             now = time.time()
-            db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (f"relay {relay}", now + seconds - 1))
-            db.execute("DELETE FROM facts WHERE name LIKE 'relay %' AND CAST(value AS REAL) < ?", (now,))
+            db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (f"relay {relay}", int(now + seconds)))
+            db.execute("DELETE FROM facts WHERE name LIKE 'relay %' AND CAST(value AS REAL) <= ?", (now,))
 
     def attending(self) -> list[str]:
         query = "SELECT substr(name, 7) FROM facts WHERE name LIKE 'relay %' AND CAST(value AS REAL) > ?"

@@ -44,6 +44,10 @@ class Assembler(ABC):
     def add(self, event: Object) -> bool:
         """Takes one event, or a whole body. Returns whether it tells the client that the replies are whole."""
 
+    def may_end(self, data: bytes) -> bool:
+        """False only if a glance at these frames shows that none is an end or an error. They can be read later."""
+        return True
+
     @abstractmethod
     def replies(self) -> list[Reply]:
         """What has come so far, without reasoning that is only half there."""
@@ -58,6 +62,10 @@ class Rewriter(ABC):
 
     is_a_precaution = False  # it seldom has anything to do, so a compressed stream is not unpacked for its sake
     is_done = False  # it will change nothing more in this stream
+
+    def may_change(self, data: bytes) -> bool:
+        """False only if a glance at these frames shows that they are none of its business. It will not get them."""
+        return True
 
     @abstractmethod
     def event(self, event: Object) -> Sequence[Event]: ...

@@ -1,5 +1,6 @@
 """Anthropic Messages, where reasoning is signed blocks among a message's content."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -20,6 +21,7 @@ THINKING = Key[str | None](
 THINKS_BY_DEFAULT = Key(
     "thinks_by_default", parsers.flag, False, "Messages: the model thinks unless it is told not to."
 )
+_MAY_END = re.compile(rb'"(?:message_delta|message_stop|error)"')
 _STREAMED = ("text", "thinking", "signature", "partial_json")
 
 
@@ -168,6 +170,9 @@ class _MessagesAssembler(Assembler):
             self.usage, self._stop = mapping(event.get("usage")), string(event.get("stop_reason"))
             self.started = self.ended = True
         return self.ended and kind in ("message_delta", "message_stop")
+
+    def may_end(self, data: bytes) -> bool:
+        return bool(_MAY_END.search(data))
 
     def unfinished_text(self) -> str:
         return "".join("".join(self._pieces[at].get("thinking", ())) for at in self._pieces if at not in self._closed)

@@ -1,5 +1,7 @@
 """Ollama's /api/chat: Chat Completions' messages, with one choice a line and `thinking` as the only field."""
 
+import re
+
 from ..model import Call, Message, Object, Reply, Thoughts
 from ..rules.policy import Policy
 from ..wire.framers import JsonLines
@@ -9,6 +11,7 @@ from .chat.assembler import Choice
 from .chat.dialect import FIELD, ChatCompletions
 from .chat.forms.tags import Tags
 
+_MAY_END = re.compile(rb'"(?:done|error)"(?!: ?false)')
 _OTHER_ENDPOINTS = "tags ps show version generate embed embeddings pull push create copy delete"
 
 
@@ -62,6 +65,9 @@ class _OllamaAssembler(Assembler):
             self._choice.finish = string(event.get("done_reason")) or "stop"
             self.usage = {key: event[key] for key in ("prompt_eval_count", "eval_count") if key in event}
         return bool(event.get("done"))
+
+    def may_end(self, data: bytes) -> bool:
+        return bool(_MAY_END.search(data))
 
     def replies(self) -> list[Reply]:
         return [self._choice.reply(self.policy, self.ended)] if self.started or self.ended else []

@@ -25,6 +25,10 @@ class Framer(ABC):
     def split(self, data: bytes) -> list[bytes]:
         """The frames that `data` completes. Joined, and followed by `rest()`, they are the bytes that came in."""
 
+    def are_whole(self, data: bytes) -> bool:
+        """Whether these next bytes of a stream are whole frames, none of which ends it."""
+        return False
+
     @property
     def pending(self) -> bytes:
         return bytes(self._partial)
@@ -68,6 +72,7 @@ class ServerSentEvents(Framer):
         super().__init__()
         self._data = bytearray()  # the lines so far of an event that spans several
         self._after_cr = False
+        self._has_long_events = False  # some have spanned several lines
 
     def split(self, data: bytes) -> list[bytes]:
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
@@ -81,6 +86,9 @@ class ServerSentEvents(Framer):
             data = bytes(self._partial[:end])
             del self._partial[:end]
         return data.splitlines(keepends=True)
+
+    def are_whole(self, data: bytes) -> bool:
+        return not (self._partial or self._data) and data[-1:] == b"\n" and b"[DONE]" not in data
 
     def event(self, frame: bytes) -> Object | None:
         ends_a_crlf = self._after_cr and frame == b"\n"
@@ -105,6 +113,7 @@ class ServerSentEvents(Framer):
 
     def _continue_event(self, payload: bytes) -> Object | None:
         self._data += payload
+        self._has_long_events = True
         if len(self._data) > limits.EVENT:
             raise limits.too_large("an event", limits.EVENT)
         if payload.rstrip()[-1:] != b"}":
@@ -122,7 +131,7 @@ class ServerSentEvents(Framer):
     def replace(self, frame: bytes, events: Sequence[Object]) -> bytes:
         """Keeps the line's own start and ending, since the blank line that ends the event is still to come."""
         start = frame.find(b"{")
-        if _parse(frame[start:]) is None:
+        if self._has_long_events and _parse(frame[start:]) is None:
             return frame  # the last line of several, the rest of which have gone
         earlier = b"".join(map(self.frame, events[:-1]))
         return earlier + frame[:start] + to_bytes(events[-1]) + frame[len(frame.rstrip(b"\r\n")) :]

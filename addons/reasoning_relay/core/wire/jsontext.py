@@ -5,13 +5,13 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from io import BytesIO
 
 from .. import limits
 from ..limits import Unreadable
 from ..model import Json, Object
 
 type Span = tuple[int, int]
-type Piece = bytes | memoryview
 
 dumps: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # raw_decode without its Python frame
@@ -117,38 +117,38 @@ class Document:
 
     def render(self, edited: Object) -> bytes:
         """`edited` as JSON. Whatever it shares with `self.value`, by identity, is copied from the text."""
-        pieces: list[Piece] = []
-        self._write(edited, self.value, (0, len(self._text)), pieces)
-        return b"".join(pieces)
+        out = BytesIO()  # piece by piece, as other threads could not run during one large join
+        self._write(edited, self.value, (0, len(self._text)), out)
+        return out.getvalue()
 
-    def _copy(self, start: int, end: int) -> Piece:
+    def _copy(self, start: int, end: int) -> bytes | memoryview:
         return self._ascii[start:end] if self._ascii else self._text[start:end].encode()
 
-    def _write(self, new: Json, old: Json, span: Span, out: list[Piece]) -> None:
+    def _write(self, new: Json, old: Json, span: Span, out: BytesIO) -> None:
         if new is old:
-            out.append(self._copy(*span))
+            out.write(self._copy(*span))
         elif new and old and type(new) is type(old) is dict:
             self._write_object(new, old, span, out)
         elif new and old and type(new) is type(old) is list:
             self._write_list(new, old, span, out)
         else:
-            out.append(to_bytes(new))
+            out.write(to_bytes(new))
 
-    def _write_object(self, new: Object, old: Object, span: Span, out: list[Piece]) -> None:
-        """Copies the members up to the first that has changed. The usual edit is at the end, and needs little scan."""
+    def _write_object(self, new: Object, old: Object, span: Span, out: BytesIO) -> None:
+        """Copies the members up to the first that has changed. The usual edit is at the end."""
         changed = next((key for key, value in old.items() if new.get(key, ...) is not value), None)
         same_until, spans = (span[1] - 1, {}) if changed is None else self._members_from(changed, span)
-        out.append(self._copy(span[0], same_until))
+        out.write(self._copy(span[0], same_until))
         comma = "," if same_until > span[0] + 1 else ""
         for key, value in new.items():
             if key in spans or key not in old:
-                out.append(encode(f"{comma}{dumps(key)}:"))
+                out.write(encode(f"{comma}{dumps(key)}:"))
                 self._write(value, old.get(key, ...), spans.get(key, span), out)
                 comma = ","
-        out.append(b"}")
+        out.write(b"}")
 
     def _members_from(self, key: str, span: Span) -> tuple[int, dict[str, Span]]:
-        """Where the members before this one end, and the spans of the rest. At need, that is all of them."""
+        """Where the members before this one end, and the spans of the rest. If in doubt, all are the rest."""
         start, end = span
         if not start:
             return 1, self._top_spans
@@ -161,20 +161,20 @@ class Document:
                     return comma, spans
         return start + 1, self._members(*self._open(start, "{}"))[1]
 
-    def _write_list(self, new: list[Json], old: list[Json], span: Span, out: list[Piece]) -> None:
+    def _write_list(self, new: list[Json], old: list[Json], span: Span, out: BytesIO) -> None:
         if span[0] not in self._element_spans:
             self._elements(span[0])
         spans = self._element_spans[span[0]]
         # An edit keeps each element in its place, or adds and removes whole ones.
         origins = None if len(new) == len(old) else {id(element): position for position, element in enumerate(old)}
         for position, element in enumerate(new):
-            out.append(b"," if position else b"[")
+            out.write(b"," if position else b"[")
             origin = position if origins is None else origins.get(id(element))
             if origin is None:
-                out.append(to_bytes(element))
+                out.write(to_bytes(element))
             else:
                 self._write(element, old[origin], spans[origin], out)
-        out.append(b"]")
+        out.write(b"]")
 
     def _members(self, at: int, mark: str, is_top: bool = False) -> tuple[Object, dict[str, Span], int]:
         text, members, spans = self._text, {}, {}

@@ -1,5 +1,6 @@
 """Builds replies from the deltas of a response."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,6 +16,8 @@ from .forms.carried import Carried
 from .forms.details import Details, Mirror
 from .forms.tags import Tags
 from .repairs import REPAIR, finish_of
+
+_MAY_END = re.compile(rb'"(?:finish_reason|error)"(?!: ?null)')
 
 
 class ChatAssembler(Assembler):
@@ -41,6 +44,9 @@ class ChatAssembler(Assembler):
                 choice.finish = string(finish)
                 ends = self.ended = all(choice.finish for choice in self._choices.values())
         return ends
+
+    def may_end(self, data: bytes) -> bool:
+        return bool(_MAY_END.search(data))
 
     def replies(self) -> list[Reply]:
         return [choice.reply(self.policy, self.ended) for _, choice in sorted(self._choices.items())]

@@ -1,5 +1,6 @@
 """Changes to a response that the client would otherwise mishandle. Each works on the event in hand."""
 
+import re
 from collections.abc import Callable, Mapping
 
 from yaml import MappingNode, Node
@@ -14,6 +15,7 @@ from ..base import Event, Rewriter, split_content
 from .forms.chunks import is_chunk, text_of_chunks
 from .forms.text import TEXT_FIELDS
 
+_MAY_HAVE_A_LIST = re.compile(rb'"content"(?!: ?["n])')  # as opposed to a text or null
 _NAMES = ("call_index", "list_content", "think_tags", "own_tags", "opening_tag")
 
 
@@ -57,6 +59,11 @@ class Repairs(Rewriter):
         self.for_streams: list[_Repair] = [repair for name, repair in streams.items() if policy[REPAIR].get(name)]
         self.for_bodies: list[_Repair] = [repair for name, repair in bodies.items() if policy[REPAIR].get(name)]
         self.is_a_precaution = self.for_streams == [self._list_content]
+
+    def may_change(self, data: bytes) -> bool:
+        if self._call_index in self.for_streams and b"tool_calls" in data:
+            return True
+        return self._open_stream in self.for_streams or bool(_MAY_HAVE_A_LIST.search(data))
 
     def event(self, event: Object) -> list[Event]:
         return [dict(event) if self._apply(self.for_streams, event, "delta") else event]

@@ -1,5 +1,6 @@
 """Builds a reply from the events of a response."""
 
+import re
 from collections import defaultdict
 
 from ...model import Object, Reply, by_form
@@ -9,6 +10,7 @@ from ..base import Assembler
 from .items import is_message, is_reasoning, read_output
 from .labels import Labels, labels_of
 
+_MAY_END = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -38,6 +40,9 @@ class ResponsesAssembler(Assembler):
         elif kind == "error" or event.get("error"):
             self.error = event.get("error") or event
         return kind in _ENDINGS
+
+    def may_end(self, data: bytes) -> bool:
+        return bool(_MAY_END.search(data))
 
     def unfinished_text(self) -> str:
         return "".join("".join(pieces) for at, pieces in self._thinking.items() if at not in self._done)

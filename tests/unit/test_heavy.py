@@ -1,0 +1,98 @@
+"""One request must not hold up everyone's tokens. These tests count work; the benchmark times it."""
+
+import asyncio
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from reasoning_relay.core import pipeline, recall
+from reasoning_relay.core.dialects.chat.assembler import ChatAssembler
+from reasoning_relay.core.matching import history
+from reasoning_relay.store.guarded import Store
+from reasoning_relay.store.sqlite import SqliteBackend
+from tests.support.bench import Bench, Turn, request
+from tests.support.stores import key, record
+from tests.support.wire import DONE, assistant, call, chat_stream, delta, result, user
+
+
+def spy(monkeypatch, holder, name):
+    """Returns a list that gets the thread of each call."""
+    real, threads = getattr(holder, name), []
+
+    def watched(*arguments):
+        threads.append(threading.current_thread())
+        return real(*arguments)
+
+    monkeypatch.setattr(holder, name, watched)
+    return threads
+
+
+@pytest.mark.parametrize(
+    ("padding", "is_heavy"),
+    [([user("a")], False), ([user("a" * 600_000)], True), ([user("a"), assistant("b")] * 200 + [user("c")], True)],
+    ids=["light", "large", "long"],
+)
+def test_a_heavy_request_is_worked_on_a_thread_to_the_end_of_its_reply(monkeypatch, padding, is_heavy):
+    bench, made = Bench(), call()
+    bench.chat(padding, chat_stream("R", "", made))
+    steps = [(pipeline, "read_request"), (recall, "match"), (history, "trace"), (pipeline, "restore")]
+    spies = [spy(monkeypatch, *step) for step in steps]
+    turn = bench.chat([*padding, assistant("", made), result(made)], chat_stream("S", "Done."))
+    assert turn.reasoning()[-1] == "R" and turn.outcome.stored
+    assert all(threads and (threading.main_thread() not in threads) == is_heavy for threads in spies)
+
+
+@pytest.mark.parametrize("finish", ["null", "stop"])
+def test_a_finish_reason_on_every_token_does_not_store_the_reply_each_time(monkeypatch, finish):
+    bench, assembled = Bench(), spy(monkeypatch, ChatAssembler, "replies")
+    delivery = bench.begin()
+    for chunk in [delta({"reasoning_content": "R"}, finish)] * 500 + [delta({"content": "Hi."}, finish), DONE]:
+        assert delivery.feed(chunk) == chunk
+    assert len(assembled) < 12
+    assert bench.chat([user("a"), assistant("Hi."), user("b")]).reasoning() == ["R" * 500]
+
+
+def test_nor_does_an_error_in_mid_stream_make_it_read_again_at_each_token(monkeypatch):
+    assembled, tokens = spy(monkeypatch, ChatAssembler, "replies"), [delta({"content": "a"}, "null")] * 200
+    Bench().chat([user("a")], [*tokens, b'data: {"error": "hiccup"}\n\n', *tokens])
+    assert len(assembled) < 5
+
+
+class Slow(SqliteBackend):
+    def find(self, keys, known=()):
+        time.sleep(len(keys) / 2000)
+        return super().find(keys, known)
+
+
+def test_large_lookups_leave_a_healthy_store_up_and_let_a_small_one_pass(tmp_path):
+    keys = [key(n) for n in range(1500)]  # as one lookup, more than the time limit
+    with closing(SqliteBackend(tmp_path / "store.db")) as backend:
+        backend.put([record(n) for n in range(1500)], time.time())
+
+    async def scenario():
+        with closing(Store(lambda: Slow(tmp_path / "store.db"), 1e9, 10**9)) as store:
+            large = asyncio.create_task(store.find(keys))
+            queue = [asyncio.create_task(store.find(keys[:200])) for _ in range(7)]
+            await asyncio.sleep(0)
+            assert await store.find(keys[:1]) and not large.done()
+            assert [len(found) for found in await asyncio.gather(large, *queue)] == [1500] + [200] * 7
+            assert not store.errors
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("has_a_replica", [False, True])
+def test_an_unknown_last_reply_is_waited_for_only_where_another_relay_runs(tmp_path, monkeypatch, has_a_replica):
+    matched, waited = spy(monkeypatch, recall, "match"), spy(monkeypatch, recall, "keys_of_last_reply")
+
+    async def scenario():
+        with closing(SqliteBackend(tmp_path / "store.db")) as backend:
+            backend.attend("another", 60 * has_a_replica)
+        with closing(Store(lambda: SqliteBackend(tmp_path / "store.db"), 1e9, 10**9)) as store:
+            bench, body = Bench(store=store), {"messages": [user("a"), assistant("Hi."), user("b")]}
+            return Turn(await bench.relay.forward(request(bench.url, body), bench.book))
+
+    assert asyncio.run(scenario()).outcomes == ["missed"]
+    assert (len(matched), bool(waited)) == (1, has_a_replica)
