@@ -113,6 +113,14 @@ class CountedIds(Loop):
         return f"functions.lookup:{len(self.marks)}"
 
 
+class Polling(CountedIds):
+    """The same call at every step, so that all replies look alike."""
+
+    def chunks(self, thought):
+        self.call["function"]["arguments"] = "{}"
+        return super().chunks(thought)
+
+
 class Citations(Loop):
     """The question is rewritten at each step."""
 

@@ -106,6 +106,7 @@ _CHATS = {
     "Tool loop, tickets": partial(hits, chats.Loop, tickets=True),
     "Tool loop, citations": partial(hits, chats.Citations),
     "Tool loop, counted ids": partial(hits, chats.CountedIds),
+    "Tool loop, counted ids, always the same call": partial(hits, chats.Polling),
     "Plain chat": partial(hits, chats.Plain, peer=True),
     "Plain chat, tickets": partial(hits, chats.Plain, tickets=True),
     "Plain chat in Chinese, 28 tools, tickets": partial(hits, chats.ChineseWithTools, tickets=True, peer=True),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from typing import NamedTuple
 
 from ..model import Call
@@ -133,7 +133,7 @@ async def _gather_evidence(history: History, matches: list[Match], store: Record
     history.locate([case.at for case in cases.values()])
     found |= await store.find([key for case in cases.values() for key in case.keys])
     # Among many twins, three kinds of record can be out of sight: its own, one of format 1, and one that is named.
-    crowded = [case for case in cases.values() if len(found.get(case.shape_key, ())) >= TWINS]
+    crowded = [case for case in cases.values() if case.is_crowded]
     known = {record.id: record for records in found.values() for record in records}
     proven = {id for found_match in matches for id in found_match.ids}
     named = {id for record in known.values() for id in record.given} - known.keys() - proven
@@ -147,19 +147,27 @@ async def _gather_evidence(history: History, matches: list[Match], store: Record
 def _judge_in_order(cases: dict[int, Case], matches: list[Match]) -> None:
     """From the first message to the last, as a proof can rest on the replies before it."""
     everything = {record.id: record for records in next(iter(cases.values())).found.values() for record in records}
-    by_shape: Found = {case.shape_key: [] for case in cases.values()}
+    by_depth: dict[int, list[Record]] = {}
     for record in everything.values():
-        for key in by_shape.keys() & record.keys:
-            by_shape[key].append(record)
+        by_depth.setdefault(record.depth, []).append(record)
     proven: set[str] = set()
     for n in range(len(matches)):
         if (case := cases.get(n)) and not matches[n].replies:
             case.proven = proven
             case.parents = [*matches[n - 1].replies, *matches[n - 1].twins] if n and matches[n - 1].is_secret else ()
-            alike = by_shape[case.shape_key]
+            alike = _candidates(case, by_depth.get(case.place.depth, []))
             with_footer = None if alike else _without_footer(case)
             matches[n] = with_footer or _judge(case, alike, matches[n].why)
         proven.update(matches[n].ids)
+
+
+def _candidates(case: Case, as_deep: list[Record]) -> list[Record]:
+    """The records that look like it. Of all that other messages have found, only those at its depth can be its own."""
+    records = list(case.found.get(case.shape_key, ()))
+    if case.is_crowded:
+        keys = case.place_key, *case.narrower_keys, *case.format1_keys
+        records += filter(case.looks_like, chain(as_deep, *(case.found.get(key, ()) for key in keys)))
+    return list({record.id: record for record in records}.values())
 
 
 def _without_footer(case: Case) -> Match | None:
@@ -274,7 +282,7 @@ async def _add_joined_replies(history: History, matches: list[Match], store: Rec
 
 async def _by_splitting(history: History, matches: list[Match], store: Records) -> bool:
     """A client may merge steps into one message with all their calls. Then each step must be proven as it was."""
-    merged = [at for n, at in enumerate(history.replies) if matches[n].why == NEVER_SEEN and history.can_be_split(at)]
+    merged = {at for n, at in enumerate(history.replies) if matches[n].why == NEVER_SEEN and history.can_be_split(at)}
     if not merged:
         return False
     split = history.with_steps_split(merged)

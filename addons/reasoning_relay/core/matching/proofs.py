@@ -82,8 +82,13 @@ class Case:
         return {self.shape_key, self.place_key} | ({self.text_key} if self.text else set())
 
     @property
+    def is_crowded(self) -> bool:
+        """Whether the store may have more records that look like it than it has given."""
+        return len(self.found.get(self.shape_key, ())) >= TWINS
+
+    @cached_property
     def narrower_keys(self) -> list[str]:
-        """Each finds some of the records under `shape_key`. They are needed only if there are too many of those."""
+        """Each finds some of the records under `shape_key`. They are needed only if it is crowded."""
         history, place = self.history, self.place
         keys = [self.answer_key, *history.inputs_keys(self.shape, place.inputs, place.inputs.earlier)]
         if self.fused_results is not None:
