@@ -9,12 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasoning_relay.core.capture import Capture
+from reasoning_relay.fixtures import format, open_files
 from reasoning_relay.fixtures.exchanges import body_of
-from reasoning_relay.fixtures.folding import Folder, Unfolder
+from reasoning_relay.fixtures.folding import Folder
 from reasoning_relay.fixtures.format import FixtureError, GrowingFixture, parse_fixture, read_fixture
 from reasoning_relay.fixtures.record import Recorder
 from reasoning_relay.fixtures.replay import replay
 from reasoning_relay.fixtures.scrub import scrub
+from reasoning_relay.fixtures.unfolding import Unfolder
 from tests.support.bench import Bench, rule_book
 from tests.support.loops import loop, record
 from tests.support.stores import noise
@@ -24,22 +26,25 @@ from tests.unit.test_fixture_files import FROZEN
 LONG = st.builds(
     lambda start, middle: "ab"[start] * 200 + middle + "z" * 200, st.integers(0, 1), st.text("x/~", max_size=2)
 )
-NAMES = st.sampled_from(["a", "b/~", "$same", "$earlier", "$is", "$like", "$run", "from"])
+NAMES = st.sampled_from(["a", "b/~", "$same", "$earlier", "$is", "$like", "$rest", "from"])
 VALUES = st.recursive(
     st.one_of(LONG, st.sampled_from([None, True, 1, 1.0, ""])),
     lambda inner: st.lists(inner, max_size=4) | st.dictionaries(NAMES, inner, max_size=3),
     max_leaves=10,
 )
-EVENTS = st.lists(st.sampled_from(['data: {"content": "a"}\n\n', 'data: {"content": "\\n\\""}\n\n', '{"text":"a', ""]))
 
 
-@given(st.lists(st.tuples(VALUES, VALUES, EVENTS), max_size=5))
-def test_whatever_is_folded_unfolds_to_the_same_in_any_order_of_keys(values):
-    exchanges = [{"response": {"chunks": chunks}, "forwarded": one, "request": other} for one, other, chunks in values]
-    text, unfolder = json.dumps(list(map(Folder().fold, exchanges)), sort_keys=True), Unfolder()
-    assert json.dumps(list(map(unfolder.unfold, json.loads(text))), sort_keys=True) == json.dumps(
-        exchanges, sort_keys=True
-    )
+@given(st.lists(st.tuples(VALUES, VALUES, st.sampled_from(["goes on", "rests", "is read again"])), max_size=5))
+def test_whatever_is_folded_unfolds_to_the_same_in_any_order_of_keys(steps):
+    folder, unfolder = Folder(), Unfolder()
+    for one, other, then in steps:
+        exchange = {"forwarded": one, "request": {"model": "m" * 50, "body": other}}
+        text = json.dumps(folder.fold(exchange), sort_keys=True)
+        assert json.dumps(unfolder.unfold(json.loads(text)), sort_keys=True) == json.dumps(exchange, sort_keys=True)
+        if then == "rests":
+            folder.forget_texts()
+        elif then == "is read again":
+            folder = Folder.after(unfolder)
 
 
 @pytest.mark.parametrize("is_bridged", [False, True])
@@ -73,6 +78,29 @@ def test_a_chat_with_an_image_and_citations_takes_less_than_twice_its_texts(tmp_
     fixture = read_fixture(path)
     assert [body_of(one.sent)["messages"][0] for one in fixture.captures] == sent
     assert replay(fixture, rule_book(), "name")[1] == [] and json.loads(path.read_text())["version"] == 2
+
+
+@pytest.mark.parametrize("full", [(), ("MOST_RECENT",), ("MOST_RECENT", "MOST_RESTING")])
+def test_a_step_appends_only_what_is_new_however_many_chats_run(tmp_path, monkeypatch, full):
+    for bound in full:
+        monkeypatch.setattr(open_files, bound, 0)
+    reads, load = [], format._load
+    monkeypatch.setattr(format, "_load", lambda path: reads.append(path) or load(path))
+    bench, recorder, files = Bench(), Recorder(tmp_path / "salt", []), {}
+    histories = [[user(f"Question {number}")] for number in range(40)]
+    for step in range(4):
+        for history in histories:
+            made = call()
+            turn = bench.chat(list(history), chat_stream(noise(step, 2000), "", made, size=100))
+            recorder.append(tmp_path, Capture.of(turn.exchange, turn.outcome))
+            recorder.flush()
+            history += [assistant("", made), result(made, noise(-1 - step, 4000))]
+            path = tmp_path / f"{turn.exchange.report.loop}.flow.json"
+            inode, size = files.get(path, (path.stat().st_ino, 0))
+            assert path.stat().st_ino == inode and path.stat().st_size - size < 8000
+            files[path] = inode, path.stat().st_size
+    assert len(files) == 40 and bool(reads) == ("MOST_RESTING" in full)
+    assert replay(read_fixture(path), rule_book(), "name")[1] == [] and len(read_fixture(path).captures) == 4
 
 
 def test_a_kill_at_any_byte_of_a_step_costs_only_that_step(tmp_path):
@@ -118,10 +146,10 @@ def test_a_marker_that_makes_no_sense(tmp_path, marker, cause):
 
 def test_a_small_file_cannot_unfold_without_end():
     unfolder = Unfolder()
-    unfolder.unfold({"request": ["x" * 1000]})
+    unfolder.unfold({"request": [["x" * 1000]]})
     with pytest.raises(ValueError, match="over the limit"):
         for number in range(1, 9):
-            unfolder.unfold({"request": [{"$same": f"{number}/request"}] * 1000})
+            unfolder.unfold({"request": [[{"$same": f"{number}/request/0"}] * 1000]})
 
 
 def test_two_chats_that_began_alike_are_not_one_loop():

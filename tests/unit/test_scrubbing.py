@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reasoning_relay.core.capture import Capture
+from reasoning_relay.fixtures import scrub_stream
 from reasoning_relay.fixtures.exchanges import body_of
 from reasoning_relay.fixtures.format import read_fixture
 from reasoning_relay.fixtures.replay import replay
 from tests.support.bench import Bench, rule_book
 from tests.support.loops import KINDS, capture, loop, record
-from tests.support.wire import chat_stream, deltas, event, events_of, joined, user
+from tests.support.wire import DONE, OPEN_WEBUI, chat_stream, delta, deltas, error, event, events_of, joined, user
 
 
 @pytest.fixture(scope="module")
@@ -143,3 +145,39 @@ def test_what_holds_no_secret_keeps_its_bytes(path):
     chunks = chat_stream("Nothing to hide.", "None.")
     made = scrubbed(path, chunks, "zzyzx")
     assert made.outcome.chunks == chunks and body_of(made.sent)["messages"] == [user("Hello.")]
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        deltas(*({"content": piece} for piece in ["A ", "zz", "yz", "x", "."])),
+        [delta({"content": "zz"}), delta({"content": "y"}), b": ping\n\n", *deltas({"content": "z"}, {"content": "x"})],
+        [
+            delta({"content": piece}, index=index)
+            for both in ("z1", "z2", "y3", "zx")
+            for index, piece in enumerate(both)
+        ]
+        + [delta({"content": "x"})],
+        deltas(*({"content": [{"type": "text", "text": one} for one in two]} for two in ("zz", "yz", "x."))),
+        [*(event({"note": note, "choices": [{"delta": {"content": "."}}]}) for note in ("a", "zzyzx", "b")), DONE],
+    ],
+)
+def test_a_secret_is_not_overlooked_in_a_run_of_like_events(path, chunks):
+    assert scrubbed(path, chunks).outcome.chunks == chunks
+    assert scrubbed(path, chunks, r"\bzzyzx\b").outcome.chunks != chunks
+
+
+def test_a_long_stream_with_nothing_to_hide_is_not_parsed_event_by_event(path, monkeypatch):
+    parsed, frames_of = [], scrub_stream.frames_of
+    monkeypatch.setattr(scrub_stream, "frames_of", lambda body, kind: parsed.append(body) or frames_of(body, kind))
+    turn = Bench().chat([user("a")], chat_stream("Think it over. " * 200, "Done."), headers=OPEN_WEBUI)
+    record(path, [Capture.of(turn.exchange, turn.outcome)], "zzyzx")
+    assert turn.outcome.tickets[0] not in path.read_text() and 0 < b"".join(parsed).count(b"data:") < 20
+
+
+def test_an_error_gives_away_no_cookie_and_no_address(path):
+    body = {"model": "m", "stream": True, "messages": [user("Hello.")]}
+    headers = {"Cookie": "a=hunter2-cookie; b=1", "X-OpenWebUI-User-Email": "hunter2@example.org"}
+    quoting = b"data: " + error("hunter2-cookie is not for hunter2@example.org") + b"\n\n"
+    record(path, [capture(Bench(), None, body, [quoting], headers)])
+    assert "hunter2" not in readable(path) and "is not for" in readable(path)

@@ -1,7 +1,8 @@
 """All that passed in one exchange. mitmweb shows it, and the recorder writes it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .clients.open_webui.headers import name_of
 from .clients.open_webui.prompts import background_task
@@ -15,8 +16,7 @@ from .restore import PREFIX_CHANGED
 from .rules.policy import Policy
 
 
-@dataclass(frozen=True)
-class Known:
+class Known(NamedTuple):
     """A stored reply that the request was proven to hold."""
 
     reply: int  # which of the request's assistant messages, from 0
@@ -46,11 +46,22 @@ class Capture:
 
     @staticmethod
     def of(exchange: Exchange, outcome: Outcome) -> "Capture":
-        plan, known = exchange.plan, list(_known_in(exchange))
+        plan = exchange.plan
         replayable = bool(outcome.status) and exchange.learns and not exchange.edited and not outcome.fault
-        traffic = plan.request, exchange.forwarded, exchange.report, outcome
-        capture = Capture(*traffic, known, plan.lesson, bool(exchange.trial), plan.policy, exchange.edited, replayable)
-        return replace(capture, user=name_of(plan.request.headers), task=background_task(plan.document.value))
+        return Capture(
+            sent=plan.request,
+            forwarded=exchange.forwarded,
+            report=exchange.report,
+            outcome=outcome,
+            known=list(_known_in(exchange)) if replayable else [],  # only a fixture needs them, and they take time
+            lesson=plan.lesson,
+            retry=bool(exchange.trial),
+            policy=plan.policy,
+            edited=exchange.edited,
+            replayable=replayable,
+            user=name_of(plan.request.headers),
+            task=background_task(plan.document.value),
+        )
 
     def size(self) -> int:
         outcome = self.outcome
