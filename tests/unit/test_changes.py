@@ -5,11 +5,22 @@ import pytest
 from reasoning_relay.core.capture import Capture
 from reasoning_relay.core.response import Outcome
 from reasoning_relay.core.rules.policy import Policy
+from reasoning_relay.web.advice import losses
 from reasoning_relay.web.attachments import describe_attachments
 from reasoning_relay.web.changes import changes, diff
 from reasoning_relay.web.reply import outcome_text
 from tests.support.bench import Bench
-from tests.support.wire import OPEN_WEBUI, assistant, call, chat_stream, responses_stream, result, tickets_in, user
+from tests.support.wire import (
+    OPEN_WEBUI,
+    assistant,
+    call,
+    chat_stream,
+    responses_stream,
+    result,
+    system,
+    tickets_in,
+    user,
+)
 
 
 def captured(turn):
@@ -56,6 +67,35 @@ def test_a_bridge():
         "left out seed",
     ]
     assert listed[3].startswith('set store = false, reasoning.summary = "auto"')
+
+
+def test_what_a_bridge_drops_moves_and_changes():
+    history = [system("s"), user("a"), assistant("b", reasoning_content="Mine."), system("late"), user("c")]
+    thinking = {"type": "enabled", "budget_tokens": 2000}
+    capture = captured(Bench(host="api.anthropic.com", model="claude-opus-5").chat(history, thinking=thinking))
+    assert {
+        "left out the client's own reasoning in step 1",
+        "moved 1 system message from the middle of the chat to `system`",
+        'set thinking.type = "adaptive", in place of "enabled"',
+        "left out thinking.budget_tokens",
+    } <= set(changes(capture))
+    [lost] = losses(capture)
+    assert "The client sent its own copy" in lost and "needs mending" not in lost
+
+
+def test_what_a_bridge_carries_is_not_called_dropped_or_moved():
+    signed = [{"type": "thinking", "thinking": "Mine.", "signature": "S"}]
+    history = [system("s"), user("a"), assistant("b", reasoning_content="Mine.", thinking_blocks=signed), user("c")]
+    claude = captured(Bench(host="api.anthropic.com", model="claude-opus-5").chat(history))
+    gpt = captured(Bench(host="api.openai.com", model="gpt-5-pro").chat([user("a"), system("late"), user("b")]))
+    assert not [line for line in changes(claude) + changes(gpt) if line.startswith(("left out", "moved"))]
+
+
+def test_a_field_that_is_moved_is_named_once():
+    turn = Bench(host="api.openai.com", path="/v1/responses", model="gpt-5").chat([user("a")], reasoning_effort="low")
+    assert [line for line in changes(captured(turn)) if "effort" in line] == [
+        "moved reasoning_effort to reasoning.effort"
+    ]
 
 
 def test_the_diff_shows_an_item_that_was_put_in_and_not_those_that_it_moved():

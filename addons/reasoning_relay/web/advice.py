@@ -4,22 +4,35 @@ from collections import defaultdict
 
 from ..core.capture import Capture
 from ..core.healing.advice import lesson_as_rule
-from ..core.remedies import explanation_of
+from ..core.remedies import OWN_NOT_CARRIED, explanation_of
+from .bridged import Translation, is_bridged
 from .changes import name_steps
 from .lines import entry
 
 
 def losses(capture: Capture) -> list[str]:
     """For the top of a view, so that no one has to look for them among fifty steps."""
-    steps: dict[tuple[str, bool], list[int]] = defaultdict(list)
-    for step, verdict in enumerate(capture.report.verdicts, 1):
-        if verdict.lost:
-            steps[verdict.reason, verdict.action == "filled"].append(step)
+    lost = [(step, verdict) for step, verdict in enumerate(capture.report.verdicts, 1) if verdict.lost]
+    not_carried = set(Translation(capture).steps_without_their_own_reasoning() if lost and is_bridged(capture) else ())
+    steps: dict[tuple[str, bool, bool], list[int]] = defaultdict(list)
+    for step, verdict in lost:
+        steps[verdict.reason, verdict.action == "filled", step in not_carried].append(step)
     lines = []
-    for (reason, is_filled), lost in steps.items():
-        outcome = "A filler went in its place." if is_filled else "The request went without it."
-        lines += entry("LOST", f"The reasoning of {name_steps(lost)} ({reason}). {outcome} {explanation_of(reason)}")
+    for (reason, is_filled, had_its_own), numbers in steps.items():
+        sentences = [f"The reasoning of {name_steps(numbers)} ({reason})."]
+        sentences.append("A filler went in its place." if is_filled else "The request went without it.")
+        if had_its_own:
+            sentences.append(OWN_NOT_CARRIED)
+        sentences.append(explanation_of(reason, may_reassure=not had_its_own and not _was_refused(capture)))
+        if capture.outcome.lesson:
+            sentences.append("LEARNED, below, says what mends the refusal.")
+        lines += entry("LOST", " ".join(filter(None, sentences)))
     return lines
+
+
+def _was_refused(capture: Capture) -> bool:
+    """Then the loss may be the cause, and is not to be called harmless."""
+    return capture.outcome.status in (400, 422) or bool(capture.outcome.lesson or capture.lesson)
 
 
 def lessons(capture: Capture) -> list[str]:

@@ -1,39 +1,61 @@
 """What the relay changed in a request: a short list, and a diff."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from ..core.capture import Capture
-from ..core.dialects import DIALECTS, dialect_for
-from ..core.model import Json
+from ..core.model import Json, Object
 from ..core.report import Verdict
 from ..core.tickets import take_tickets
 from ..core.units import format_size
 from ..core.wire.differences import ABSENT, Difference, differences
 from ..core.wire.jsontext import dumps
 from ..fixtures.exchanges import bodies_of
+from .bridged import Translation, clients_dialect, is_bridged
 
 _SHORT, _LONG = 80, 600  # characters of a value in the list, and in the diff
 _PROMPT = ("messages", "input", "system", "instructions")
+_REWORDED = ("tools", "tool_choice")  # a bridge says the same in other words
+_MOVED = re.compile(r"moved (\S+) to (\S+)")  # in a note
 
 
 def changes(capture: Capture) -> list[str]:
-    (sent, forwarded), dialect = bodies_of(capture), dialect_for(capture.sent.path) or DIALECTS[capture.report.dialect]
-    is_bridged = dialect.name != capture.report.dialect
-    found = [f"sent to {capture.forwarded.path} in place of {capture.sent.path}"] if is_bridged else []
+    sent, forwarded = bodies_of(capture)
+    found = [f"sent to {capture.forwarded.path} in place of {capture.sent.path}"] if is_bridged(capture) else []
     found += _of_reasoning(capture.report.verdicts)
-    if count := sum(map(len, take_tickets(dialect, sent)[1])):
-        found.append(f"took out {count} ticket{'s' * (count > 1)}")
+    if count := sum(map(len, take_tickets(clients_dialect(capture), sent)[1])):
+        found.append(f"took out {_counted(count, 'ticket')}")
     found += capture.report.notes
-    old, new = ({name: value for name, value in body.items() if name not in _PROMPT} for body in (sent, forwarded))
-    if not is_bridged:
-        return found + list(map(_of_a_field, _leaves(differences(old, new))))
-    # The bridge has named what it left out. Its other fields say the client's in other words, or are its own.
-    own = {name: value for name, value in new.items() if name not in old}
-    if settings := [f"{path} = {_spelt(value, _SHORT)}" for path, _, value in _leaves(differences({}, own))]:
-        found.append(f"set {', '.join(settings)}")
-    is_marked = b"cache_control" in capture.forwarded.body and b"cache_control" not in capture.sent.body
-    return found + ["marked the prompt cache"] * is_marked
+    old, new = _without(sent, _PROMPT), _without(forwarded, _PROMPT)
+    if is_bridged(capture):
+        return [*found, *_of_a_bridge(capture, _without(old, _REWORDED), _without(new, _REWORDED))]
+    moved = {path for note in capture.report.notes if (move := _MOVED.fullmatch(note)) for path in move.groups()}
+    return found + [_of_a_field(one) for one in _leaves(differences(old, new)) if one.path not in moved]
+
+
+def _of_a_bridge(capture: Capture, old: Object, new: Object) -> Iterator[str]:
+    """Its notes name the fields that it has left out."""
+    translation = Translation(capture)
+    if steps := translation.steps_without_their_own_reasoning():
+        yield f"left out the client's own reasoning in {name_steps(steps)}"
+    if count := translation.system_messages_moved():
+        yield f"moved {_counted(count, 'system message')} from the middle of the chat to `system`"
+    added = _without(new, old)
+    if settings := [f"{path} = {_spelt(value, _SHORT)}" for path, _, value in _leaves(differences({}, added))]:
+        yield f"set {', '.join(settings)}"
+    in_both = {name: value for name, value in old.items() if name in new}
+    yield from map(_of_a_field, _leaves(differences(in_both, _without(new, added))))
+    if b"cache_control" in capture.forwarded.body and b"cache_control" not in capture.sent.body:
+        yield "marked the prompt cache"
+
+
+def _without(fields: Object, names: Container[str]) -> Object:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"1 {thing}" if count == 1 else f"{count} {thing}s"
 
 
 def _of_reasoning(verdicts: list[Verdict]) -> Iterator[str]:
