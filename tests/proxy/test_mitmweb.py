@@ -72,7 +72,7 @@ def test_trouble_is_marked(proxy, upstream):
     assert rows(proxy) == [
         ("step 2 · lost 1", "🔶"),
         ("step 2 · lost 1 · refused, healing", "🩹"),
-        ("step 2 · lost 1 · filled 1 · healed retry", "🩹"),
+        ("step 2 · lost 1 · healed retry · filled 1", "🩹"),
         ("step 1 · refused with 401", "❌"),
         ("step 1 · reply broke off", "❌"),
         ("not relayed", "🔶"),

@@ -16,7 +16,7 @@ from reasoning_relay.fixtures.format import read_fixture
 from tests.proxy.test_mitmweb import opened
 from tests.support.proxy import ROOT, WEB_PASSWORD, until
 from tests.support.stores import health
-from tests.support.upstream import Answer
+from tests.support.upstream import Answer, held
 from tests.support.wire import assistant, call, chat_stream, error, messages_stream, result, user
 
 URL, MODEL, KEY = (
@@ -203,6 +203,8 @@ def test_a_loss_and_a_healed_refusal_say_what_to_do_and_rows_fit_1024_pixels(pag
     assert cut_off(comments) == []
     page.screenshot(path=os.environ.get("NARROW_SCREENSHOT"))
     comments.nth(1).click()
+    expect(pane).to_contain_text(re.compile("loop .* lost 1.*LOST.*LEARNED, below.*LEARNED"))
+    expect(pane).not_to_contain_text("needs mending")
     tab(page, "Response")
     expect(pane).to_contain_text(re.compile('REFUSED with 400.*for this conversation.*rules:.*on_miss: " "'))
 
@@ -245,6 +247,45 @@ def test_a_running_reply_is_shown_as_it_comes_and_keeps_a_typed_comment(page, pr
     expect(comments.last).to_have_text(re.compile("Ada · look here$"))
 
 
+def test_a_long_model_name_leaves_the_trouble_in_sight(page, proxy, upstream):
+    upstream.script(Answer(error("Rate limit reached."), 429))
+    old, model = [user("a"), assistant("b"), user("c")], "accounts/fireworks/models/deepseek-v4-pro"
+    proxy.chat(URL, old, KEY | {"X-OpenWebUI-User-Name": "Ada Lovelace"}, model=model)
+    page.set_viewport_size({"width": 1024, "height": 768})
+    row = page.locator("td.col-comment").last
+    expect(row).to_contain_text("step 2 · lost 1 · refused with 429 · …/deepseek-v4-pro")
+    row.click()
+    expect(page.locator(".contentview pre")).to_contain_text("step 2 · lost 1")
+    assert cut_off(row) == []
+
+
+def test_the_end_of_a_reply_is_shown_and_spares_a_comment_that_is_being_typed(page, proxy, upstream):
+    comments, pane, box = map(page.locator, ("td.col-comment", ".contentview pre", ".flow-detail .inline-input"))
+    for count, is_typing in ((9, False), (10, True)):
+        closes = threading.Event()
+        upstream.script(held(chat_stream("Hm.", "Yes."), [], closes))  # the body ends with no further byte
+        with ThreadPoolExecutor() as pool:
+            pool.submit(proxy.chat, URL, [user("a")], KEY, model=MODEL)
+            expect(comments).to_have_count(count)
+            expect(comments.last).to_contain_text("streaming")
+            comments.last.click()
+            tab(page, "Response")
+            expect(pane).to_contain_text(re.compile("STILL STREAMING.*Yes"))
+            if is_typing:
+                tab(page, "Comment")
+                box.click()
+                expect(box).to_be_focused()
+                page.keyboard.press("End")
+                page.keyboard.type(" my")
+            closes.set()
+        expect(comments.last).not_to_contain_text("streaming")
+        if not is_typing:
+            expect(pane).to_contain_text("finished: stop")
+    page.keyboard.type(" note")
+    page.keyboard.press("Enter")
+    expect(comments.last).to_have_text(re.compile("Ada · my note$"))
+
+
 def test_file_save_holds_no_key_and_file_open_brings_the_verdicts_back(page, tmp_path):
     comments = page.locator("td.col-comment")
     before = comments.all_inner_texts()
@@ -270,7 +311,7 @@ def test_replay_keeps_the_marker_and_abort_leaves_one(page, proxy, upstream):
     upstream.script(Answer(error("Rate limit reached."), 429))
     comments.nth(3).click()
     page.get_by_role("button", name="Replay").first.click()
-    expect(comments.nth(3)).to_contain_text("replayed · refused with 429")
+    expect(comments.nth(3)).to_contain_text(re.compile("refused with 429 .* replayed"))
     assert upstream.received[-1].headers["authorization"] == KEY["Authorization"] and "sk-example" not in page.content()
     proxy.web("PUT", "/options", {"intercept": "~q"})  # the button is for an intercepted flow
     with ThreadPoolExecutor() as pool:

@@ -1,8 +1,10 @@
 """mitmweb's API, as its page uses it."""
 
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.parse import quote
 
-from tests.support.proxy import until
+from tests.support.proxy import WEB_PASSWORD, until
 
 
 def flows(proxy):
@@ -25,3 +27,11 @@ def view(proxy, flow, side="request", name="auto"):
 def command(proxy, name, *arguments):
     answer = proxy.web("POST", f"/commands/{name}", {"arguments": list(map(str, arguments))})
     return answer.get("error") or answer["value"]
+
+
+def open_file(proxy, data):
+    """File > Open, which clears the list first."""
+    headers = {"Authorization": f"Bearer {WEB_PASSWORD}", "Cookie": "_mitmproxy_xsrf=00", "X-XSRFToken": "00"}
+    with closing(HTTPConnection("127.0.0.1", proxy.web_port, timeout=60)) as connection:
+        connection.request("POST", "/flows/dump", data, headers)
+        assert connection.getresponse().status == 200

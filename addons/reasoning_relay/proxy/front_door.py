@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from urllib.parse import urljoin, urlsplit
+from weakref import WeakKeyDictionary
 
 from mitmproxy import http
 from mitmproxy.net.http import url
@@ -21,7 +22,6 @@ from .settings import Settings
 from .status import DOCTOR, HEALTH, METRICS, Status
 
 _BY_BASE_URL = "reasoning-base-url"  # in flow.metadata: the provider's scheme and host, as the client wrote them
-_REDIRECTED = "reasoning-location"  # and the Location that the relay has put on the response
 
 
 class FrontDoor:
@@ -116,6 +116,10 @@ class Redirects:
 
     name = "reasoning-redirects"
 
+    def __init__(self) -> None:
+        # The Location that the relay has put on a response. Not in the flow's metadata, as it may hold a key.
+        self._locations: WeakKeyDictionary[http.HTTPFlow, str] = WeakKeyDictionary()
+
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
         headers = flow.response.headers
@@ -127,13 +131,13 @@ class Redirects:
         """Runs for a second time here, as healing turns a refusal into a redirect once it has the whole body."""
         assert flow.response
         origin, location = flow.metadata.get(_BY_BASE_URL), flow.response.headers.get("location")
-        if not origin or not location or flow.metadata.get(_REDIRECTED) == location:
+        if not origin or not location or self._locations.get(flow) == location:
             return
         with suppress(ValueError):  # one that is no URL is the client's to refuse
             goal = urljoin(origin + flow.request.path, location)
             # Led to another host by way of the relay, a client would take the provider's key along.
             stays = goal.startswith((f"{origin}/", f"https://{urlsplit(origin).netloc}/"))
-            flow.response.headers["location"] = flow.metadata[_REDIRECTED] = f"/{goal}" if stays else goal
+            flow.response.headers["location"] = self._locations[flow] = f"/{goal}" if stays else goal
 
 
 def _confined(cookie: str, origin: str) -> str:

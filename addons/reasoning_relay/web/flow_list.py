@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, cast
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from mitmproxy import ctx, exceptions, http
@@ -19,6 +19,7 @@ from ..fixtures.format import FixtureError
 from ..fixtures.record import Recorder
 from . import recorded
 from .bounds import Bounds
+from .departures import Departures
 from .story import bystander_story, is_chat, story, tell, was_aborted
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,6 @@ OWN_PATHS = "/reasoning-relay/"
 _FLOW_OVERHEAD = 10_000  # bytes
 _SMALL = 2**20  # the most that is kept of a body that is not a chat's
 _ORIGIN = "reasoning-origin"  # in flow.metadata, so that a duplicate names the flow that it is a copy of
-_MOST_LOOPS = 10_000
 
 
 class Settings(Protocol):
@@ -44,7 +44,7 @@ class FlowList:
         self._view: View | None = None
         self.captures: dict[Flow, Capture] = {}  # of the flows in the list
         self.streaming: WeakKeyDictionary[Flow, Callable[[], Outcome]] = WeakKeyDictionary()  # gives what has come
-        self.departed: dict[str, int] = {}  # how many exchanges of each loop have left the list
+        self._departures = Departures()
         self._origins: WeakValueDictionary[str, Capture] = WeakValueDictionary()
         self._bounds = Bounds()
         self._bodies: WeakKeyDictionary[Flow, bytearray] = WeakKeyDictionary()
@@ -97,6 +97,19 @@ class FlowList:
 
         flow.response.stream = copy
 
+    def exchanges_of(self, loop: str) -> tuple[list[Capture], int]:
+        """Those in the list, each once however often it was duplicated, and how many others have left it."""
+        listed: dict[str, Capture] = {}
+        for flow, capture in self.captures.items():
+            origin = flow.metadata.get(_ORIGIN, flow.id)
+            # A duplicate that was made of a running flow stays unfinished.
+            if capture.report.loop == loop and (capture.replayable or origin not in listed):
+                listed[origin] = capture
+        return list(listed.values()), len(self._departures.of(loop) - listed.keys())
+
+    def is_streaming(self, flow: Flow) -> bool:
+        return flow in self.streaming or flow in self._bodies
+
     def body_so_far(self, flow: Flow) -> bytes | None:
         """None unless its response is still streaming."""
         if so_far := self.streaming.get(flow):
@@ -119,6 +132,8 @@ class FlowList:
         was_opened_from_a_file = not flow.live and not was_aborted(flow) and flow.comment
         if self.shown and is_chat(flow) and (flow.is_replay or not capture) and not was_opened_from_a_file:
             tell(flow, *bystander_story(flow, capture))
+        if not flow.is_replay:
+            _bring_backup_up_to_date(flow)
 
     def error(self, flow: http.HTTPFlow) -> None:
         self.response(flow)
@@ -163,13 +178,18 @@ class FlowList:
     def _forget(self, flow: Flow) -> None:
         self._end_if_aborted(flow)  # as by Delete on a running flow
         self._bounds.forget(flow)
-        if (capture := self.captures.pop(flow, None)) and flow.metadata.get(_ORIGIN) == flow.id:
-            self.departed[capture.report.loop] = self.departed.pop(capture.report.loop, 0) + 1
-            if len(self.departed) > _MOST_LOOPS:
-                del self.departed[next(iter(self.departed))]
+        if capture := self.captures.pop(flow, None):
+            self._departures.add(capture.report.loop, flow.metadata.get(_ORIGIN, flow.id))
 
     def _forget_cleared(self) -> None:
         assert self._view is not None
         for flow in {*self._bounds.flows(), *self.captures}:
             if not self._view.get_by_id(flow.id):
                 self._forget(flow)
+
+
+def _bring_backup_up_to_date(flow: http.HTTPFlow) -> None:
+    """A comment or an edit on a running flow has saved it half done. Revert is to undo only the request's edits."""
+    if backup := cast(Any, flow._backup):
+        flow._backup = None
+        flow._backup = flow.get_state() | {"request": backup["request"]}

@@ -1,8 +1,8 @@
 """Flows that come from files: fixtures, and what File > Save has written."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
@@ -16,15 +16,15 @@ from ..core.clients.open_webui.headers import name_of
 from ..core.clients.open_webui.prompts import background_task
 from ..core.dialects import dialect_for
 from ..core.healing.lessons import Lesson
+from ..core.model import Object
 from ..core.response import Reading, read_body
 from ..core.rules.policy import RuleBook, Target
 from ..core.wire.jsontext import mapping
 from ..fixtures.exchanges import body_of, read_exchange, url_of, write_exchange
 from ..fixtures.format import find_fixtures, read_fixture
-from ..fixtures.record import Recorder
 from .story import NOT_SENT
 
-_SAVED, _FROM_A_FIXTURE = "reasoning-capture", "reasoning-fixture"  # in flow.metadata
+SAVED, _FROM_A_FIXTURE = "reasoning-capture", "reasoning-fixture"  # in flow.metadata
 _KEPT = ("edited", "replayable", "user", "source")  # of a capture, beside what a fixture holds
 
 
@@ -49,23 +49,16 @@ def _completed(capture: Capture, book: RuleBook, next_lesson: Lesson | None) -> 
     )
 
 
-@contextmanager
-def captures_attached(captures: Mapping[Flow, Capture], recorder: Recorder) -> Iterator[None]:
-    """Only while the flows are being saved, as it doubles their size."""
-    for flow, capture in captures.items():
-        lesson = capture.outcome.lesson
-        saved = {name: getattr(capture, name) for name in _KEPT} | {"next": lesson and lesson.as_json()}
-        flow.metadata[_SAVED] = json.dumps(saved | {"exchange": write_exchange(recorder.without_secrets(capture))})
-    try:
-        yield
-    finally:
-        for flow in captures:
-            del flow.metadata[_SAVED]
+def as_saved(capture: Capture) -> Object:
+    """What File > Save puts into a flow's metadata."""
+    lesson = capture.outcome.lesson
+    kept = {name: getattr(capture, name) for name in _KEPT}
+    return kept | {"next": lesson and lesson.as_json(), "exchange": write_exchange(capture)}
 
 
 def take_capture(flow: Flow, book: RuleBook) -> Capture | None:
     with suppress(ValueError, LookupError, TypeError):  # it has none, or a damaged one
-        saved = json.loads(flow.metadata.pop(_SAVED))
+        saved = json.loads(flow.metadata.pop(SAVED))
         capture = _completed(read_exchange(saved["exchange"]), book, saved["next"] and Lesson.from_json(saved["next"]))
         return replace(capture, **{name: saved[name] for name in _KEPT})
     return None

@@ -22,8 +22,8 @@ class Saving:
     def save(self, which: str = "", path: types.Path = types.Path()) -> str:  # noqa: B008
         """Save a whole conversation as a fixture. Name it as @focus (the selected flow), or by its loop, as in a3f0."""
         loop = self._loop_named(which)
-        own = {id(capture): capture for capture in self._list.captures.values() if capture.report.loop == loop}
-        captures = sorted((one for one in own.values() if one.replayable), key=lambda capture: capture.sent.time)
+        listed, gone = self._list.exchanges_of(loop)
+        captures = sorted((one for one in listed if one.replayable), key=lambda capture: capture.sent.time)
         if not captures:
             raise exceptions.CommandError("no exchange of this conversation has finished, unedited")
         target = Path(path).expanduser()
@@ -34,9 +34,11 @@ class Saving:
             self._settings.recorder.save(target, captures)
         except OSError as error:
             raise exceptions.CommandError(f"cannot write {target}: {error.strerror}") from None
-        gone, unfit = self._list.departed.get(loop, 0), len(own) - len(captures)
-        said = [f"saving {len(captures)} of the {len(own) + gone} exchanges of loop {loop[:4]} to {target}"]
-        said += [f"{gone} have left the list"] * bool(gone) + [f"{unfit} are unfinished or edited"] * bool(unfit)
+        said = [f"saving {len(captures)} of the {len(listed) + gone} exchanges of loop {loop[:4]} to {target}"]
+        if gone:
+            said.append(f"{gone} have left the list")
+        if unfit := len(listed) - len(captures):
+            said.append(f"{unfit} are unfinished or edited")
         return "; ".join(said)
 
     def _loop_named(self, which: str) -> str:

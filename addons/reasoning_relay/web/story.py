@@ -11,8 +11,9 @@ from ..core.response import Outcome, Reading, read_body
 
 MISS, FAILURE, HEALED = ":large_orange_diamond:", ":x:", ":adhesive_bandage:"
 # In flow.metadata.
-_TOLD, _ABORTED = "reasoning-comment", "reasoning-aborted"
+_TOLD, _ABORTED = "reasoning-comments", "reasoning-aborted"
 NOT_SENT = "reasoning-not-sent"
+_LONGEST_MODEL = 32  # characters
 
 
 def is_chat(flow: Flow) -> bool:
@@ -30,22 +31,55 @@ def was_aborted(flow: Flow, just_now: bool = False) -> bool:
 
 def tell(flow: Flow, comment: str, marker: str) -> None:
     """What a person has typed into the comment stays, and so does a marker of theirs unless there is trouble."""
-    theirs = flow.comment.replace(flow.metadata.get(_TOLD, ""), "", 1).strip(" ·\n")
-    flow.metadata[_TOLD], flow.comment = comment, f"{comment} · {theirs}" if theirs else comment
-    flow.marked = marker or ("" if flow.marked in (MISS, FAILURE, HEALED) else flow.marked)
+    told = flow.metadata.get(_TOLD, [])
+    flow.comment = _with_their_words(comment, flow.comment, told)
+    flow.metadata[_TOLD] = [earlier for earlier in told if earlier != comment] + [comment]
+    if marker or flow.marked in (MISS, FAILURE, HEALED):
+        flow.marked = marker
+
+
+def tell_again(flow: Flow) -> bool:
+    """Whoever began to type while the reply ran sends back the relay's words of that time. True if they were stale."""
+    told = flow.metadata.get(_TOLD, [])
+    found = _longest_in(flow.comment, told)
+    if not found or found == told[-1]:
+        return False
+    flow.comment = _with_their_words(told[-1], flow.comment, told)
+    return True
+
+
+def _longest_in(comment: str, told: list[str]) -> str:
+    return max((earlier for earlier in told if earlier in comment), key=len, default="")
+
+
+def _with_their_words(ours: str, comment: str, told: list[str]) -> str:
+    theirs = comment.replace(_longest_in(comment, told), "", 1).strip(" ·\n")
+    return f"{ours} · {theirs}" if theirs else ours
 
 
 def headline(report: Report) -> list[str]:
-    return [f"loop {report.loop[:4]}", f"step {report.step}", *report.counts()]
+    return [f"loop {report.loop[:4]}", f"step {report.step}", *_lost(report), *_other_counts(report)]
+
+
+def _lost(report: Report) -> list[str]:
+    count = sum(verdict.lost for verdict in report.verdicts)
+    return [f"lost {count}"] if count else []
+
+
+def _other_counts(report: Report) -> list[str]:
+    return [count for count in report.counts() if not count.startswith("missed")]  # each of those is lost
 
 
 def story(flow: http.HTTPFlow, capture: Capture, is_streaming: bool = False) -> tuple[str, str]:
-    event, marker = _trouble(flow, capture.outcome)
-    if not event and capture.retry:
-        event, marker = "healed retry", HEALED
-    names = dict.fromkeys(call.name for reply in capture.outcome.replies for call in reply.calls)
-    calls = f"calls {printable(', '.join(names), 60)}" if names else ""
-    return _row(capture, ["edited" * capture.edited, event, "streaming" * is_streaming, calls], marker)
+    trouble, marker = _trouble(flow, capture.outcome)
+    if not trouble and capture.retry:
+        trouble, marker = "healed retry", HEALED
+    events = ["edited"] if capture.edited else []
+    if is_streaming:
+        events.append("streaming")
+    if names := dict.fromkeys(call.name for reply in capture.outcome.replies for call in reply.calls):
+        events.append(f"calls {_short(', '.join(names), 60)}")
+    return _row(capture, trouble, events, marker)
 
 
 def bystander_story(flow: http.HTTPFlow, capture: Capture | None) -> tuple[str, str]:
@@ -59,19 +93,28 @@ def bystander_story(flow: http.HTTPFlow, capture: Capture | None) -> tuple[str, 
     if NOT_SENT in flow.metadata:
         how = "not sent, as it is a recording"
     if capture:
-        return _row(capture, [how, event], marker)
+        return _row(capture, event, [how], marker)
     return " · ".join(filter(None, [how * is_chat(flow), event])), marker or ("" if flow.is_replay else MISS)
 
 
-def _row(capture: Capture, events: list[str], marker: str) -> tuple[str, str]:
-    """Who it is comes first, then any trouble, as a narrow column cuts the end."""
-    report, lost = capture.report, sum(verdict.lost for verdict in capture.report.verdicts)
-    loop, step, *counts = headline(report)
-    counts = [count for count in counts if count != f"missed {lost}"]  # it would say the same again
-    what = f"background task: {capture.task}" if capture.task else step
-    who = printable(report.model, 40), printable(capture.user, 24), printable(capture.source.partition("\n")[0], 40)
-    parts = [loop, what, *who, f"lost {lost}" * bool(lost), *counts, *events]
+def _row(capture: Capture, trouble: str, events: list[str], marker: str) -> tuple[str, str]:
+    """Trouble comes before the names, as a narrow column cuts the end."""
+    report, lost = capture.report, _lost(capture.report)
+    what = f"background task: {capture.task}" if capture.task else f"step {report.step}"
+    who = _model_name(report.model), _short(capture.user, 24), _short(capture.source.partition("\n")[0], 40)
+    parts = [f"loop {report.loop[:4]}", what, *lost, trouble, *who, *_other_counts(report), *events]
     return " · ".join(filter(None, parts)), marker or (MISS if lost else "")
+
+
+def _model_name(model: str) -> str:
+    """Of a long path, such as `accounts/fireworks/models/…`, the end says the most."""
+    if len(model) > _LONGEST_MODEL and "/" in model:
+        model = "…/" + model.rpartition("/")[2]
+    return _short(model, _LONGEST_MODEL)
+
+
+def _short(name: str, most: int) -> str:
+    return printable(name, most) if len(name) <= most else printable(name, most - 1) + "…"
 
 
 def _trouble(flow: http.HTTPFlow, outcome: Outcome) -> tuple[str, str]:

@@ -45,7 +45,7 @@ class _View(contentviews.Contentview):
         ):
             return f"This view is for chat {self.side.__name__.lower()}s."
         text = self.render(data, flow, dialect, self._list.captures.get(flow))
-        return self._masks.hide(flow, encode(text)).decode()  # `encode`, as mitmweb cannot send a lone surrogate
+        return encode(self._masks.hide(flow, text)).decode()  # `encode`, as mitmweb cannot send a lone surrogate
 
     def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
         raise NotImplementedError
@@ -102,10 +102,9 @@ class ReplyView(_View):
         if own and own.outcome.delivered:  # repaired, bridged or healed; read what the provider sent
             data = b"".join(own.outcome.chunks)
         if status >= 300:
-            return "\n".join(
-                [f"REFUSED with {status}", *entry("error", data.decode(errors="replace"), _ERROR), *learned]
-            )
-        is_running = self._list.body_so_far(flow) is not None
+            error = self._masks.hide(flow, data.decode(errors="replace"))  # before the cut can leave half a key
+            return "\n".join([f"REFUSED with {status}", *entry("error", error, _ERROR), *learned])
+        is_running = self._list.is_streaming(flow)
         text = reply_text(dialect, policy, data, own.outcome.first_token if own else None, is_running)
         return "\n".join([text, *(learned if own and own.outcome.lesson else [])])
 
@@ -128,4 +127,4 @@ class Views:
         if application := getattr(ctx.master, "app", None):  # the console has a flow list too, but no page
             from . import page  # it brings in the web server
 
-            page.install(application, self._list, self._settings)
+            page.install(application, self._list, self._masks, self._settings)
