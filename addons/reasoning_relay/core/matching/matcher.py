@@ -20,7 +20,7 @@ from .proofs import (
     by_same_inputs,
     why_inputs_differ,
 )
-from .record import TWINS, Found, Record, Records
+from .record import Found, Record, Records
 from .seal import Recalled, unlock, unlock_parent, unlock_with_key
 
 TICKET_UNKNOWN = "its ticket is not in the store"
