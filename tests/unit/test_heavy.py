@@ -10,6 +10,7 @@ import pytest
 from reasoning_relay.core import pipeline, recall
 from reasoning_relay.core.dialects.chat.assembler import ChatAssembler
 from reasoning_relay.core.matching import history
+from reasoning_relay.store import guarded
 from reasoning_relay.store.guarded import Store
 from reasoning_relay.store.sqlite import SqliteBackend
 from tests.support.bench import Bench, Turn, request
@@ -80,6 +81,28 @@ def test_large_lookups_leave_a_healthy_store_up_and_let_a_small_one_pass(tmp_pat
             assert [len(found) for found in await asyncio.gather(large, *queue)] == [1500] + [200] * 7
             assert not store.errors
 
+    asyncio.run(scenario())
+
+
+def test_steady_writes_do_not_starve_the_upkeep(tmp_path, monkeypatch):
+    monkeypatch.setattr(guarded, "TICK", 0.01)
+    evictions = spy(monkeypatch, SqliteBackend, "evict")
+
+    class NeverDone(SqliteBackend):
+        def put(self, records, now):
+            super().put(records, now)
+            if not evictions:  # another reply has come in the meantime
+                stores[0].put(record(now))
+
+    async def scenario():
+        with closing(Store(lambda: NeverDone(tmp_path / "store.db"), 1e9, 10**9)) as store:
+            stores.append(store)
+            store.put(record("first"))
+            while not evictions and not store.errors:
+                await asyncio.sleep(0.01)
+            assert not store.errors
+
+    stores = []
     asyncio.run(scenario())
 
 

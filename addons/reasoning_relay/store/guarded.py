@@ -44,6 +44,7 @@ class Store:
         self._unwritten: dict[str, Record] = {}
         self._unwritten_size = 0
         self._writing = False
+        self._is_stalled = False  # a write has failed, and only the upkeep tries again
         self._touched: set[str] = set()
         self._epoch: str | None = None
         self._just_forgot = False
@@ -96,8 +97,8 @@ class Store:
             while self._unwritten_size > _UNWRITTEN and len(self._unwritten) > 1:
                 self._dequeue(next(iter(self._unwritten)))
             idle, self._writing = not self._writing, True
-        if idle:  # a write that fails stays "in progress", and the upkeep tries it again
-            self._writer.submit(self._write_or_report)
+        if idle:
+            self._writer.submit(self._keep_writing)
 
     def touch(self, records: list[Record]) -> None:
         self._memory.touch([record for record in records if self._stale.get(record.id) is not record])
@@ -112,7 +113,7 @@ class Store:
         self._upkeep.cancel()
         touched = list(self._touched)
         self._reader.stop(1)
-        self._writer.submit(self._write)
+        self._writer.submit(self._write_the_rest)
         self._writer.submit(lambda db: touched and db.touch(touched, time.time()))
         self._writer.submit(lambda db: db.attend(self._name, 0))
         self._writer.stop(5)
@@ -143,34 +144,42 @@ class Store:
         if record := self._unwritten.pop(id, None):
             self._unwritten_size -= len(record.payload) + 2000
 
-    def _write(self, db: Backend) -> None:
-        """On the writer's thread."""
-        while True:
-            with self._lock:
-                batch = list(islice(self._unwritten.values(), _BATCH))
-                self._writing = bool(batch)
-            if not batch:
-                return
+    def _write_batch(self, db: Backend) -> int:
+        """On the writer's thread, as are the next three. Returns how many replies it has written."""
+        with self._lock:
+            batch = list(islice(self._unwritten.values(), _BATCH))
+        if batch:
             db.put(batch, time.time())
-            with self._lock:
-                for record in batch:
-                    if self._unwritten.get(record.id) is record:
-                        self._dequeue(record.id)
-            if len(batch) < _BATCH:
+        with self._lock:
+            for record in batch:
+                if self._unwritten.get(record.id) is record:
+                    self._dequeue(record.id)
+        return len(batch)
+
+    def _keep_writing(self, db: Backend) -> None:
+        """After each batch it goes to the back of the queue, or steady traffic would starve the upkeep."""
+        try:
+            if self._write_batch(db) < _BATCH:
                 time.sleep(_LINGER)
+        except Exception as error:
+            self._is_stalled = True
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._failed, "write", error)
+            return
+        with self._lock:
+            self._writing = has_more = bool(self._unwritten)
+        if has_more:
+            self._writer.submit(self._keep_writing)
+
+    def _write_the_rest(self, db: Backend) -> None:
+        while self._write_batch(db):
+            pass
 
     def _attend(self, db: Backend) -> None:
-        """On the writer's thread. It tells other relays that this one may write what they are looking for."""
+        """Tells other relays that this one may write what they are looking for."""
         if time.monotonic() - self._attended > _ATTENDANCE / 3:
             db.attend(self._name, _ATTENDANCE)
             self._attended = time.monotonic()
-
-    def _write_or_report(self, db: Backend) -> None:
-        try:
-            self._write(db)
-        except Exception as error:
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._failed, "write", error)
 
     async def _keep_up(self) -> None:
         while True:
@@ -189,12 +198,18 @@ class Store:
         try:
             await self._on_writer(self._attend)
             await self._note_uses()  # first, so that a live chat is never the least recently used
-            await self._on_writer(self._write)
+            await self._resume_writing()
         except StoreUnavailable:
             await self._evict()  # a store that is full needs it most
             raise
         while await self._evict():
             await self._note_uses()
+
+    async def _resume_writing(self) -> None:
+        if self._is_stalled:
+            await self._on_writer(self._write_batch)  # raises if the store still takes nothing
+            self._is_stalled = False
+            self._writer.submit(self._keep_writing)
 
     def _apply_forgetting(self, epoch: str) -> None:
         """Empties the memory after a `forget`. Twice, since a lookup that was under way can still add to it."""
