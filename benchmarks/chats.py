@@ -71,6 +71,7 @@ class Loop:
     def __init__(self, tickets=False):
         self.headers = OPEN_WEBUI if tickets else {}
         self.history, self.marks, self.fields = [user(self.text(200))], [], {}
+        self.unseen = 0  # replies that did not pass the relay
 
     def text(self, size):
         return prose(size)

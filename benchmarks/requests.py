@@ -1,67 +1,67 @@
 """What one request costs, late in a conversation."""
 
 import asyncio
+import random
 import time
-from contextlib import nullcontext
+from contextlib import AsyncExitStack
 from functools import partial
 from statistics import median
 
 from benchmarks import chats
-from benchmarks.stand import USUAL, Setup, compared, counting, stand
+from benchmarks.stand import USUAL, Setup, compared, stand
 
 COLUMNS = ("CPU for a request", "Bare, ms", "Relay, ms", "Ratio", "LiteLLM, ms")
 _WINDOW = 10  # the steps that are measured
 
 
-async def step(chat, client, upstream):
-    """Takes the chat a step further. Returns the request and its reply."""
-    request, reply = (chat.body(), chat.path, chat.headers), chat.reply()
-    upstream.always(*reply)
-    chat.go_on(await client.send(*request))
-    return request, reply
+async def in_turns(contenders, conversations, upstream, setup=USUAL):
+    """Each chat takes one step, which every contender gets. Returns each one's CPU time for a request.
 
-
-async def cost_of(contender, exchanges, upstream, costs, setup=USUAL):
-    await asyncio.sleep(0.05)
-    with counting(contender, costs, len(exchanges)):
-        async with contender.route.connect() if setup.kept_alive else nullcontext(contender.route) as client:
-            for request, reply in exchanges:
-                upstream.always(*reply)
-                await client.send(*request)
-        await asyncio.sleep(0.05)  # the store's thread counts too
-
-
-async def next_steps(chat, relay, upstream, costs, setup=USUAL):
-    """The client's own work lies between these requests, as it needs each reply's ticket."""
-    await asyncio.sleep(0.05 + 0.2 * setup.recorded)
-    with counting(relay, costs, _WINDOW):
-        async with relay.route.connect() if setup.kept_alive else nullcontext(relay.route) as client:
-            exchanges = [await step(chat, client, upstream) for _ in range(_WINDOW)]
-        await asyncio.sleep(0.05 + 0.2 * setup.recorded)
-    assert chat.restored_in(upstream.last) == len(chat.marks) - 1
-    return exchanges
+    The relay comes first in the list. They get a request in random order, so that none finds the machine warmer.
+    """
+    relay, settling = contenders[0], 0.2 if setup.recorded else 0.05
+    async with AsyncExitStack() as stack:
+        clients = {one: one.route for one in contenders}
+        if setup.kept_alive:
+            clients = {one: await stack.enter_async_context(one.route.connect()) for one in contenders}
+        await asyncio.sleep(settling)
+        before = [one.cpu() for one in contenders]
+        for chat in conversations:
+            request = chat.body(), chat.path, chat.headers
+            upstream.always(*chat.reply())
+            for one in random.sample(contenders, len(contenders)):
+                delivered = await clients[one].send(*request)
+                if one is relay:
+                    for_the_chat, forwarded = delivered, upstream.last
+            chat.go_on(for_the_chat)
+        await asyncio.sleep(settling)  # the store's and the recorder's threads count too
+    assert chat.restored_in(forwarded) == len(chat.marks) - 1 - chat.unseen
+    return [(one.cpu() - start) / len(conversations) for one, start in zip(contenders, before, strict=True)]
 
 
 async def grown(chat, relay, upstream, steps):
     for _ in range(steps):
-        await step(chat, relay.route, upstream)
+        request = chat.body(), chat.path, chat.headers
+        upstream.always(*chat.reply())
+        chat.go_on(await relay.route.send(*request))
     return chat
+
+
+def cells(rounds):
+    relay, bare, *peer = zip(*rounds, strict=True)
+    return [*compared(bare, relay, 1e3, 1), f"{median(peer[0]) * 1e3:.1f}" if peer else ""]
 
 
 async def hits(kind, setup=USUAL, steps=50, tickets=False, peer=False):
     """A round is a new chat; or, for a long one, its next steps."""
-    bare_costs, relay_costs, peer_costs, is_long = [], [], [], steps > 50
+    rounds, is_long = [], steps > 50
     async with stand(setup) as here:
-        bare, relay, upstream, chat = here.bare(), here.relay(), here.upstream, None
-        litellm = here.litellm(kind.model) if peer else None
+        contenders = [relay := here.relay(), here.bare(), *([here.litellm(kind.model)] if peer else [])]
         for _ in range(5 if is_long else 9):
-            if not (is_long and chat):
-                chat = await grown(kind(tickets), relay, upstream, steps - (25 if is_long else _WINDOW // 2))
-            exchanges = await next_steps(chat, relay, upstream, relay_costs, setup)
-            await cost_of(bare, exchanges, upstream, bare_costs, setup)
-            if litellm:
-                await cost_of(litellm, exchanges, upstream, peer_costs)
-    return [*compared(bare_costs, relay_costs, 1e3, 1), f"{median(peer_costs) * 1e3:.1f}" if peer else ""]
+            if not (is_long and rounds):
+                chat = await grown(kind(tickets), relay, here.upstream, steps - (25 if is_long else _WINDOW // 2))
+            rounds.append(await in_turns(contenders, [chat] * _WINDOW, here.upstream, setup))
+    return cells(rounds)
 
 
 def unseen(chat, steps):
@@ -69,19 +69,18 @@ def unseen(chat, steps):
     for _ in range(steps):
         chat.reply()
         chat.go_on(b"")
+    chat.unseen += steps
     return chat
 
 
 async def misses(kind, steps=50):
-    bare_costs, relay_costs = [], []
+    rounds = []
     async with stand() as here:
-        bare, relay = here.bare(), here.relay()
+        contenders = [here.relay(), here.bare()]
         for _ in range(9):
             new = [unseen(kind(), steps) for _ in range(_WINDOW if steps <= 50 else 2)]
-            exchanges = [((chat.body(), chat.path), chat.reply()) for chat in new]
-            await cost_of(relay, exchanges, here.upstream, relay_costs)
-            await cost_of(bare, exchanges, here.upstream, bare_costs)
-    return [*compared(bare_costs, relay_costs, 1e3, 1), ""]
+            rounds.append(await in_turns(contenders, new, here.upstream))
+    return cells(rounds)
 
 
 async def time_to_answer(setup=USUAL):

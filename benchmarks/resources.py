@@ -11,7 +11,7 @@ from functools import partial
 from itertools import batched, repeat
 
 from benchmarks.chats import THOUGHT, Citations, Loop, ending, event, prose, request
-from benchmarks.requests import grown, next_steps
+from benchmarks.requests import grown, in_turns
 from benchmarks.stand import MB, Setup, compared, stand
 from reasoning_relay.store.memory import Memory
 from reasoning_relay.store.sqlite import SqliteBackend
@@ -110,7 +110,8 @@ async def full_store():
                 await relay.route.send(request([user("Hello")]))
                 chat = Loop()
                 chat.history[:0] = user("Hello"), assistant("OK.")
-                await next_steps(await grown(chat, relay, here.upstream, 45), relay, here.upstream, found)
+                await grown(chat, relay, here.upstream, 45)
+                found += await in_turns([relay], [chat] * 10, here.upstream)
     empty, full, ratio = compared(*costs, 1e3, 1)
     return [f"{ratio} an empty store ({full} against {empty} ms)"]
 

@@ -32,7 +32,7 @@ class Setup:
 USUAL = Setup()
 
 
-@dataclass
+@dataclass(eq=False)
 class Contender:
     pid: int
     route: Route
