@@ -84,7 +84,9 @@ async def _by_evidence(history: History, matches: list[Match], store: Records) -
 
 async def _by_tickets(history: History, store: Records) -> list[Match]:
     keys = {ticket: ticket_key(ticket) for tickets in history.tickets.values() for ticket in tickets}
-    found = await store.find(list(keys.values()), unique=True) if keys else {}
+    if not keys:
+        return [Match(NEVER_SEEN)] * len(history.replies)
+    found = await store.find(list(keys.values()), unique=True)
     matches = []
     for at in history.replies:
         tickets = history.tickets.get(at, ())

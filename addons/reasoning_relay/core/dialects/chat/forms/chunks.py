@@ -59,7 +59,8 @@ class ThinkingChunks(ChatForm):
         return Thought(self.name, original, text_of_chunks(original), signatures)
 
     def read(self, message: Object, policy: Policy) -> Json:
-        return list(filter(is_chunk, objects(message.get("content")))) or None
+        content = message.get("content")
+        return (list(filter(is_chunk, content)) or None) if isinstance(content, list) else None
 
     def write(self, message: Object, value: Json, policy: Policy) -> Object:
         content = message.get("content")
