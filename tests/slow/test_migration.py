@@ -1,4 +1,4 @@
-"""Stores that release 0.1.0 wrote, under real relays that start together and are killed at work."""
+"""Stores that releases wrote, under real relays that start together and are killed at work."""
 
 import json
 import sqlite3
@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from reasoning_relay import store
 from reasoning_relay.store.packing import FORMAT
+from tests.support.bench import Bench, Stored
 from tests.support.proxy import Proxy, listening, until
 from tests.support.redis_server import RedisServer
 from tests.support.stores import stats
@@ -18,8 +20,11 @@ from tests.support.upstream import Answer
 from tests.support.wire import CHAT, error, reasoning_in
 from tests.unit.test_store_format import CLIENTS, CONVERSATION, REPLIES, check_sealing_on_use, dump_of
 
-# The commands that rebuild what release 0.1.0 left in Redis for test_store_format's conversation. Bytes are Latin-1.
-REDIS_DUMP = Path(__file__).with_name("store-format-1.redis.jsonl")
+
+def load_dump(server, version):
+    """Rebuilds what a release left in Redis for test_store_format's conversation. Bytes are Latin-1."""
+    for line in Path(__file__).with_name(f"store-format-{version}.redis.jsonl").read_text().splitlines():
+        server.client.execute_command(*(word.encode("latin-1") for word in json.loads(line)))
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -30,10 +35,18 @@ def location(request, tmp_path):
         yield str(tmp_path / "old.db")
         return
     with RedisServer(tmp_path) as server:
-        for line in REDIS_DUMP.read_text().splitlines():
-            server.client.execute_command(*(word.encode("latin-1") for word in json.loads(line)))
+        load_dump(server, 1)
         yield server.url
         assert server.client.get("reasoning-relay:format") == b"%d" % FORMAT
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("client", CLIENTS)
+def test_redis_restores_its_conversation(tmp_path, version, client):
+    with RedisServer(tmp_path) as server, closing(store.connect(server.url)) as backend:
+        load_dump(server, version)
+        turn = Bench(store=Stored(backend, 1)).chat(CONVERSATION, headers=CLIENTS[client])
+    assert turn.reasoning() == [f"{client} thought {at}" for at in REPLIES]
 
 
 def test_a_reply_is_sealed_when_it_is_used(location):

@@ -19,8 +19,9 @@ from tests.support.loops import KINDS, THOUGHT, capture, loop, record
 from tests.support.proxy import ROOT, cli
 from tests.support.wire import CHAT
 
-# Written by release 0.1. Never regenerate it: it stands for the files that people already have.
+# Written by releases 0.1 and 0.2. Never regenerate them: they stand for the files that people already have.
 FROZEN = Path(__file__).with_name("fixture-version-1.json")
+FROZEN_WITH_TICKETS = FROZEN.with_name("fixture-version-2.json")
 NOTHING_BACK = "rules:\n  - turns: none\n"
 
 
@@ -50,6 +51,18 @@ def test_version_1_is_still_read():
     assert differences == []
     assert [made.outcome.delivered and made.outcome.delivered.status for made in now.captures] == [307, None, None]
     assert [verdict.action for verdict in now.captures[-1].report.verdicts] == ["filled", "restored", "restored"]
+
+
+def test_version_2_is_still_read():
+    now, differences = replay(read_fixture(FROZEN_WITH_TICKETS), rule_book(), "frozen")
+    assert differences == []
+    assert [verdict.reason for verdict in now.captures[-1].report.verdicts] == ["ticket", "ticket"]
+
+
+def test_an_empty_file_is_called_that(run, tmp_path):
+    (path := tmp_path / "a.flow.json").write_text("\n")
+    status, said = run(path)
+    assert status == 2 and "not a fixture: the file is empty" in said
 
 
 def test_a_changed_rule_fails_a_shipped_fixture(run, rules):
