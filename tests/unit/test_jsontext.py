@@ -26,12 +26,18 @@ def edit(value, draw):
     return draw(st.lists(VALUES, max_size=1)) + [edit(inner, draw) for inner in value if draw(st.integers(0, 4))]
 
 
-@given(OBJECTS, st.sampled_from([None, 1, "\t"]), st.data())
-def test_any_edit_renders_as_what_it_is(value, indent, data):
-    document = Document(f" {json.dumps(value, indent=indent)}\n".encode())
+@given(OBJECTS, st.sampled_from([None, 1, "\t"]), st.sampled_from(["", " \n"]), st.booleans(), st.data())
+def test_any_edit_renders_as_what_it_is(value, indent, space, is_ascii, data):
+    document = Document(f"{space}{json.dumps(value, indent=indent, ensure_ascii=is_ascii)}{space}".encode())
     assert document.value == value
     edited = edit(document.value, data.draw)
     assert json.dumps(json.loads(document.render(edited)), sort_keys=True) == json.dumps(edited, sort_keys=True)
+
+
+@pytest.mark.parametrize(("sent", "added"), [("e", rb"\u00e9\ud83d"), ("é", "é".encode() + rb"\ud83d")])
+def test_new_text_is_escaped_only_in_a_document_that_is_all_ascii(sent, added):
+    document = Document(f'{{"a": "{sent}"}}'.encode())
+    assert document.render(document.value | {"b": "é\ud83d"}).endswith(b'"b":"%s"}' % added)
 
 
 @pytest.mark.parametrize(

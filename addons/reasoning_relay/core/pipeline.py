@@ -23,7 +23,6 @@ from .report import Report
 from .restore import restore
 from .rules.policy import RuleBook
 from .tickets import new_tickets
-from .wire.jsontext import to_bytes
 
 
 class Relay:
@@ -88,7 +87,7 @@ def _render(plan: Plan, body: Object) -> Request:
         return replace(plan.request, headers=headers)
     headers.pop("content-encoding", None)
     if plan.bridge:
-        return plan.bridge.readdress(replace(plan.request, headers=headers, body=to_bytes(body)))
+        return plan.bridge.readdress(replace(plan.request, headers=headers, body=plan.document.spell(body)))
     return replace(plan.request, headers=headers, body=plan.document.render(body))
 
 

@@ -14,6 +14,7 @@ from ..model import Json, Object
 type Span = tuple[int, int]
 
 dumps: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_dumps_ascii = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # raw_decode without its Python frame
 _OPENING = re.compile(r"[ \t\r\n]*[\[{][ \t\r\n]*").match
 _SEPARATOR = re.compile(r"[ \t\r\n]*([,:\]}])[ \t\r\n]*").match
@@ -121,6 +122,10 @@ class Document:
         self._write(edited, self.value, (0, len(self._text)), out)
         return out.getvalue()
 
+    def spell(self, value: Json) -> bytes:
+        """Any value as JSON. If the document is all ASCII, so is this, which takes half the time."""
+        return _dumps_ascii(value).encode() if self._ascii else to_bytes(value)
+
     def _copy(self, start: int, end: int) -> bytes | memoryview:
         return self._ascii[start:end] if self._ascii else self._text[start:end].encode()
 
@@ -132,7 +137,7 @@ class Document:
         elif new and old and type(new) is type(old) is list:
             self._write_list(new, old, span, out)
         else:
-            out.write(to_bytes(new))
+            out.write(self.spell(new))
 
     def _write_object(self, new: Object, old: Object, span: Span, out: BytesIO) -> None:
         """Copies the members up to the first that has changed. The usual edit is at the end."""
@@ -171,7 +176,7 @@ class Document:
             out.write(b"," if position else b"[")
             origin = position if origins is None else origins.get(id(element))
             if origin is None:
-                out.write(to_bytes(element))
+                out.write(self.spell(element))
             else:
                 self._write(element, old[origin], spans[origin], out)
         out.write(b"]")
