@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -51,6 +52,14 @@ def test_version_1_is_still_read():
     assert differences == []
     assert [made.outcome.delivered and made.outcome.delivered.status for made in now.captures] == [307, None, None]
     assert [verdict.action for verdict in now.captures[-1].report.verdicts] == ["filled", "restored", "restored"]
+
+
+def test_version_1_replays_without_the_bridge_that_came_after_it(run, tmp_path):
+    path = shutil.copy(FROZEN.with_name("fixture-version-1-gpt.json"), tmp_path / "gpt.flow.json")
+    assert run(path)[0] == 0
+    (rules := tmp_path / "mine.yaml").write_text("rules:\n  - set: {store: false}\n")
+    assert run("--update", "--rules", rules, path)[1].startswith("updated")
+    assert read_fixture(path).version == 2 and run("--rules", rules, path)[0] == 0
 
 
 def test_version_2_is_still_read():
