@@ -1,5 +1,7 @@
 """`reasoning-relay doctor`, against a running relay."""
 
+import re
+import shlex
 import ssl
 
 import pytest
@@ -42,14 +44,25 @@ def test_a_relay_at_work_shows_its_chats_and_none_of_their_secrets(doctor, start
     status, said = doctor(proxy.port)
     assert status == 0 and said.endswith("All is well.\n")
     for expected in (
-        "s ago, llm.test, model-a: restored 1\n",
+        "s ago, llm.test:80, model-a: restored 1\n",
         f"{proxy.store} answers",
         "never seen (x2). The reply is older",
-        '- match: {host: "strict.test", model: "model-a"}',
+        '- match: {host: "strict.test:80", model: "model-a"}',
         "Tunnelled hosts\n  page.test\n",
     ):
         assert expected in said
     assert not any(secret in said for secret in (THOUGHT, QUESTION, "hunter2", "sk-test"))
+
+
+def test_the_command_that_it_suggests_shows_the_rule_in_force(doctor, start_proxy, upstream, tmp_path, capsys):
+    rules, server = tmp_path / "my rules.yaml", f"127.0.0.1:{upstream.server_port}"
+    rules.write_text(f'rules:\n- {{name: house, match: {{host: "{server}"}}, turns: current}}\n')
+    proxy = start_proxy(reasoning_rules=rules)
+    upstream.script(Answer(error("Invalid request."), 400))
+    proxy.send(f"http://{server}{CHAT}", {"model": "it's $(mine)", "messages": HISTORY})
+    command = shlex.split(re.search("`(reasoning-relay check .*)`", doctor(proxy.port)[1])[1])
+    assert "it's $(mine)" in command and main(command[1:]) == 0
+    assert re.search('turns: "current" +# house', capsys.readouterr().out)
 
 
 def test_each_problem_comes_with_its_fix_and_goes_when_mended(doctor, start_proxy, authority, tmp_path):

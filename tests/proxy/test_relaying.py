@@ -134,7 +134,7 @@ def test_an_unknown_host_that_refuses_is_healed(proxy, upstream):
     upstream.respond = lambda got: chat_stream("R", "Hi.") if all(reasoning_in(got.body)) else Answer([MISSING], 400)
     got = proxy.chat(f"http://strict.test{CHAT}", [user("a"), assistant("Old."), user("b")], follow=True)
     assert (joined(got.body, "content"), [received.status for received in upstream.received]) == ("Hi.", [400, 200])
-    assert '- match: {host: "strict.test", model: "model-a"}' in proxy.log
+    assert '- match: {host: "strict.test:80", model: "model-a"}' in proxy.log
 
 
 def test_an_error_about_size_passes_through(proxy, upstream):

@@ -9,7 +9,7 @@ import pytest
 from reasoning_relay.core.healing.lessons import GUESS_LIFETIME
 from reasoning_relay.core.healing.trials import MAX_RETRIES
 from reasoning_relay.core.pipeline import Relay
-from tests.support.bench import Bench
+from tests.support.bench import Bench, rule_book
 from tests.support.wire import (
     DONE,
     OPEN_WEBUI,
@@ -288,3 +288,19 @@ def test_a_stranger_with_the_same_first_message_does_not_keep_such_a_lesson():
 def test_a_lesson_leaves_the_users_own_flags_alone():
     bench = Bench("rules: [{set_if_thinking: {flag: 1}, untouched: false}]")
     assert statuses(bench.ask(refusing(lambda body: "flag" in body, error("Unknown field flag")), OLD)) == [400]
+
+
+def test_no_try_goes_without_the_users_privacy_fields():
+    bench = Bench("rules: [{set: {provider.data_collection: deny, store: false, flag: 1}}]")
+    tries = bench.ask(refusing(lambda body: "flag" in body), OLD, headers=OPEN_WEBUI)
+    sent = [json.loads(turn.exchange.forwarded.body) for turn in tries]
+    assert statuses(tries) == [307, 200]
+    assert [(body["provider"], body["store"]) for body in sent] == [({"data_collection": "deny"}, False)] * 2
+
+
+@pytest.mark.parametrize(("url", "host"), [("127.0.0.1:8001", "127.0.0.1"), ("[::1]:8001", "::1")])
+def test_the_advised_rule_opens_only_the_server_that_refused(url, host):
+    bench = Bench()
+    bench.ask(demanding(), OLD, url=f"http://{url}/v1/chat/completions")
+    book = rule_book(bench.relay.trials.advice[0].partition("\n")[2])
+    assert book.user_names_exactly(host, 8001) and not book.user_names_exactly(host, 8002)

@@ -25,6 +25,8 @@ REFUSED = "the provider refused its signature"
 OVER_BUDGET = "over the size budget"
 NO_ROOM = "the context has no room for it"
 AS_SENT = "sent as the client sent it"
+# These say who may see or keep a chat: OpenAI's two, OpenRouter's, Vercel's, Anthropic's and LiteLLM's.
+PRIVACY_FIELDS = ("store", "prompt_cache_retention", "provider", "providerOptions", "inference_geo", "no-log")
 _ONLY_A_SUMMARY, _FORM_STRIPPED = "only a summary", "this host must not get its form"
 _KEY_FOR = {_ONLY_A_SUMMARY: "summary_only", _FORM_STRIPPED: "strip"}  # the rule key that is behind a reason
 
@@ -80,7 +82,10 @@ def _untouched(plan: Plan, history: History) -> Restored:
     verdicts = [
         Verdict(message.start, "kept" if message.thoughts else "skipped", AS_SENT, rule) for message in messages
     ]
-    return Restored(plan.body, verdicts, [(message.start, message.thoughts) for message in messages], [AS_SENT])
+    private = {path: value for path, value in plan.policy[SET].items() if path.partition(".")[0] in PRIVACY_FIELDS}
+    body = _with_defaults(plan.body, private)
+    note = AS_SENT if body is plan.body else f"{AS_SENT}, but for the rules' privacy fields"
+    return Restored(body, verdicts, [(message.start, message.thoughts) for message in messages], [note])
 
 
 def signature_digests(thoughts: Iterable[Thought]) -> set[str]:

@@ -104,7 +104,7 @@ class Chats:
             return
         if _identity(sent := self._masks.as_sent(flow)) != chat.as_forwarded:
             chat.exchange = chat.exchange.as_edited(wire.request_of(sent))
-        self._journal.chat(flow.request.host, chat.exchange.report, response.status_code)
+        self._journal.chat(chat.exchange.plan.target, chat.exchange.report, response.status_code)
         chat.delivery = self._settings.relay.receive(
             chat.exchange, response.status_code, wire.headers_of(response), chat.keep
         )
@@ -132,7 +132,7 @@ class Chats:
     def error(self, flow: http.HTTPFlow) -> None:
         """Also where a flow ends whose client hung up at [DONE]."""
         if (chat := self._chats.get(flow)) and not flow.response:
-            self._journal.chat(flow.request.host, chat.exchange.report, status=0)
+            self._journal.chat(chat.exchange.plan.target, chat.exchange.report, status=0)
         self._end(flow)
 
     def _end(self, flow: http.HTTPFlow) -> None:

@@ -1,8 +1,12 @@
 """What `reasoning-relay doctor` is told: the state of the running relay, and each problem with its fix."""
 
+import shlex
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+
+from mitmproxy import ctx
 
 from ..core.remedies import explanation_of
 from ..core.rules.policy import RuleBook
@@ -62,12 +66,12 @@ def _chats(journal: Journal) -> Iterator[Finding]:
     if not journal.chats:
         hint = "If you have sent one, it did not pass the relay: check the connection's URL with `doctor --url URL`."
         yield Finding("Last chats", f"None since the relay started. {hint}")
-    latest = {(chat.host, chat.model): chat for chat in journal.chats}
+    latest = {(chat.server, chat.model): chat for chat in journal.chats}
     for chat in journal.chats:
-        line = f"{_ago(chat.time)}, {chat.host}, {chat.model or 'unnamed model'}: "
+        line = f"{_ago(chat.time)}, {chat.server}, {chat.model or 'unnamed model'}: "
         line += ", ".join(chat.counts) or "no earlier replies"
         line += "" if chat.status == 200 else f" (HTTP {chat.status})" if chat.status else " (no response)"
-        still_fails = chat.status >= 400 and chat is latest[chat.host, chat.model]
+        still_fails = chat.status >= 400 and chat is latest[chat.server, chat.model]
         yield Finding("Last chats", f"{line}. {_fix_for_status(chat)}" if still_fails else line, still_fails)
 
 
@@ -80,8 +84,10 @@ def _fix_for_status(chat: ChatSeen) -> str:
         return "Check the account's credit and rate limits."
     if chat.status >= 500:
         return "The provider failed; try again later."
-    check = f"reasoning-relay check --host {chat.host} --model {chat.model or 'MODEL'}"
-    return f"The chat shows the provider's complaint. If it is about reasoning, see the rules with `{check}`."
+    check = ["reasoning-relay", "check", "--host", chat.server, "--model", chat.model or "MODEL"]
+    if own_rules := ctx.options.reasoning_rules:
+        check += ["--rules", str(Path(own_rules).expanduser().absolute())]
+    return f"The chat shows the provider's complaint. If it is about reasoning, see the rules: `{shlex.join(check)}`."
 
 
 def _tunnels(journal: Journal) -> Iterator[Finding]:

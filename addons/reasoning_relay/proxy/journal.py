@@ -8,6 +8,7 @@ from typing import Literal
 
 from ..core.logtext import printable
 from ..core.report import Report
+from ..core.rules.policy import Target
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ _TROUBLE_LASTS = 15 * 60  # seconds after which a trouble that has not recurred 
 @dataclass(frozen=True)
 class ChatSeen:
     time: float
-    host: str
+    server: str  # the host and port
     model: str
     counts: list[str]  # as in "restored 3"
     status: int  # 0 if no response came
@@ -48,9 +49,10 @@ class Journal:
         self.tunnelled: dict[str, float] = {}  # host -> when it was last tunnelled; oldest first
         self._troubles: dict[tuple[Kind, str], Trouble] = {}
 
-    def chat(self, host: str, report: Report, status: int) -> None:
-        log.info(report.line(host, status))
-        self.chats.append(ChatSeen(time.time(), printable(host, 255), printable(report.model), report.counts(), status))
+    def chat(self, target: Target, report: Report, status: int) -> None:
+        log.info(report.line(target.host, status))
+        server, model = printable(target.server, 263), printable(report.model)
+        self.chats.append(ChatSeen(time.time(), server, model, report.counts(), status))
         self.misses += report.misses()
 
     def tunnel(self, host: str) -> bool:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from ..core.capture import Capture
 from ..core.healing.advice import lesson_as_rule
 from ..core.remedies import OWN_NOT_CARRIED, explanation_of
+from ..core.rules.policy import Target
 from .bridged import Translation, is_bridged
 from .changes import name_steps
 from .lines import entry
@@ -52,6 +53,7 @@ def lessons(capture: Capture) -> list[str]:
     if lesson.given_up:
         sentences.append(f"The first {lesson.given_up} steps go without their reasoning, for lack of room.")
     kept = sum(verdict.size for verdict in capture.report.verdicts[lesson.given_up :])
-    if rule := lesson_as_rule(lesson, capture.sent.host, capture.report.model, kept):
+    target = Target(capture.sent.host, capture.sent.port, capture.sent.path, capture.report.model)
+    if rule := lesson_as_rule(lesson, target, kept):
         sentences.append(f"To keep it for all, add to your rules file:\n{rule}")
     return entry("LEARNED", " ".join(sentences))

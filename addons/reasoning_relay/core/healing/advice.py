@@ -28,7 +28,7 @@ def about_success(trial: Trial, exchange: Exchange) -> str:
     """With the rule that makes the lesson hold for every conversation."""
     target, ages = exchange.plan.target, exchange.history.reply_ages()
     kept = sum(verdict.size for verdict, age in zip(exchange.restored.verdicts, ages, strict=False) if age)
-    if not (rule := lesson_as_rule(trial.lesson, target.host, target.model, kept)):
+    if not (rule := lesson_as_rule(trial.lesson, target, kept)):
         return f"{_complaint(trial, target)}, and took the request without that reasoning"
     outcome = (
         "and took a changed request. That conversation keeps the change; to make it for all, add to your rules file"
@@ -36,11 +36,12 @@ def about_success(trial: Trial, exchange: Exchange) -> str:
     return f"{_complaint(trial, target)}, {outcome}:\n{rule}"
 
 
-def lesson_as_rule(lesson: Lesson, host: str, model: str, kept: int) -> str:
+def lesson_as_rule(lesson: Lesson, target: Target, kept: int) -> str:
     """Empty if no rule can say it. `kept` is the size of the reasoning for which there was room."""
     settings = lesson.rule | ({BUDGET.name: f"{max(kept // 1000, 1)}kB"} if lesson.given_up else {})
-    glob = re.sub(r"[^\w./:@+-]", "?", model[:200], flags=re.ASCII) or "*"
-    lines = ["rules:", f"  - match: {{host: {json.dumps(host)}, model: {json.dumps(glob)}}}"]  # JSON is YAML too
+    glob = re.sub(r"[^\w./:@+-]", "?", target.model[:200], flags=re.ASCII) or "*"
+    host = json.dumps(target.server)  # JSON is YAML too. Without its port, a loopback host would be opened whole.
+    lines = ["rules:", f"  - match: {{host: {host}, model: {json.dumps(glob)}}}"]
     return "\n".join(lines + [f"    {key}: {json.dumps(value)}" for key, value in settings.items()]) if settings else ""
 
 

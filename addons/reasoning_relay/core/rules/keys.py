@@ -74,7 +74,8 @@ UNTOUCHED = Key(
     "untouched",
     parsers.flag,
     False,
-    "Send each request as it came, less its tickets. [Healing](healing.md) ends with that, unless you set `false`.",
+    "Send each request as it came, less its tickets and plus your [privacy fields](healing.md#what-is-tried). Healing "
+    "ends with that, unless you set `false`.",
 )
 DROP_EMPTY = Key("drop_empty", parsers.flag, False, "Leave out an earlier assistant message that says nothing.")
 FAIL_UNANSWERED = Key("fail_unanswered", parsers.flag, False, "Give a call that has no result a failed one.")

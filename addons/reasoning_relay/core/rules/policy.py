@@ -34,6 +34,11 @@ class Target:
     path: str
     model: str
 
+    @property
+    def server(self) -> str:
+        """As a rule or `check` takes it."""
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
 
 @dataclass(frozen=True)
 class Rule:
