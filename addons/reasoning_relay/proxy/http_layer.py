@@ -1,7 +1,8 @@
-"""Three things that mitmproxy's hooks cannot do, added by a subclass of its HTTP layer.
+"""What mitmproxy's hooks cannot do is added by a subclass of its HTTP layer.
 
 No hook can tell a request that is meant for this server from one that is to be proxied. None can replace the HTML
-page that mitmproxy sends when a server cannot be reached. And none runs after a message has been sent.
+page that mitmproxy sends when a server cannot be reached. None sees both a request and the connection that it
+will take. And none runs after a message has been sent.
 """
 
 import asyncio
@@ -36,6 +37,17 @@ class HttpLayers:
         yield from parent.event_to_child(stream, events.Start())
 
 
+def _state_where_the_body_ends(request: http.Request, server: connection.Server) -> None:
+    """HTTP/2 needs no length. mitmproxy adds none on the way to an HTTP/1 server, which then reads an empty body."""
+    is_converted = (request.is_http2 or request.is_http3) and not (server.alpn or b"").startswith((b"h2", b"h3"))
+    if not is_converted or "content-length" in request.headers:
+        return
+    if request.raw_content is None:  # it is streamed
+        request.headers["transfer-encoding"] = "chunked"
+    elif request.raw_content:
+        request.headers["content-length"] = str(len(request.raw_content))
+
+
 class _Stream(layers.HttpStream):
     """One request and its response."""
 
@@ -55,6 +67,7 @@ class _Stream(layers.HttpStream):
 
     def make_server_connection(self) -> layer.CommandGenerator[bool]:
         if is_connected := (yield from super().make_server_connection()):
+            _state_where_the_body_ends(self.flow.request, self.flow.server_conn)
             asyncio.get_running_loop().call_soon(self._addon.masks.has_left, self.flow)  # the caller sends it at once
         return is_connected
 
