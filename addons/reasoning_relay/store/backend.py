@@ -48,6 +48,7 @@ class Backend(Protocol):
     """One connection, for one thread. It connects when first used, and again after a fault."""
 
     where: str  # safe to log
+    records_read: int  # it grows during a lookup, so that a long one is not taken for one that hangs
 
     def find(self, keys: list[str], known: Collection[str] = ()) -> Found:
         """Leaves out the records with these ids, which the caller has already."""

@@ -21,11 +21,11 @@ from .worker import Worker
 log = logging.getLogger(__name__)
 
 TICK = 1.0  # seconds between rounds of upkeep
-# A store is down once it has answered no lookup for five tenths of a second in a row. Counted so, one long pause of
+# A store is down once it has answered nothing for five tenths of a second in a row. Counted so, one long pause of
 # the relay's own process is only one of them.
 _SILENCE, _SILENCES = 0.1, 5
-_LOOKUP_KEYS = 200  # a large request asks for so many at a time, and others get their turn in between
-_ATTENDANCE = 180  # seconds for which a relay counts as running. It renews that after a third.
+_LOOKUP_KEYS = 128  # a large request asks for so many at a time, and others get their turn in between
+_ATTENDANCE = 60  # seconds for which a relay counts as running. It renews that after a third.
 _UNWRITTEN = 64 * 2**20  # bytes of reasoning that may wait for a store that is down
 _BATCH = 200
 _LINGER = 0.02  # after a write, so that under load several replies share the next commit
@@ -129,9 +129,9 @@ class Store:
             while not future.done():
                 if silences == _SILENCES:
                     raise TimeoutError
-                finished = self._reader.finished
+                progress = self._reader.progress
                 await asyncio.wait([answer], timeout=_SILENCE)
-                silences = silences + 1 if self._reader.finished == finished else 0
+                silences = silences + 1 if self._reader.progress == progress else 0
             return future.result()
         except Exception as error:
             self._failed("read", error)
@@ -176,8 +176,8 @@ class Store:
             pass
 
     def _attend(self, db: Backend) -> None:
-        """Tells other relays that this one may write what they are looking for."""
-        if time.monotonic() - self._attended > _ATTENDANCE / 3:
+        """Tells other relays that this one may write what they are looking for. A store that was emptied forgets."""
+        if time.monotonic() - self._attended > _ATTENDANCE / 3 or self._name not in db.attending():
             db.attend(self._name, _ATTENDANCE)
             self._attended = time.monotonic()
 

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from ..core.matching.record import TWINS, Found, Record
 
 CAPACITY = 24 * 2**20
-_OVERHEAD = 3000  # bytes that Python needs for a record and its keys
+_OVERHEAD = 4000  # bytes that Python needs for a record and its keys
 
 
 def _cost(record: Record) -> int:
@@ -20,10 +20,11 @@ class Memory:
         self._capacity, self._size = capacity, 0
         self._records: OrderedDict[str, Record] = OrderedDict()  # least recently used first
         self._used: dict[str, float] = {}
-        self._keys: Found = {}
+        self._keys: dict[str, dict[str, Record]] = {}  # all records under each key, by id, the newest last
 
     def lookup(self, keys: list[str]) -> Found:
-        return {key: records for key in keys if (records := self._keys.get(key))}
+        """Fewer than TWINS records under a key are all that it has. The matcher relies on that."""
+        return {key: list(records.values())[-TWINS:] for key in dict.fromkeys(keys) if (records := self._keys.get(key))}
 
     async def is_shared(self) -> bool:
         return False
@@ -42,7 +43,7 @@ class Memory:
         self._records[record.id], self._used[record.id] = record, time.time()
         self._size += _cost(record)
         for key in record.keys:
-            self._keys[key] = [*self._keys.get(key, ())[1 - TWINS :], record]
+            self._keys.setdefault(key, {})[record.id] = record
         while self._size > self._capacity and len(self._records) > 1:
             self._drop(next(iter(self._records)))
 
@@ -63,8 +64,7 @@ class Memory:
         if record := self._records.pop(id, None):
             del self._used[id]
             self._size -= _cost(record)
-            for key in record.keys:
-                if others := [twin for twin in self._keys.get(key, ()) if twin is not record]:
-                    self._keys[key] = others
-                else:
-                    self._keys.pop(key, None)
+            for key in set(record.keys):
+                del self._keys[key][id]
+                if not self._keys[key]:
+                    del self._keys[key]

@@ -136,10 +136,14 @@ class RedisBackend:
                 "percent-encode any of / # ? @ in the password"
             ) from None
         self._scripts = {name: self._client.register_script(_PRELUDE + body) for name, body in _SCRIPTS.items()}
+        self.records_read = 0
 
     def find(self, keys: list[str], known: Collection[str] = ()) -> Found:
         found, rows = self._run("find", " ".join(known), *keys)
-        records = {id: unpack(packed, body) for id, packed, body in rows}
+        records = {}
+        for id, packed, body in rows:
+            records[id] = unpack(packed, body)
+            self.records_read += 1
         return {
             key: [record for id in ids if (record := records.get(id))]
             for key, ids in zip(keys, found, strict=True)

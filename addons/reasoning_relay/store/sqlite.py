@@ -52,6 +52,7 @@ class SqliteBackend:
         self.where = str(path)
         self._db: sqlite3.Connection | None = None
         self._inode = 0
+        self.records_read = 0
 
     def find(self, keys: list[str], known: Collection[str] = ()) -> Found:
         rows = """SELECT r.n, packed, body FROM replies r JOIN texts t ON t.n = r.text
@@ -60,8 +61,10 @@ class SqliteBackend:
             numbers = self._newest(db, keys)
             wanted = {n for found in numbers.values() for n in found}
             wanted -= {n for found in self._newest(db, list(known)).values() for n in found}
-            fetched = db.execute(rows, (json.dumps([*wanted]),)).fetchall() if wanted else []
-        records = {n: unpack(packed, body) for n, packed, body in fetched}
+            records = {}
+            for n, packed, body in db.execute(rows, (json.dumps([*wanted]),)) if wanted else ():
+                records[n] = unpack(packed, body)
+                self.records_read += 1
         return {key: [record for n in found if (record := records.get(n))] for key, found in numbers.items()}
 
     def put(self, records: list[Record], now: float) -> None:

@@ -14,10 +14,14 @@ class Worker:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self.finished = 0  # jobs
+        self._finished = 0  # jobs
         self._jobs: SimpleQueue[tuple[Callable[[Backend], Any], Future[Any]] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="reasoning-store", daemon=True)
         self._thread.start()
+
+    @property
+    def progress(self) -> int:
+        return self._finished + self._backend.records_read
 
     def submit[T](self, job: Callable[[Backend], T]) -> Future[T]:
         future: Future[T] = Future()
@@ -37,5 +41,5 @@ class Worker:
                     future.set_result(job(self._backend))
                 except Exception as error:
                     future.set_exception(error)
-                self.finished += 1
+                self._finished += 1
         self._backend.close()
