@@ -7,24 +7,25 @@ from contextlib import closing
 
 import pytest
 
-from reasoning_relay.core import pipeline, recall
+from reasoning_relay.core import delivery, pipeline, recall
 from reasoning_relay.core.dialects.chat.assembler import ChatAssembler
-from reasoning_relay.core.matching import history
-from reasoning_relay.store import guarded
+from reasoning_relay.core.matching import history, place
+from reasoning_relay.store import guarded, sqlite
 from reasoning_relay.store.guarded import Store
+from reasoning_relay.store.memory import Memory
 from reasoning_relay.store.sqlite import SqliteBackend
 from tests.support.bench import Bench, Turn, request
 from tests.support.stores import key, record
-from tests.support.wire import DONE, assistant, call, chat_stream, delta, result, user
+from tests.support.wire import DONE, JSON, assistant, call, chat_body, chat_stream, delta, result, user
 
 
 def spy(monkeypatch, holder, name):
     """Returns a list that gets the thread of each call."""
     real, threads = getattr(holder, name), []
 
-    def watched(*arguments):
+    def watched(*arguments, **named):
         threads.append(threading.current_thread())
-        return real(*arguments)
+        return real(*arguments, **named)
 
     monkeypatch.setattr(holder, name, watched)
     return threads
@@ -45,12 +46,53 @@ def test_a_heavy_request_is_worked_on_a_thread_to_the_end_of_its_reply(monkeypat
     assert all(threads and (threading.main_thread() not in threads) == is_heavy for threads in spies)
 
 
+def test_a_heavy_lookup_holds_no_thread_while_the_store_is_asked():
+    class Stuck(Memory):
+        async def find(self, keys, unique=False):
+            asked.set()
+            await asyncio.Event().wait()
+
+    async def scenario():
+        bench, body = Bench(), {"messages": [user("a"), assistant("b")] * 200 + [user("c")]}
+        stuck = [
+            asyncio.create_task(pipeline.Relay(Stuck()).forward(request(bench.url, body), bench.book)) for _ in "ab"
+        ]
+        await asked.wait()
+        assert await asyncio.wait_for(bench.relay.forward(request(bench.url, body), bench.book), 30)
+        assert not any(task.done() for task in stuck)
+
+    asked = asyncio.Event()
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(("size", "is_heavy"), [(10, False), (600_000, True)])
+def test_a_large_whole_reply_is_read_on_a_thread_and_stored_on_the_loop(monkeypatch, size, is_heavy):
+    bench, body = Bench(), chat_body(assistant("Hi.", reasoning_content="R" * size))
+    read, stored = spy(monkeypatch, delivery, "record_of"), spy(monkeypatch, Memory, "put")
+    exchange = bench.chat([user("a")], stream=False).exchange
+    asyncio.run(bench.relay.receive(exchange, 200, {"content-type": JSON, "content-length": "1"}).gathered(body))
+    assert (threading.main_thread() not in read, stored) == (is_heavy, [threading.main_thread()])
+    assert bench.chat([user("a"), assistant("Hi."), user("b")]).reasoning() == ["R" * size]
+
+
+def test_a_long_question_is_not_read_again_for_each_step_nor_kept(monkeypatch):
+    bench, messages = Bench(), [user("A document. " * 1000)]
+    for step in range(20):
+        made = call(f"functions.read:{step}", arguments=f'{{"page": {step}}}')
+        bench.chat(messages, chat_stream(f"R{step}", "", made))
+        messages += [assistant("", made), result(made)]
+    splits, secrets = spy(monkeypatch, place, "split_question"), spy(monkeypatch, history.History, "text_secret")
+    assert bench.chat(messages).reasoning() == [f"R{step}" for step in range(20)]
+    assert len(splits) <= 2 and len(secrets) == 1
+    assert max(len(name) for record in bench.relay.store.records() for name in record.unlocked) < 200
+
+
 @pytest.mark.parametrize("finish", ["null", "stop"])
 def test_a_finish_reason_on_every_token_does_not_store_the_reply_each_time(monkeypatch, finish):
     bench, assembled = Bench(), spy(monkeypatch, ChatAssembler, "replies")
-    delivery = bench.begin()
+    stream = bench.begin()
     for chunk in [delta({"reasoning_content": "R"}, finish)] * 500 + [delta({"content": "Hi."}, finish), DONE]:
-        assert delivery.feed(chunk) == chunk
+        assert stream.feed(chunk) == chunk
     assert len(assembled) < 12
     assert bench.chat([user("a"), assistant("Hi."), user("b")]).reasoning() == ["R" * 500]
 
@@ -82,6 +124,34 @@ def test_large_lookups_leave_a_healthy_store_up_and_let_a_small_one_pass(tmp_pat
             assert not store.errors
 
     asyncio.run(scenario())
+
+
+def test_one_lookup_of_many_records_is_not_taken_for_silence(tmp_path, monkeypatch):
+    with closing(SqliteBackend(tmp_path / "store.db")) as backend:
+        backend.put([record(n, None, "shared") for n in range(16)], time.time())
+    real = sqlite.unpack
+    monkeypatch.setattr(sqlite, "unpack", lambda *row: time.sleep(0.05) or real(*row))
+
+    async def scenario():
+        with closing(Store(lambda: SqliteBackend(tmp_path / "store.db"), 1e9, 10**9)) as store:
+            assert len((await store.find([key("shared")]))[key("shared")]) == 16 and not store.errors
+
+    asyncio.run(scenario())
+
+
+def test_a_relay_attends_again_when_the_store_has_lost_that(tmp_path, monkeypatch):
+    monkeypatch.setattr(guarded, "TICK", 0.01)
+
+    async def scenario(backend):
+        with closing(Store(lambda: SqliteBackend(tmp_path / "store.db"), 1e9, 10**9)):
+            for _ in range(2):
+                async with asyncio.timeout(10):
+                    while not backend.attending():
+                        await asyncio.sleep(0.01)
+                backend.attend(*backend.attending(), 0)
+
+    with closing(SqliteBackend(tmp_path / "store.db")) as backend:
+        asyncio.run(scenario(backend))
 
 
 def test_steady_writes_do_not_starve_the_upkeep(tmp_path, monkeypatch):

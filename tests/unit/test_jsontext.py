@@ -1,10 +1,12 @@
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from reasoning_relay.core import limits
+from reasoning_relay.core.wire import pieces
 from reasoning_relay.core.wire.jsontext import Document, loads
 
 KEYS = st.sampled_from(["a", "b", "c", '"', "é"])
@@ -82,3 +84,11 @@ def test_the_nesting_limit(read):
     for depth in (limits.NESTING + 1, 100_000):
         with pytest.raises(limits.Unreadable, match="nested deeper"):
             read(nested(depth))
+
+
+@given(VALUES, st.sampled_from([{"sort_keys": True}, {"separators": (",", ":")}]))
+def test_a_value_in_pieces_is_spelt_as_it_would_be_whole(value, options):
+    written, encoder = [], json.JSONEncoder(**options)
+    with mock.patch.object(pieces, "_PIECE", 2):
+        pieces.spell_value(written.append, value, encoder)
+    assert b"".join(written).decode() == encoder.encode(value)

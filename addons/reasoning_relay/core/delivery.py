@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from .clients import Client
@@ -11,8 +11,9 @@ from .exchange import Exchange
 from .healing.healer import Healer
 from .healing.trials import Trials
 from .logtext import describe
-from .matching.record import Records
+from .matching.record import Record, Records
 from .model import Headers, Reply, Response
+from .offload import runner_for
 from .plan import Plan
 from .remember import can_come_back, record_of
 from .response import Outcome, Reading, ResponseReader
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Delivery:
-    """If it `streams`, call `feed` and then `close`. If not, call `whole`."""
+    """If it `streams`, call `feed` and then `close`. If not, call `gathered` or `whole`."""
 
     def __init__(
         self,
@@ -38,6 +39,7 @@ class Delivery:
         keep: bool,
     ) -> None:
         self._store, self._exchange, self._status, self._headers = store, exchange, status, headers
+        self._put: Callable[[Record], None] = store.put
         self._healer = Healer(trials, exchange, client)
         self._stored: dict[int, tuple[str, Reply]] = {}  # the choice -> its record's id, and the reply as last stored
         self._store_fault = ""
@@ -79,6 +81,17 @@ class Delivery:
         outcome = replace(outcome, stored=stored, tickets=tickets, fault=outcome.fault or self._store_fault)
         return delivered, self._healer.told(outcome)
 
+    async def gathered(self, body: bytes) -> tuple[Response, Outcome]:
+        """As `whole`, but on a thread if that is heavy work. Healing goes through the request again."""
+        exchange, is_refusal = self._exchange, self._status >= 400
+        size, length = (len(exchange.forwarded.body), exchange.history.end) if is_refusal else (0, 0)
+        records: list[Record] = []
+        self._put = records.append  # the store belongs to the event loop
+        result = await runner_for(size + len(body), length).run(self.whole, [body])
+        for record in records:
+            self._store.put(record)
+        return result
+
     def whole(self, chunks: Iterable[bytes], clean: bool = True) -> tuple[Response, Outcome]:
         """What to deliver for a body that is at hand."""
         chunks = list(chunks)
@@ -117,7 +130,7 @@ class Delivery:
                 id, before = self._stored.get(choice) or (secrets.token_hex(12), None)
                 ticket = self._tickets.get(choice, "")
                 if reply != before and (record := record_of(self._exchange, reply, id, ticket, are_whole)):
-                    self._store.put(record)
+                    self._put(record)
                     self._stored[choice] = id, reply
         except Exception as error:  # the client must get its bytes all the same
             self._store_fault = describe(error)

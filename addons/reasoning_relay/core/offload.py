@@ -1,62 +1,81 @@
 """Where the steps of a request run. A heavy one gets a thread, so that other people's tokens need not wait for it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
-from .matching.record import Found, Record, Records
+from .matching.record import Finder, Found
 
 # Up to these, a step takes some tens of milliseconds at most.
 _MOST_BYTES = 2**19
 _MOST_MESSAGES = 300
+_HUGE = 10  # times those. Such requests have a thread of their own, so that a long chat does not queue behind them.
 
-_THREADS = ThreadPoolExecutor(2, "reasoning-heavy")  # Python runs one at a time; more would only crowd out the loop
-
-type Lookup[T] = Callable[[Records], Coroutine[Any, Any, T]]
+type Lookup[T] = Callable[[Finder], Coroutine[Any, Any, T]]
 
 
-class OnTheLoop:
+class Runner:
+    """Runs each step at once, on the event loop."""
+
     async def run[T](self, step: Callable[..., T], /, *arguments: object) -> T:
         return step(*arguments)
 
-    async def look_up[T](self, lookup: Lookup[T], store: Records) -> T:
+    async def look_up[T](self, lookup: Lookup[T], store: Finder) -> T:
         return await lookup(store)
 
 
-class OnAThread(OnTheLoop):
+class _OnAThread(Runner):
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "reasoning-heavy")
+
     async def run[T](self, step: Callable[..., T], /, *arguments: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(_THREADS, step, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(self._thread, step, *arguments)
 
-    async def look_up[T](self, lookup: Lookup[T], store: Records) -> T:
-        return await self.run(asyncio.run, lookup(_FromAThread(store, asyncio.get_running_loop())))
+    async def look_up[T](self, lookup: Lookup[T], store: Finder) -> T:
+        """The store belongs to the event loop, so that answers the lookup's questions. The thread never waits."""
+        stepwise, found = _Stepwise(lookup, store), None
+        while isinstance(result := await self.run(stepwise.go_on, found), _Question):
+            found = await store.find(result.keys, result.unique)
+        return result
 
 
-def runner_for(size: int, messages: int = 0) -> OnTheLoop:
-    return OnAThread() if size > _MOST_BYTES or messages > _MOST_MESSAGES else OnTheLoop()
+_FOR_LIGHT, _FOR_HEAVY, _FOR_HUGE = Runner(), _OnAThread(), _OnAThread()
 
 
-class _FromAThread:
-    """The store belongs to the event loop, so this hands each call over to that."""
+def runner_for(size: int, messages: int = 0) -> Runner:
+    weight = max(size / _MOST_BYTES, messages / _MOST_MESSAGES)
+    return _FOR_LIGHT if weight <= 1 else _FOR_HEAVY if weight <= _HUGE else _FOR_HUGE
 
-    def __init__(self, store: Records, loop: asyncio.AbstractEventLoop) -> None:
-        self._store, self._loop = store, loop
+
+@dataclass(frozen=True)
+class _Question:
+    keys: list[str]
+    unique: bool
+
+    def __await__(self) -> Generator["_Question", Found, Found]:
+        return (yield self)
+
+
+class _Stepwise[T]:
+    """Stands in for the store, and pauses a lookup at each thing that it asks."""
+
+    def __init__(self, lookup: Lookup[T], store: Finder) -> None:
+        self._lookup, self._store = lookup, store
+        self._running: Coroutine[Any, Any, T] | None = None
+
+    def go_on(self, answer: Found | None) -> T | _Question:
+        """The lookup's next question, or its result."""
+        self._running = self._running or self._lookup(self)
+        try:
+            return self._running.send(answer)  # type: ignore[no-any-return]
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
 
     @property
     def is_complete(self) -> bool:
         return self._store.is_complete
 
-    async def is_shared(self) -> bool:
-        return await self._on_the_loop(self._store.is_shared())
-
     async def find(self, keys: list[str], unique: bool = False) -> Found:
-        return await self._on_the_loop(self._store.find(keys, unique))
-
-    def put(self, record: Record) -> None:
-        self._loop.call_soon_threadsafe(self._store.put, record)
-
-    def touch(self, records: list[Record]) -> None:
-        self._loop.call_soon_threadsafe(self._store.touch, records)
-
-    async def _on_the_loop[T](self, call: Coroutine[Any, Any, T]) -> T:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._loop))
+        return await _Question(keys, unique)

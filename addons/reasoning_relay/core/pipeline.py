@@ -2,7 +2,6 @@
 
 import secrets
 from dataclasses import replace
-from functools import partial
 
 from . import limits
 from .clients import Client, is_an_official_sdk
@@ -23,6 +22,8 @@ from .report import Report
 from .restore import restore
 from .rules.policy import RuleBook
 from .tickets import new_tickets
+
+_ARGUMENTS_WEIGHT = 20  # the arguments of calls can take so much longer to read than other text
 
 
 class Relay:
@@ -45,9 +46,9 @@ class Relay:
         runner = runner_for(size, length)
 
         plan, history = untaught = await runner.run(read_request, request, *parsed, book, Lesson(), self.clocks)
-        matches = await runner.look_up(partial(recall, plan, history), self.store)
-        # The place of the reply to come. It would otherwise be worked out on the event loop, as that reply ends.
-        await runner.run(history.locate, [])
+        runner = runner_for(size + _ARGUMENTS_WEIGHT * history.arguments_size, length)
+        matches = await recall(plan, history, self.store, runner)
+        await runner.run(history.prepare_for_reply)
 
         # Only now is it known whose conversation this is, and so what its refusals have taught.
         lesson, trial = lesson_in(history, matches) or taught or Lesson(), self.trials.find(plan, history, matches)
@@ -55,8 +56,8 @@ class Relay:
         if lesson := trial.lesson if trial else lesson:
             plan, history = await runner.run(read_request, request, *parsed, book, lesson, self.clocks)
             if history.messages != untaught[1].messages:
-                matches = await runner.look_up(partial(recall, plan, history), self.store)
-            await runner.run(history.locate, [])
+                matches = await recall(plan, history, self.store, runner)
+            await runner.run(history.prepare_for_reply)
 
         runner = runner_for(size + sum(one.size for found in matches for one in found.replies), length)
         restored = await runner.run(restore, plan, history, matches)

@@ -6,21 +6,25 @@ from collections.abc import Iterable
 
 from .dialects import Dialect
 from .model import Json, Object
+from .wire.pieces import spell_value
 
-_canonical = json.JSONEncoder(sort_keys=True).encode
+_CANONICAL = json.JSONEncoder(sort_keys=True)
 
 
 class Prefix:
     """A running digest of a request as the provider gets it."""
 
-    def __init__(self, dialect: Dialect, body: Object, items: Iterable[Json] = ()) -> None:
-        self._hash = hashlib.sha256()
+    def __init__(self, dialect: Dialect, body: Object, items: Iterable[Json] = (), is_large: bool = False) -> None:
+        self._hash, self._is_large = hashlib.sha256(), is_large
         self.extend([body.get(key) or None for key in dialect.preamble_keys])
         self.extend(items)
 
     def extend(self, items: Iterable[Json]) -> None:
-        for item in items:
-            self._hash.update(_canonical(_significant(item)).encode())
+        for item in map(_significant, items):
+            if self._is_large:
+                spell_value(self._hash.update, item, _CANONICAL)
+            else:
+                self._hash.update(_CANONICAL.encode(item).encode())
 
     def digest(self) -> str:
         return self._hash.hexdigest()[:24]

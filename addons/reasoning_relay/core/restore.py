@@ -46,7 +46,7 @@ def restore(plan: Plan, history: History, matches: list[Match]) -> Restored:
     if policy[UNTOUCHED]:
         return _untouched(plan, history)
     items, chooser = dialect.items(body) or [], _Chooser(plan, history, matches)
-    prefix = Prefix(dialect, body) if policy[PREFIX_BOUND] else None
+    prefix = Prefix(dialect, body, is_large=plan.document.is_large) if policy[PREFIX_BOUND] else None
     out: list[Json] = []
     verdicts, carried, done, changed = [], [], 0, False
     for number, at in enumerate(history.replies):

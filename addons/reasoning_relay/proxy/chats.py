@@ -14,7 +14,6 @@ from ..core.exchange import Exchange
 from ..core.limits import Unreadable
 from ..core.logtext import describe, printable
 from ..core.model import Response
-from ..core.offload import OnTheLoop, runner_for
 from ..core.response import Outcome
 from ..core.tickets import cut_tickets
 from ..web.flow_list import FlowList
@@ -121,10 +120,7 @@ class Chats:
         # The body was gathered on purpose, or was given whole by server replay or another addon.
         if chat and chat.delivery and not chat.outcome:
             given = Response(response.status_code, wire.headers_of(response), response.raw_content or b"")
-            # Healing goes through the request again. Only a reply is stored, which must happen on the event loop.
-            size, length = len(chat.exchange.forwarded.body), chat.exchange.history.end
-            runner = runner_for(size, length) if given.status >= 400 else OnTheLoop()
-            delivered, chat.outcome = await runner.run(chat.delivery.whole, [given.body])
+            delivered, chat.outcome = await chat.delivery.gathered(given.body)
             wire.update_response(response, given, delivered)
             response.stream = False
         self._end(flow)
@@ -170,4 +166,5 @@ def _may_be_large(request: http.Request) -> bool:
 
 def _identity(request: http.Request) -> tuple[object, ...]:
     """What an edit at an intercept can change that matters to the store. Comparing the same objects costs nothing."""
-    return request.raw_content, request.path, request.port, request.headers.fields
+    headers = [field for field in request.headers.fields if field[0] != b"content-length"]  # that may be added later
+    return request.raw_content, request.path, request.port, headers

@@ -11,7 +11,7 @@ from .matcher import Match
 from .place import Place
 from .proofs import Case, why_inputs_differ
 from .record import Record
-from .seal import Extras, Recalled, lock_parent, seal, unlock
+from .seal import Extras, Recalled, lock_parent, seal
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,7 @@ def file_reply(history: History, filing: Filing) -> Record:
     holds_all = all(not why_inputs_differ(Case(history, filing.at, {}), one.record) for one in filing.continued)
 
     all_shapes = shapes(text, reply.calls)
-    parent_lock = (
-        lock_parent(parent, Case(history, history.replies[len(filing.before) - 1], {}).shape) if parent else ""
-    )
+    parent_lock = lock_parent(parent, history.shape(history.replies[len(filing.before) - 1])) if parent else ""
     secrets = _secrets(history, filing, place, all_shapes, parent)
     extras = replace(filing.extras, keys_of=joined, parent_lock=parent_lock)
     payload, locks = seal(filing.id, reply.thoughts, extras, secrets)
@@ -137,7 +135,7 @@ def seal_old_records(history: History, matches: list[Match]) -> list[Record]:
         if not (old := found.record) or not old.format1 or not history.is_from_this_model(old):
             continue
         case, record = Case(history, at, {}), _sealed(history, at, found.replies[-1], matches[:n])
-        recalled = unlock(record, history.text_secret(case.shape, case.place))
+        recalled = case.unlock(record)
         assert recalled
         matches[n] = found._replace(replies=[recalled])
         sealed.append(record)

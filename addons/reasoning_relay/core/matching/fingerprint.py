@@ -12,6 +12,7 @@ from ..model import Call, Message
 
 LONG_TEXT = 600  # bytes, spaces aside: too long to guess
 _SAMPLES, _SAMPLE = 32, 32  # how many pieces of an answer are sought in its prompt, and their length
+_MOST_SEARCHED = 64 * 2**20  # characters, over all pieces. A piece that is not sought counts as copied.
 
 _canonical = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 _WORD = re.compile(r"[A-Za-z0-9]{8,}")
@@ -28,8 +29,8 @@ def is_long(text: str, prompt: Sequence[Message], as_written: str) -> bool:
     if size < LONG_TEXT:
         return False
     starts = range(0, max(len(as_written) - _SAMPLE, 1), max(len(as_written) // _SAMPLES, 1))
-    own = 0
-    for start in starts:
+    own, affordable = 0, _MOST_SEARCHED // max(sum(len(message.text) for message in prompt), 1)
+    for start in starts[:affordable]:
         sample = max(as_written[start : start + _SAMPLE].splitlines(), key=len).strip()
         own += not any(sample in message.text for message in prompt)
         if size * own >= LONG_TEXT * len(starts):

@@ -42,12 +42,35 @@ class History:
         spoken = [at for at in self.replies if messages[at].says_something] if tickets else []
         self.tickets = dict(zip(spoken, tickets, strict=True)) if len(spoken) == len(tickets) else {}
         self._places: dict[int, Place] = {}
+        self._shapes: dict[int, str] = {}
+        self._texts: dict[int, str] = {}
 
     def is_from_this_model(self, record: Record) -> bool:
         return record.source in (self.source, self.format1.format1_source)
 
     def visible(self, text: str) -> str:
         return visible(text, tag_pairs(self.policy))
+
+    def text(self, at: int) -> str:
+        """What is visible of an assistant message."""
+        if at not in self._texts:
+            self._texts[at] = self.visible(self.messages[at].text)
+        return self._texts[at]
+
+    def shape(self, at: int) -> str:
+        if at not in self._shapes:
+            self._shapes[at] = fingerprint(self.text(at), self.messages[at].calls)
+        return self._shapes[at]
+
+    @property
+    def arguments_size(self) -> int:
+        return sum(len(call.arguments) for at in self.replies for call in self.messages[at].calls)
+
+    def prepare_for_reply(self) -> None:
+        """Works out what the reply's record will need. That would otherwise be done on the event loop, as it ends."""
+        self.locate([])
+        for at in self.replies[-1 - self.continues :]:
+            self.shape(at)
 
     def locate(self, positions: Collection[int]) -> None:
         """Works out several places in one pass. Most requests need only the last."""
@@ -131,6 +154,10 @@ class History:
 
     def text_secret(self, shape: str, place: Place) -> str:
         return f"text {self.scope.secret} {shape} {place.question}"
+
+    def name_of_text_secret(self, shape: str, place: Place) -> str:
+        """Stands for it in memory, since a question can hold a whole document."""
+        return f"text {self.scope.secret} {shape} {place.inputs.question}"
 
 
 def ticket_key(ticket: str) -> str:

@@ -6,7 +6,7 @@ from itertools import accumulate, chain, islice
 from typing import NamedTuple
 
 from ..model import Call
-from .history import History, step_secret, ticket_key
+from .history import History, ticket_key
 from .proofs import (
     HOLDS,
     NEVER_SEEN,
@@ -20,7 +20,7 @@ from .proofs import (
     by_same_inputs,
     why_inputs_differ,
 )
-from .record import Found, Record, Records
+from .record import Finder, Found, Record
 from .seal import Recalled, unlock, unlock_parent, unlock_with_key
 
 TICKET_UNKNOWN = "its ticket is not in the store"
@@ -46,7 +46,7 @@ class Match(NamedTuple):
         return [recalled.record.id for recalled in (*self.replies, *self.twins)]
 
 
-async def match(history: History, store: Records) -> list[Match]:
+async def match(history: History, store: Finder) -> list[Match]:
     """One match for each assistant message."""
     matches = await _by_evidence(history, await _by_tickets(history, store), store)
     if await _by_splitting(history, matches, store):
@@ -71,7 +71,7 @@ def keys_of_last_reply(history: History) -> list[str]:
     return [*map(ticket_key, tickets), *map(history.call_key, calls), *Case(history, at, {}).keys]
 
 
-async def _by_evidence(history: History, matches: list[Match], store: Records) -> list[Match]:
+async def _by_evidence(history: History, matches: list[Match], store: Finder) -> list[Match]:
     """For the messages that are still unproven. Each step asks the store once, or not at all."""
     matches = await _by_call_ids(history, matches, store)
     if cases := await _gather_evidence(history, matches, store):
@@ -82,7 +82,7 @@ async def _by_evidence(history: History, matches: list[Match], store: Records) -
     return matches
 
 
-async def _by_tickets(history: History, store: Records) -> list[Match]:
+async def _by_tickets(history: History, store: Finder) -> list[Match]:
     keys = {ticket: ticket_key(ticket) for tickets in history.tickets.values() for ticket in tickets}
     if not keys:
         return [Match(NEVER_SEEN)] * len(history.replies)
@@ -96,7 +96,7 @@ async def _by_tickets(history: History, store: Records) -> list[Match]:
     return matches
 
 
-async def _by_call_ids(history: History, matches: list[Match], store: Records) -> list[Match]:
+async def _by_call_ids(history: History, matches: list[Match], store: Finder) -> list[Match]:
     """An id is proof only if no other reply has it, and only the whole store can tell that."""
     all_calls = [history.messages[at].calls for at in history.replies]
     unproven = {n: calls for n, calls in enumerate(all_calls) if calls and not matches[n].replies}
@@ -126,7 +126,7 @@ def _may_be_its_own(case: Case, record: Record) -> bool:
     return not record.format1 or case.looks_like(record)  # one of format 1 has no lock
 
 
-async def _gather_evidence(history: History, matches: list[Match], store: Records) -> dict[int, Case]:
+async def _gather_evidence(history: History, matches: list[Match], store: Finder) -> dict[int, Case]:
     """A case for each message that is still unproven. They share one `found`."""
     found: Found = {}
     cases = {n: Case(history, at, found) for n, at in enumerate(history.replies) if not matches[n].replies}
@@ -199,9 +199,7 @@ def _judge(case: Case, candidates: list[Record], miss: str) -> Match:
 
 
 def _opened(case: Case, records: Iterable[Record]) -> list[Recalled]:
-    secrets = [case.history.text_secret(case.shape, case.place), *(step_secret(one.key) for one in case.parents)]
-    opened = (next(filter(None, (unlock(record, secret) for secret in secrets)), None) for record in records)
-    return list(filter(None, opened))
+    return list(filter(None, map(case.unlock, records)))
 
 
 def _best_of(case: Case, passed: list[Recalled], proof: Proof) -> Match:
@@ -236,7 +234,7 @@ def _likeliest(case: Case, candidates: list[Record], reasons: list[str]) -> str:
     return by_same_inputs(case, max(candidates, key=likeness)) or NEVER_SEEN
 
 
-async def _follow_parents(cases: dict[int, Case], matches: list[Match], store: Records) -> bool:
+async def _follow_parents(cases: dict[int, Case], matches: list[Match], store: Finder) -> bool:
     """A reply that a secret proves names the one before it. Returns whether that proved any."""
     found = next(iter(cases.values())).found
     known = {record.id: record for records in found.values() for record in records}
@@ -264,7 +262,7 @@ def _choose_among_twins(matches: list[Match]) -> None:
                 matches[n] = matches[n]._replace(replies=[twin])
 
 
-async def _add_joined_replies(history: History, matches: list[Match], store: Records) -> None:
+async def _add_joined_replies(history: History, matches: list[Match], store: Finder) -> None:
     """Where the client has made one message of several replies, the last of them holds the keys of the others."""
     joined = {}
     for n, found_match in enumerate(matches):
@@ -282,7 +280,7 @@ async def _add_joined_replies(history: History, matches: list[Match], store: Rec
         matches[n] = matches[n]._replace(replies=[*filter(None, earlier), last])
 
 
-async def _by_splitting(history: History, matches: list[Match], store: Records) -> bool:
+async def _by_splitting(history: History, matches: list[Match], store: Finder) -> bool:
     """A client may merge steps into one message with all their calls. Then each step must be proven as it was."""
     merged = {at for n, at in enumerate(history.replies) if matches[n].why == NEVER_SEEN and history.can_be_split(at)}
     if not merged:

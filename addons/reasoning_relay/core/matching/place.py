@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from ..clients.open_webui.prompts import opens_turn, split_personal_part, take_off_templates
 from ..clients.open_webui.replies import without_spaces
 from ..model import Message, originals
-from ..wire.hashing import hash_value
+from ..wire.pieces import hash_value
 from .clock import Moment, split_moments
 from .scope import Scope, digest
 
@@ -89,11 +90,17 @@ def trace(
     moments: tuple[str, ...] = ()
     results: list[bytes] = []
     turn = [""]
+
+    @cache  # all steps of a turn have one question, which can be long
+    def read_question(text: str, may_cite_results: bool) -> tuple[str, str, tuple[str, ...]]:
+        question, documents = split_question(text, scope, may_cite_results)
+        return question, scope.key("question", question)[:16], documents
+
     for at in range(len(messages) + 1):
         if at in wanted:
-            question, documents = split_question(asked, scope, may_cite_results=len(turn) > 1)
+            question, question_digest, documents = read_question(asked, may_cite_results=len(turn) > 1)
             prompts = system.hexdigest()[:16], timeless.hexdigest()[:16], moments
-            inputs = Inputs(*prompts, tools, earlier.hexdigest()[:16], scope.key("question", question)[:16], documents)
+            inputs = Inputs(*prompts, tools, earlier.hexdigest()[:16], question_digest, documents)
             before = brief(scope, [previous]), brief(scope, results)
             places[at] = Place(inputs, question, *before, depth, turn, len(turn))
         if at == len(messages):

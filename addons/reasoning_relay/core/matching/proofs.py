@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from ..clients.open_webui.replies import results_of_fused_steps
 from .fingerprint import fingerprint, is_long
-from .history import History
+from .history import History, step_secret
 from .place import Place
 from .record import TWINS, Found, Record
-from .seal import Recalled
+from .seal import Recalled, unlock
 
 HOLDS = ""  # there is no reason against it
 NEVER_SEEN = "never seen"
@@ -46,10 +46,12 @@ class Case:
 
     @cached_property
     def text(self) -> str:
-        return self.history.visible(self.history.messages[self.at].text)[: self.length]
+        return self.history.text(self.at)[: self.length]
 
     @cached_property
     def shape(self) -> str:
+        if self.length is None:
+            return self.history.shape(self.at)
         return fingerprint(self.text, self.history.messages[self.at].calls)
 
     @cached_property
@@ -99,6 +101,14 @@ class Case:
     def format1_keys(self) -> list[str]:
         old = self.history.old_places[self.at]
         return [old.exact_key(self.shape, later) for later in {None, self.fused_results}]
+
+    def unlock(self, record: Record) -> Recalled | None:
+        """By the message's own text and question, or else as a step after the reply before it."""
+        history = self.history
+        name = history.name_of_text_secret(self.shape, self.place)
+        by_text = record.unlocked.get(name) or unlock(record, history.text_secret(self.shape, self.place), name)
+        as_a_step = (unlock(record, step_secret(parent.key)) for parent in self.parents)
+        return by_text or next(filter(None, as_a_step), None)
 
     def looks_like(self, record: Record) -> bool:
         return self.shape_key in record.keys

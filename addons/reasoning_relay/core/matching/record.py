@@ -43,18 +43,22 @@ class Record:
 type Found = dict[str, list[Record]]
 
 
-class Records(Protocol):
-    """What the core needs of a store."""
+class Finder(Protocol):
+    """What the matcher needs of a store."""
 
     @property
     def is_complete(self) -> bool:
         """False while part of the store cannot be read, so that a reply's twin may be out of sight."""
 
-    async def is_shared(self) -> bool:
-        """Whether another process may be about to write a reply."""
-
     async def find(self, keys: list[str], unique: bool = False) -> Found:
         """With `unique`, a key cannot have two records, so the first place that has one will do."""
+
+
+class Records(Finder, Protocol):
+    """What the core needs of a store."""
+
+    async def is_shared(self) -> bool:
+        """Whether another process may be about to write a reply."""
 
     def put(self, record: Record) -> None:
         """Findable at once. It replaces a record with the same id."""

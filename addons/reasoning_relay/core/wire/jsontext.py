@@ -10,14 +10,16 @@ from io import BytesIO
 from .. import limits
 from ..limits import Unreadable
 from ..model import Json, Object
+from .pieces import spell_value
 
 type Span = tuple[int, int]
 
 dumps: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-_dumps_ascii = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+_ASCII = json.JSONEncoder(check_circular=False, separators=(",", ":"))
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # raw_decode without its Python frame
 _OPENING = re.compile(r"[ \t\r\n]*[\[{][ \t\r\n]*").match
 _SEPARATOR = re.compile(r"[ \t\r\n]*([,:\]}])[ \t\r\n]*").match
+_LARGE = 2**22  # bytes. What is made of a larger document is spelt piece by piece.
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.NESTING}"
 
 
@@ -114,6 +116,7 @@ class Document:
         except (ValueError, StopIteration):
             raise Unreadable("the body is not a JSON object") from None
         self._ascii = memoryview(data) if len(data) == len(self._text) else None  # then offsets are those of the bytes
+        self.is_large = len(data) > _LARGE
         _check_nesting(self.value)
 
     def render(self, edited: Object) -> bytes:
@@ -123,8 +126,11 @@ class Document:
         return out.getvalue()
 
     def spell(self, value: Json) -> bytes:
-        """Any value as JSON. If the document is all ASCII, so is this, which takes half the time."""
-        return _dumps_ascii(value).encode() if self._ascii else to_bytes(value)
+        """Any value as JSON. It is all ASCII, which takes half the time, unless a small document is not."""
+        if self.is_large:
+            spell_value((out := BytesIO()).write, value, _ASCII)
+            return out.getvalue()
+        return _ASCII.encode(value).encode() if self._ascii else to_bytes(value)
 
     def _copy(self, start: int, end: int) -> bytes | memoryview:
         return self._ascii[start:end] if self._ascii else self._text[start:end].encode()

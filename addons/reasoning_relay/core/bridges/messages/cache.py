@@ -12,6 +12,7 @@ from ...model import Json, Object
 from ...rules import parsers
 from ...rules.keys import Key
 from ...wire.jsontext import mapping, objects
+from ...wire.pieces import hash_value
 
 CACHE = Key("cache", parsers.flag, True, "Claude's bridge: mark [the prompt cache](bridges.md#the-prompt-cache).")
 
@@ -85,7 +86,10 @@ def _digests(body: Object, lengths: set[int]) -> dict[int, str]:
         if start == _PREAMBLE:  # a change in these costs the messages
             running.update(_bytes_of(options))
         for part in parts[start:length]:
-            running.update(_bytes_of(part))
+            if any("source" in block for block in objects(mapping(part).get("content"))):
+                hash_value(running.update, part)  # an attachment can be too large to copy in one go
+            else:
+                running.update(_bytes_of(part))
         digests[length], start = running.hexdigest()[:16], length
     return digests
 
