@@ -11,7 +11,7 @@ from functools import partial
 from itertools import batched, product
 from statistics import median, quantiles
 
-from benchmarks.chats import ClaudeBridge, Loop, Plain, ending, event, prose, request
+from benchmarks.chats import ClaudeBridge, Loop, Plain, ending, event, messages_reply, prose, request
 from benchmarks.requests import unseen
 from benchmarks.stand import MB, USUAL, Setup, stand
 from benchmarks.traffic import chunked
@@ -20,6 +20,7 @@ from tests.support.wire import assistant, call, reasoning_in, result, user
 COLUMNS = ("Another stream's worst delay", "Bare, ms", "Relay, ms", "Peak memory, MB: bare, relay")
 _TICKER = request([user("tick")])
 _OK = (ending({"content": "OK."}),)
+_CLAUDE_OK = messages_reply({"type": "text", "text": "OK."})
 
 
 async def worst_delay(contender, upstream, body, reply):
@@ -77,9 +78,17 @@ async def stored(size, here):
     return request(history), 2500
 
 
-async def image(_):
+async def image(model, _):
     url = f"data:image/png;base64,{base64.b64encode(os.urandom(50 * MB * 3 // 4)).decode()}"
-    return request([user([{"type": "image_url", "image_url": {"url": url}}])]), 0
+    return request([user([{"type": "image_url", "image_url": {"url": url}}])], model), 0
+
+
+async def document(_):
+    history = [user(prose(MB))]
+    for step in range(300):
+        made = call(f"functions.read:{step}", arguments=json.dumps({"page": step}))
+        history += [assistant("", made), result(made)]
+    return request(history), 0
 
 
 async def short(_):
@@ -144,13 +153,16 @@ def _tokens(finish):
 
 ROWS = {
     "5,000 unknown messages, a plain chat": partial(during, partial(unknown, Plain)),
-    "5,000 unknown messages, bridged": partial(during, partial(unknown, ClaudeBridge)),
+    "5,000 unknown messages, bridged": partial(during, partial(unknown, ClaudeBridge), _CLAUDE_OK),
     "5,000 unknown messages, recorded in mitmweb": partial(
         during, partial(unknown, Loop), setup=Setup(web=True, recorded=True)
     ),
     "2,500 stored replies of 200 B": partial(during, partial(stored, 200)),
     "2,500 stored replies of 30 kB": partial(during, partial(stored, 30_000)),
-    "A 50 MB image": partial(during, image),
+    "A 50 MB image": partial(during, partial(image, "bench")),
+    "A 50 MB image, bridged": partial(during, partial(image, ClaudeBridge.model), _CLAUDE_OK),
+    "A 1 MB question and 300 unknown steps": partial(during, document),
+    "An 8 MB image in one event of the reply": partial(during, short, [event({"content": "A" * 8 * MB}), *_OK]),
     '5,000 tokens at once, each with `"finish_reason": "null"`': partial(during, short, _tokens("null")),
     '5,000 tokens at once, each with `"finish_reason": "stop"`': partial(during, short, _tokens("stop")),
     "200 streams of 30 tokens a second (99th percentile)": partial(streams_at_once, 200),

@@ -38,8 +38,8 @@ async def transfer(up, down):
         here.upstream.always(*repeat(piece, down))
         before = relay.peak_memory()
         async with relay.route.connect() as client:
-            async for _ in client.stream(repeat(piece, up), "/files"):
-                pass
+            received = sum([len(chunk) async for chunk in client.stream(repeat(piece, up), "/files")])
+        assert (int(here.upstream.last), received) == (up * MB, down * MB)
         return [f"+ {relay.peak_memory() - before:.0f} MB"]
 
 

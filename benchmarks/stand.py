@@ -10,9 +10,11 @@ from statistics import median
 import psutil
 
 from benchmarks.traffic import Route, Upstream
+from reasoning_relay.core.dialects import dialect_for
 from tests.support import litellm
 from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer
+from tests.support.stores import metrics
 from tests.support.upstream import Authority
 
 MB = 10**6
@@ -56,6 +58,7 @@ class Stand:
     def __init__(self, stack, folder, upstream, setup, authority):
         self.folder, self.upstream = folder, upstream
         self._stack, self._setup, self._authority = stack, setup, authority
+        self._relays = []
 
     def bare(self):
         mode = ["--mode", f"reverse:{self.upstream.origin}"] if self._setup.by_base_url else []
@@ -67,7 +70,17 @@ class Stand:
             settings["reasoning_store"] = self._stack.enter_context(RedisServer(self.folder)).url
         if self._setup.recorded:
             settings["reasoning_record"] = self.folder / "recorded"
-        return self._mitmproxy(name, f"/{self.upstream.origin}", **settings)
+        self._relays.append(self._mitmproxy(name, f"/{self.upstream.origin}", **settings))
+        return self._relays[-1]
+
+    def check_relays(self):
+        """A relay that has skipped its work would look fast."""
+        for relay in self._relays:
+            chats = sum(count for path, count in relay.route.sent.items() if dialect_for(path))
+            if chats and relay.proxy.process.poll() is None:
+                counted = metrics(relay.proxy)
+                assert counted["added_latency_seconds_count"] == chats, relay.proxy.log[-1000:]
+                assert counted["unread_total"] == counted["store_errors_total"] == 0, relay.proxy.log[-1000:]
 
     def litellm(self, name):
         models = [litellm.model(name, f"hosted_vllm/{name}", f"{self.upstream.origin}/v1")]
@@ -93,7 +106,8 @@ async def stand(setup=USUAL):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         authority = Authority(folder / "ca") if setup.tls else None
         async with Upstream(authority and authority.context_for("127.0.0.1")) as upstream:
-            yield Stand(stack, folder, upstream, setup, authority)
+            yield (here := Stand(stack, folder, upstream, setup, authority))
+            here.check_relays()
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.chats import ending, event, messages_reply, responses_reply
 from benchmarks.stand import USUAL, Setup, compared, counting, stand
+from tests.support.stores import stats
 from tests.support.wire import CHAT, OPEN_WEBUI, typed, user
 
 COLUMNS = ("CPU for a token", "Bare, µs", "Relay, µs", "Ratio", "LiteLLM, µs")
@@ -20,6 +21,7 @@ class Stream(NamedTuple):
     path: str = CHAT
     opening: bytes = event({"role": "assistant"})
     end: bytes = ending({"content": "Done."})
+    delivered_as: bytes = b" word"  # by the relay
 
 
 async def cost(stream, setup=USUAL, peer=False):
@@ -35,7 +37,7 @@ async def cost(stream, setup=USUAL, peer=False):
 
     async with stand(setup) as here:
         here.upstream.respond = respond
-        contenders = [here.bare(), here.relay(), *([here.litellm(stream.model)] if peer else [])]
+        contenders = [here.bare(), relay := here.relay(), *([here.litellm(stream.model)] if peer else [])]
         costs = [[] for _ in contenders]
         for _ in range(_ROUNDS):
             for contender, found in zip(contenders, costs, strict=True):
@@ -43,8 +45,10 @@ async def cost(stream, setup=USUAL, peer=False):
                     async with contender.route.connect() as client:
                         async for chunk in client.stream(json.dumps(fields).encode(), stream.path, OPEN_WEBUI):
                             if b" word" in chunk:
+                                assert stream.delivered_as in chunk or contender is not relay
                                 arrived.put_nowait(None)
                     await asyncio.sleep(0.05)
+        assert stats(relay.proxy.store).replies == _ROUNDS
     return [*compared(*costs[:2], 1e6, 0), f"{median(costs[2]) * 1e6:.0f}" if peer else ""]
 
 
@@ -73,6 +77,7 @@ def _ollama():
 
 _THOUGHT = Stream(event({"reasoning_content": " word"}))
 _PARTS = Stream(event({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": " word"}]}]}))
+_AS_REASONING = b'"reasoning_content":" word"'
 ROWS = {
     "Reasoning": partial(cost, _THOUGHT, peer=True),
     "An answer with no reasoning before it": partial(cost, Stream(event({"content": " word"}))),
@@ -83,7 +88,7 @@ ROWS = {
     "Responses": partial(cost, _gpt()._replace(path="/v1/responses")),
     "Messages": partial(cost, _claude()._replace(path="/v1/messages")),
     "Checked for a repair": partial(cost, _THOUGHT._replace(model="gemini-3")),
-    "Repaired, every one": partial(cost, _PARTS),
-    "Bridged to Messages": partial(cost, _claude()),
-    "Bridged to Responses": partial(cost, _gpt()),
+    "Repaired, every one": partial(cost, _PARTS._replace(delivered_as=_AS_REASONING)),
+    "Bridged to Messages": partial(cost, _claude()._replace(delivered_as=_AS_REASONING)),
+    "Bridged to Responses": partial(cost, _gpt()._replace(delivered_as=_AS_REASONING)),
 }

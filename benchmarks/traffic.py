@@ -2,8 +2,9 @@
 
 import asyncio
 import ssl
+from collections import Counter
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from tests.support.wire import CHAT, JSON
@@ -64,9 +65,8 @@ async def _body(reader, head):
     if b"content-length:" in head:
         size = int(head.partition(b"content-length:")[2].split()[0])
         return [await reader.readexactly(min(_PIECE, size - start)) for start in range(0, size, _PIECE)]
-    async for _ in _chunks(reader):  # an upload, which is not kept
-        pass
-    return [b""]
+    size = sum([len(chunk) async for chunk in _chunks(reader)])
+    return [b"%d" % size]  # an upload is not kept
 
 
 async def _chunks(reader):
@@ -84,6 +84,7 @@ class Route:
     prefix: str = ""  # before the path
     trust: ssl.SSLContext | None = None  # set for a tunnel with TLS in it
     key: str = "sk-bench"
+    sent: Counter = field(default_factory=Counter)  # how many requests, by path
 
     @asynccontextmanager
     async def connect(self):
@@ -109,6 +110,7 @@ class Client:
 
     async def _start(self, body, path, headers):
         """A body that is not bytes is sent in chunks."""
+        self._route.sent[path] += 1
         is_whole = isinstance(body, bytes)
         fields = {"Host": self._route.host, "Authorization": f"Bearer {self._route.key}", "Content-Type": JSON}
         fields |= {"Content-Length": len(body)} if is_whole else {"Transfer-Encoding": "chunked"}
