@@ -65,6 +65,8 @@ async def _body(reader, head):
     if b"content-length:" in head:
         size = int(head.partition(b"content-length:")[2].split()[0])
         return [await reader.readexactly(min(_PIECE, size - start)) for start in range(0, size, _PIECE)]
+    if b"transfer-encoding:" not in head:
+        return [b""]
     size = sum([len(chunk) async for chunk in _chunks(reader)])
     return [b"%d" % size]  # an upload is not kept
 

@@ -54,11 +54,10 @@ def test_a_heavy_lookup_holds_no_thread_while_the_store_is_asked():
 
     async def scenario():
         bench, body = Bench(), {"messages": [user("a"), assistant("b")] * 200 + [user("c")]}
-        stuck = [
-            asyncio.create_task(pipeline.Relay(Stuck()).forward(request(bench.url, body), bench.book)) for _ in "ab"
-        ]
+        heavy = request(bench.url, body), bench.book
+        stuck = [asyncio.create_task(pipeline.Relay(Stuck()).forward(*heavy)) for _ in range(2)]
         await asked.wait()
-        assert await asyncio.wait_for(bench.relay.forward(request(bench.url, body), bench.book), 30)
+        assert await asyncio.wait_for(bench.relay.forward(*heavy), 30)
         assert not any(task.done() for task in stuck)
 
     asked = asyncio.Event()

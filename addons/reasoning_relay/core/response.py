@@ -14,7 +14,7 @@ from .limits import Unreadable
 from .logtext import describe
 from .model import Headers, Json, Object, Reply, Response
 from .rules.policy import Policy
-from .wire.framers import Framer, WholeBody, framer_for
+from .wire.framers import Framer, framer_for
 from .wire.inflate import inflater, is_encoded
 
 log = logging.getLogger(__name__)
@@ -126,7 +126,7 @@ class ResponseReader:
         self._catch_up()
         assembler = self._assembler
         delivered, replies = (b"", ()) if self._fault else self._read(b"", is_last=True)
-        if clean and isinstance(self._framer, WholeBody) and not self._framer.done:
+        if clean and self._framer and not (self._framer.is_a_stream or self._framer.done):
             self._give_up(Unreadable("the response is neither a JSON object nor a stream"))
         rewritten = b"".join(self._delivered)
         differs = self.rewrites and self._keep and rewritten != b"".join(self._received)
@@ -216,12 +216,12 @@ class ResponseReader:
             self.opening_error = assembler.error if all(reply.is_empty for reply in assembler.replies()) else None
         if self._first_token is None and assembler.started:
             self._first_token = time.time() - self._asked_at
-        if is_last and not isinstance(framer, WholeBody):
+        if is_last and framer.is_a_stream:
             delivered.append(self._last_words(framer))
         return b"".join(delivered), ends
 
     def _rewrite(self, framer: Framer, frame: bytes, event: Object | None) -> bytes:
-        is_whole = isinstance(framer, WholeBody)
+        is_whole = not framer.is_a_stream
         is_translated = self._client_framer and not is_whole
         if event is None:
             return b"" if is_translated else self._last_words(framer) + frame if framer.done else frame

@@ -15,6 +15,7 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class Framer(ABC):
+    is_a_stream = True
     looks_like_json = False  # its stream starts as a plain JSON body would
 
     def __init__(self) -> None:
@@ -51,6 +52,8 @@ class Framer(ABC):
 
 class WholeBody(Framer):
     """A response that is not a stream: one frame, which ends with the body."""
+
+    is_a_stream = False
 
     def split(self, data: bytes) -> list[bytes]:
         self._partial += data

@@ -98,7 +98,7 @@ def integer(value: Json, default: int = 0) -> int:
 
 def strings(holders: Iterable[Object], *keys: str) -> tuple[str, ...]:
     """The texts, other than empty ones, that these objects have under these keys."""
-    return tuple(text for holder in holders for key in keys if (text := string(holder.get(key))))
+    return tuple([text for holder in holders for key in keys if isinstance(text := holder.get(key), str) and text])
 
 
 class Document:

@@ -96,11 +96,12 @@ class Repairs(Rewriter):
             return False
         self._has_seen_a_list = True
         text, others = split_content(delta["content"])
-        if not all(is_chunk(part) or mapping(part).get("type") == "reference" for part in others):
+        chunks = [part for part in others if mapping(part).get("type") != "reference"]
+        if not all(map(is_chunk, chunks)):
             return False  # such as an image, which a text cannot hold
         delta["content"] = text
-        thought = text_of_chunks(list(filter(is_chunk, others)))
-        if thought and not any(delta.get(field) == thought for field in TEXT_FIELDS):  # some hosts send it both ways
+        thought = text_of_chunks(chunks)
+        if thought and thought not in map(delta.get, TEXT_FIELDS):  # some hosts send it both ways
             delta[self._field] = string(delta.get(self._field)) + thought
         return True
 

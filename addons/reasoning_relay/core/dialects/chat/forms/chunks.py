@@ -15,12 +15,18 @@ def is_chunk(part: Json) -> bool:
 
 
 def text_of_chunks(chunks: Json) -> str:
-    bodies = [chunk.get(_body_of(chunk)) for chunk in objects(chunks)]
-    return "".join([string(body) or "".join(strings(objects(body), "text")) for body in bodies])
+    text = ""
+    for chunk in objects(chunks):
+        body = chunk.get(_body_of(chunk))
+        text += body if isinstance(body, str) else "".join([string(part.get("text")) for part in objects(body)])
+    return text
 
 
 def _body_of(chunk: Object) -> str:
-    return next((name for name in _BODIES if name in chunk), "")
+    for name in _BODIES:
+        if name in chunk:
+            return name
+    return ""
 
 
 def _signatures(chunk: Object) -> tuple[str, ...]:
