@@ -37,6 +37,9 @@ class Upstream:
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             while True:
                 head = (await reader.readuntil(b"\r\n\r\n")).lower()
+                if not head.startswith(b"post "):  # LiteLLM asks of its own accord
+                    writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+                    continue
                 self._last = await _body(reader, head)
                 writer.write(
                     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -65,8 +68,6 @@ async def _body(reader, head):
     if b"content-length:" in head:
         size = int(head.partition(b"content-length:")[2].split()[0])
         return [await reader.readexactly(min(_PIECE, size - start)) for start in range(0, size, _PIECE)]
-    if b"transfer-encoding:" not in head:
-        return [b""]
     size = sum([len(chunk) async for chunk in _chunks(reader)])
     return [b"%d" % size]  # an upload is not kept
 

@@ -1,6 +1,7 @@
 """Reads a response as it passes, without holding it up."""
 
 import logging
+import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -77,6 +78,7 @@ class ResponseReader:
         self._framer: Framer | None = None
         self._client_framer = reading.translated_to.framer() if reading.translated_to else None
         self._unread: list[bytes] = []  # chunks that have been delivered as they came
+        self._batch = random.randint(1, _MOST_UNREAD)  # or streams that run in step would all be read at one moment
         self._received: list[bytes] = []
         self._delivered: list[bytes] = []
         self._size, self._ends, self._fault, self._has_failed = 0, 0, "", False
@@ -146,14 +148,14 @@ class ResponseReader:
         for rewriter in self._rewriters:
             if rewriter.may_change(data):
                 return False
-        if len(self._unread) >= _MOST_UNREAD or len(data) > _SMALL or self._fault or not self._assembler.started:
+        if len(self._unread) >= self._batch or len(data) > _SMALL or self._fault or not self._assembler.started:
             return False
         return bool(self._framer and self._framer.are_whole(data)) and not self._assembler.may_end(data)
 
     def _catch_up(self) -> None:
         if not self._unread or not self._framer:
             return
-        chunks, self._unread = self._unread, []
+        chunks, self._unread, self._batch = self._unread, [], _MOST_UNREAD
         try:
             self._count(chunks)
             self._delivered += chunks if self._keep and self.rewrites else ()
