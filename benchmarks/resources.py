@@ -57,6 +57,7 @@ async def long_run():
                     await client.send(request([user(secrets.token_hex())]))
                 await anext(client.stream(request([user(f"abort {number}")])))
             sizes += [f"{relay.memory():.0f}"] if number % 1000 == 0 else []
+        await asyncio.sleep(0.2)  # for the last connection to close, or the relay would wait for its reply
         return [f"{', '.join(sizes)} MB"]
 
 
