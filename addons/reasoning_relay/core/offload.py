@@ -34,10 +34,11 @@ class _OnAThread(Runner):
         return await asyncio.get_running_loop().run_in_executor(self._thread, step, *arguments)
 
     async def look_up[T](self, lookup: Lookup[T], store: Finder) -> T:
-        """The store belongs to the event loop, so that answers the lookup's questions. The thread never waits."""
-        stepwise, found = _Stepwise(lookup, store), None
-        while isinstance(result := await self.run(stepwise.go_on, found), _Question):
+        """The store belongs to the event loop. So each query is answered there, and the thread never waits."""
+        stepwise, found = _Stepwise(lookup), None
+        while isinstance(result := await self.run(stepwise.go_on, found), _Query):
             found = await store.find(result.keys, result.unique)
+            stepwise.is_complete &= store.is_complete  # now, as the store may have mended when the lookup goes on
         return result
 
 
@@ -50,32 +51,28 @@ def runner_for(size: int, messages: int = 0) -> Runner:
 
 
 @dataclass(frozen=True)
-class _Question:
+class _Query:
     keys: list[str]
     unique: bool
 
-    def __await__(self) -> Generator["_Question", Found, Found]:
+    def __await__(self) -> Generator["_Query", Found, Found]:
         return (yield self)
 
 
 class _Stepwise[T]:
-    """Stands in for the store, and pauses a lookup at each thing that it asks."""
+    """Stands in for the store, and pauses a lookup at each query."""
 
-    def __init__(self, lookup: Lookup[T], store: Finder) -> None:
-        self._lookup, self._store = lookup, store
+    def __init__(self, lookup: Lookup[T]) -> None:
+        self._lookup, self.is_complete = lookup, True
         self._running: Coroutine[Any, Any, T] | None = None
 
-    def go_on(self, answer: Found | None) -> T | _Question:
-        """The lookup's next question, or its result."""
+    def go_on(self, answer: Found | None) -> T | _Query:
+        """The lookup's next query, or its result."""
         self._running = self._running or self._lookup(self)
         try:
             return self._running.send(answer)  # type: ignore[no-any-return]
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
-    @property
-    def is_complete(self) -> bool:
-        return self._store.is_complete
-
     async def find(self, keys: list[str], unique: bool = False) -> Found:
-        return await _Question(keys, unique)
+        return await _Query(keys, unique)
