@@ -21,7 +21,9 @@ def post_without_a_length(proxy, host, path, body):
             client = H2Connection()
             client.initiate_connection()
             client.send_headers(1, [(":method", "POST"), (":scheme", "https"), (":authority", host), (":path", path)])
-            client.send_data(1, body, end_stream=True)
+            for frame in (body[:5], b"", body[5:]):
+                client.send_data(1, frame)
+            client.end_stream(1)
             secure.sendall(client.data_to_send())
             while data := secure.recv(2**16):
                 if any(isinstance(event, StreamEnded) for event in client.receive_data(data)):

@@ -44,6 +44,7 @@ def _state_where_the_body_ends(request: http.Request, server: connection.Server)
         return
     if request.raw_content is None:  # it is streamed
         request.headers["transfer-encoding"] = "chunked"
+        request.stream = lambda data: data or []  # an empty frame would be sent as the chunk that ends the body
     elif request.raw_content:
         request.headers["content-length"] = str(len(request.raw_content))
 
