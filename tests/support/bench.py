@@ -122,7 +122,7 @@ class Bench:
             turn.delivered, turn.outcome = self.deliver(turn.exchange, response, status, reply_headers)
         return turn
 
-    def ask(self, provider, messages, headers=OPEN_WEBUI, **fields):
+    def ask(self, provider, messages, /, headers=OPEN_WEBUI, **fields):
         """Every try of a client that follows redirects. `provider` gives a status and a response for a body."""
         tries = []
         while not tries or tries[-1].delivered.status == 307:

@@ -59,7 +59,12 @@ def test_version_1_replays_without_the_bridge_that_came_after_it(run, tmp_path):
     assert run(path)[0] == 0
     (rules := tmp_path / "mine.yaml").write_text("rules:\n  - set: {store: false}\n")
     assert run("--update", "--rules", rules, path)[1].startswith("updated")
-    assert read_fixture(path).version == 2 and run("--rules", rules, path)[0] == 0
+    assert json.loads(path.read_text())["version"] == 2 and run("--rules", rules, path)[0] == 0
+
+
+def test_it_still_does_after_the_recorder_has_taken_it_up(run, tmp_path):
+    GrowingFixture(path := shutil.copy(FROZEN.with_name("fixture-version-1-gpt.json"), tmp_path / "gpt.flow.json"))
+    assert json.loads(path.read_text())["version"] == 2 and run(path)[0] == 0
 
 
 def test_version_2_is_still_read():

@@ -1,15 +1,18 @@
 """One request must not hold up everyone's tokens. These tests count work; the benchmark times it."""
 
 import asyncio
+import gzip
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from reasoning_relay.core import delivery, pipeline, recall
 from reasoning_relay.core.dialects.chat.assembler import ChatAssembler
 from reasoning_relay.core.matching import history, place
+from reasoning_relay.core.offload import runner_for
 from reasoning_relay.store import guarded, sqlite
 from reasoning_relay.store.guarded import Store
 from reasoning_relay.store.memory import Memory
@@ -64,12 +67,39 @@ def test_a_heavy_lookup_holds_no_thread_while_the_store_is_asked():
     asyncio.run(scenario())
 
 
+def test_a_heavy_lookup_does_not_trust_a_failed_read_once_the_store_has_mended():
+    class MendsAtOnce(Memory):
+        async def find(self, keys, unique=False):
+            self.is_complete = False
+            asyncio.get_running_loop().call_soon(setattr, self, "is_complete", True)
+            return await super().find(keys, unique)
+
+    async def lookup(store):
+        await store.find([key("a")])
+        mended.wait(30)  # as if other work had kept the thread busy
+        return store.is_complete
+
+    async def scenario():
+        asyncio.get_running_loop().call_later(0.05, mended.set)
+        return await runner_for(2**20).look_up(lookup, MendsAtOnce())
+
+    mended = threading.Event()
+    assert asyncio.run(scenario()) is False
+
+
+def test_a_small_compressed_request_is_light_once_it_has_been_read(monkeypatch):
+    bench, restored = Bench(), spy(monkeypatch, pipeline, "restore")
+    made = request(bench.url, {"messages": [user("a")]}, {"content-encoding": "gzip"})
+    asyncio.run(bench.relay.forward(replace(made, body=gzip.compress(made.body)), bench.book))
+    assert restored == [threading.main_thread()]
+
+
 @pytest.mark.parametrize(("size", "is_heavy"), [(10, False), (600_000, True)])
 def test_a_large_whole_reply_is_read_on_a_thread_and_stored_on_the_loop(monkeypatch, size, is_heavy):
     bench, body = Bench(), chat_body(assistant("Hi.", reasoning_content="R" * size))
     read, stored = spy(monkeypatch, delivery, "record_of"), spy(monkeypatch, Memory, "put")
     exchange = bench.chat([user("a")], stream=False).exchange
-    asyncio.run(bench.relay.receive(exchange, 200, {"content-type": JSON, "content-length": "1"}).gathered(body))
+    asyncio.run(bench.relay.receive(exchange, 200, {"content-type": JSON, "content-length": "1"}).take_whole(body))
     assert (threading.main_thread() not in read, stored) == (is_heavy, [threading.main_thread()])
     assert bench.chat([user("a"), assistant("Hi."), user("b")]).reasoning() == ["R" * size]
 

@@ -37,8 +37,9 @@ def test_any_edit_renders_as_what_it_is(value, indent, space, is_ascii, data):
 
 
 @pytest.mark.parametrize(("sent", "added"), [("e", rb"\u00e9\ud83d"), ("é", "é".encode() + rb"\ud83d")])
-def test_new_text_is_escaped_only_in_a_document_that_is_all_ascii(sent, added):
-    document = Document(f'{{"a": "{sent}"}}'.encode())
+@pytest.mark.parametrize("length", [1, 5_000_000])
+def test_new_text_is_escaped_only_in_a_document_that_is_all_ascii(sent, added, length):
+    document = Document(f'{{"a": "{sent * length}"}}'.encode())
     assert document.render(document.value | {"b": "é\ud83d"}).endswith(b'"b":"%s"}' % added)
 
 
@@ -86,9 +87,8 @@ def test_the_nesting_limit(read):
             read(nested(depth))
 
 
-@given(VALUES, st.sampled_from([{"sort_keys": True}, {"separators": (",", ":")}]))
+@given(VALUES, st.sampled_from([{"sort_keys": True}, {"separators": (",", ":"), "ensure_ascii": False}]))
 def test_a_value_in_pieces_is_spelt_as_it_would_be_whole(value, options):
-    written, encoder = [], json.JSONEncoder(**options)
+    encoder = json.JSONEncoder(**options)
     with mock.patch.object(pieces, "_PIECE", 2):
-        pieces.spell_value(written.append, value, encoder)
-    assert b"".join(written).decode() == encoder.encode(value)
+        assert "".join(pieces.spelt(value, encoder)) == encoder.encode(value)

@@ -290,12 +290,13 @@ def test_a_lesson_leaves_the_users_own_flags_alone():
     assert statuses(bench.ask(refusing(lambda body: "flag" in body, error("Unknown field flag")), OLD)) == [400]
 
 
-def test_no_try_goes_without_the_users_privacy_fields():
-    bench = Bench("rules: [{set: {provider.data_collection: deny, store: false, flag: 1}}]")
-    tries = bench.ask(refusing(lambda body: "flag" in body), OLD, headers=OPEN_WEBUI)
-    sent = [json.loads(turn.exchange.forwarded.body) for turn in tries]
+@pytest.mark.parametrize("key", ["set", "set_if_thinking"])
+@pytest.mark.parametrize("fields", [{}, {"provider": None, "store": None}, {"provider": {"data_collection": None}}])
+def test_no_try_goes_without_the_users_privacy_fields(key, fields):
+    bench = Bench(f"rules: [{{{key}: {{provider.data_collection: deny, store: false, flag: 1}}}}]")
+    tries = bench.ask(refusing(lambda body: "flag" in body), OLD, headers=OPEN_WEBUI, **fields)
     assert statuses(tries) == [307, 200]
-    assert [(body["provider"], body["store"]) for body in sent] == [({"data_collection": "deny"}, False)] * 2
+    assert [(turn.body["provider"], turn.body["store"]) for turn in tries] == [({"data_collection": "deny"}, False)] * 2
 
 
 @pytest.mark.parametrize(("url", "host"), [("127.0.0.1:8001", "127.0.0.1"), ("[::1]:8001", "::1")])

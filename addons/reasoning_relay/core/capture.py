@@ -40,6 +40,7 @@ class Capture:
     edited: bool = False  # by hand, at an intercept
     replayable: bool = True  # it has ended, was not edited by hand, and is within the limits
     bodies: tuple[Object, Object] | None = None  # for the recorder, those of the two requests, parsed; they then count
+    from_version_1: bool = False  # it was first recorded in that format
     user: str = ""  # a name to show
     task: str = ""  # set for a background task
     source: str = ""  # the name of the fixture that it was read from, and on further lines its description

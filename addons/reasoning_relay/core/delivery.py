@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Delivery:
-    """If it `streams`, call `feed` and then `close`. If not, call `gathered` or `whole`."""
+    """If it `streams`, call `feed` and then `close`. If not, call `take_whole` or `whole`."""
 
     def __init__(
         self,
@@ -81,12 +81,12 @@ class Delivery:
         outcome = replace(outcome, stored=stored, tickets=tickets, fault=outcome.fault or self._store_fault)
         return delivered, self._healer.told(outcome)
 
-    async def gathered(self, body: bytes) -> tuple[Response, Outcome]:
+    async def take_whole(self, body: bytes) -> tuple[Response, Outcome]:
         """As `whole`, but on a thread if that is heavy work. Healing goes through the request again."""
         exchange, is_refusal = self._exchange, self._status >= 400
         size, length = (len(exchange.forwarded.body), exchange.history.end) if is_refusal else (0, 0)
         records: list[Record] = []
-        self._put = records.append  # the store belongs to the event loop
+        self._put = records.append  # the store belongs to the event loop, and no reply follows this one
         result = await runner_for(size + len(body), length).run(self.whole, [body])
         for record in records:
             self._store.put(record)

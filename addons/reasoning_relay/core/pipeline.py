@@ -3,7 +3,6 @@
 import secrets
 from dataclasses import replace
 
-from . import limits
 from .clients import Client, is_an_official_sdk
 from .clients.open_webui.headers import may_be_open_webui
 from .delivery import Delivery
@@ -23,7 +22,8 @@ from .restore import restore
 from .rules.policy import RuleBook
 from .tickets import new_tickets
 
-_ARGUMENTS_WEIGHT = 20  # the arguments of calls can take so much longer to read than other text
+_ARGUMENTS_WEIGHT = 20  # the arguments of calls can take this many times longer to read than other text
+_UNPACKED = 2**20  # bytes that a compressed body is taken to hold, until it has been read
 
 
 class Relay:
@@ -38,11 +38,11 @@ class Relay:
         Replay gives the lesson that its recording was `taught` before it began.
         """
         request, count = take_count(request)
-        size = limits.BODY if "content-encoding" in request.headers else len(request.body)
+        size = len(request.body) + _UNPACKED * ("content-encoding" in request.headers)
         if not (parsed := await runner_for(size).run(parse, request)):
             return None
         dialect, document = parsed
-        length = len(dialect.items(document.value) or ())
+        size, length = document.size, len(dialect.items(document.value) or ())
         runner = runner_for(size, length)
 
         plan, history = untaught = await runner.run(read_request, request, *parsed, book, Lesson(), self.clocks)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from .dialects import Dialect
 from .model import Json, Object
-from .wire.pieces import spell_value
+from .wire.pieces import spelt
 
 _CANONICAL = json.JSONEncoder(sort_keys=True)
 
@@ -20,11 +20,9 @@ class Prefix:
         self.extend(items)
 
     def extend(self, items: Iterable[Json]) -> None:
-        for item in map(_significant, items):
-            if self._is_large:
-                spell_value(self._hash.update, item, _CANONICAL)
-            else:
-                self._hash.update(_CANONICAL.encode(item).encode())
+        for item in items:
+            for piece in spelt(_significant(item), _CANONICAL, in_pieces=self._is_large):
+                self._hash.update(piece.encode())
 
     def digest(self) -> str:
         return self._hash.hexdigest()[:24]

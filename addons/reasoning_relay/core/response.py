@@ -78,7 +78,8 @@ class ResponseReader:
         self._framer: Framer | None = None
         self._client_framer = reading.translated_to.framer() if reading.translated_to else None
         self._unread: list[bytes] = []  # chunks that have been delivered as they came
-        self._batch = random.randint(1, _MOST_UNREAD)  # or streams that run in step would all be read at one moment
+        # The first batch has a random size, so that streams which run in step are not all read at the same moment.
+        self._batch = random.randint(1, _MOST_UNREAD)
         self._received: list[bytes] = []
         self._delivered: list[bytes] = []
         self._size, self._ends, self._fault, self._has_failed = 0, 0, "", False

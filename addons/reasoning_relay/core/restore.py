@@ -1,7 +1,7 @@
 """Decides what reasoning each assistant message carries, and writes it into the request's body."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -25,8 +25,14 @@ REFUSED = "the provider refused its signature"
 OVER_BUDGET = "over the size budget"
 NO_ROOM = "the context has no room for it"
 AS_SENT = "sent as the client sent it"
-# These say who may see or keep a chat: OpenAI's two, OpenRouter's, Vercel's, Anthropic's and LiteLLM's.
-PRIVACY_FIELDS = ("store", "prompt_cache_retention", "provider", "providerOptions", "inference_geo", "no-log")
+# These say who may see or keep a chat.
+PRIVACY_FIELDS = (
+    *("store", "prompt_cache_retention"),  # OpenAI
+    "provider",  # OpenRouter
+    "providerOptions",  # Vercel
+    "inference_geo",  # Anthropic
+    "no-log",  # LiteLLM
+)
 _ONLY_A_SUMMARY, _FORM_STRIPPED = "only a summary", "this host must not get its form"
 _KEY_FOR = {_ONLY_A_SUMMARY: "summary_only", _FORM_STRIPPED: "strip"}  # the rule key that is behind a reason
 
@@ -73,8 +79,9 @@ def restore(plan: Plan, history: History, matches: list[Match]) -> Restored:
     last_memo = matches[-1].replies[-1].extras.memo if matches and matches[-1].replies else None
     body, memo = plan.bridge.finish(body, policy, last_memo, plan.request.time) if plan.bridge else (body, None)
     notes = [*plan.notes, *_losses(verdicts), *switched_off, *adjustments]
-    is_as_digested = not any((switched_off, adjustments, policy[SET], policy[SET_IF_THINKING]))
-    return Restored(body, verdicts, carried, notes, memo, prefix.digest() if prefix and is_as_digested else "")
+    if prefix and any((switched_off, adjustments, policy[SET], policy[SET_IF_THINKING])):  # it has changed since
+        prefix = Prefix(dialect, body, dialect.items(body) or (), plan.document.is_large)
+    return Restored(body, verdicts, carried, notes, memo, prefix.digest() if prefix else "")
 
 
 def _untouched(plan: Plan, history: History) -> Restored:
@@ -82,8 +89,7 @@ def _untouched(plan: Plan, history: History) -> Restored:
     verdicts = [
         Verdict(message.start, "kept" if message.thoughts else "skipped", AS_SENT, rule) for message in messages
     ]
-    private = {path: value for path, value in plan.policy[SET].items() if path.partition(".")[0] in PRIVACY_FIELDS}
-    body = _with_defaults(plan.body, private)
+    body = _with_rule_fields(plan.body, plan.policy, only=PRIVACY_FIELDS)
     note = AS_SENT if body is plan.body else f"{AS_SENT}, but for the rules' privacy fields"
     return Restored(body, verdicts, [(message.start, message.thoughts) for message in messages], [note])
 
@@ -238,8 +244,11 @@ def _losses(verdicts: list[Verdict]) -> list[str]:
     return [f"gave up the reasoning of {count} ({reason})" for reason, count in given_up.items()]
 
 
-def _with_rule_fields(body: Object, policy: Policy) -> Object:
-    always, if_thinking = policy[SET], policy[SET_IF_THINKING]
+def _with_rule_fields(body: Object, policy: Policy, only: Collection[str] = ()) -> Object:
+    always, if_thinking = (
+        {path: value for path, value in policy[key].items() if not only or path.partition(".")[0] in only}
+        for key in (SET, SET_IF_THINKING)
+    )
     body = _with_defaults(body, always)
     thinks = policy[TURNS] != "none" and mapping(body.get("thinking")).get("type") != "disabled"
     clashes = any(body.get(name) is not None for name in policy[UNLESS_SENT])
@@ -255,15 +264,17 @@ def _with_defaults(body: Object, fields: Mapping[str, Json]) -> Object:
         }
         wanted |= {} if value is None else {path: value}
     for path, value in wanted.items():
-        body = _with_default(body, path.split("."), value)
+        keys = path.split(".")
+        body = _with_default(body, keys, value, fills_null=keys[0] in PRIVACY_FIELDS)
     return body
 
 
-def _with_default(holder: Object, path: list[str], value: Json) -> Object:
+def _with_default(holder: Object, path: list[str], value: Json, fills_null: bool) -> Object:
     key, *rest = path
+    is_set = holder.get(key) is not None if fills_null else key in holder
     if not rest:
-        return holder if key in holder else holder | {key: value}
-    inner = holder.get(key, {})
-    if not isinstance(inner, dict) or (edited := _with_default(inner, rest, value)) is inner:
+        return holder if is_set else holder | {key: value}
+    inner = holder[key] if is_set else {}
+    if not isinstance(inner, dict) or (edited := _with_default(inner, rest, value, fills_null)) is inner:
         return holder
     return holder | {key: edited}

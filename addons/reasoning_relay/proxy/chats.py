@@ -120,7 +120,7 @@ class Chats:
         # The body was gathered on purpose, or was given whole by server replay or another addon.
         if chat and chat.delivery and not chat.outcome:
             given = Response(response.status_code, wire.headers_of(response), response.raw_content or b"")
-            delivered, chat.outcome = await chat.delivery.gathered(given.body)
+            delivered, chat.outcome = await chat.delivery.take_whole(given.body)
             wire.update_response(response, given, delivered)
             response.stream = False
         self._end(flow)
@@ -166,5 +166,5 @@ def _may_be_large(request: http.Request) -> bool:
 
 def _identity(request: http.Request) -> tuple[object, ...]:
     """What an edit at an intercept can change that matters to the store. Comparing the same objects costs nothing."""
-    headers = [field for field in request.headers.fields if field[0] != b"content-length"]  # that may be added later
+    headers = [field for field in request.headers.fields if field[0] != b"content-length"]  # http_layer.py may add that
     return request.raw_content, request.path, request.port, headers

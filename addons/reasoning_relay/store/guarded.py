@@ -176,7 +176,7 @@ class Store:
             pass
 
     def _attend(self, db: Backend) -> None:
-        """Tells other relays that this one may write what they are looking for. A store that was emptied forgets."""
+        """Tells other relays that this one may write what they are looking for. It says so again if that was lost."""
         if time.monotonic() - self._attended > _ATTENDANCE / 3 or self._name not in db.attending():
             db.attend(self._name, _ATTENDANCE)
             self._attended = time.monotonic()

@@ -11,8 +11,8 @@ from ..clients.open_webui.replies import FOLDED_THOUGHT, altered_versions, lasti
 from ..model import Call, Message
 
 LONG_TEXT = 600  # bytes, spaces aside: too long to guess
-_SAMPLES, _SAMPLE = 32, 32  # how many pieces of an answer are sought in its prompt, and their length
-_MOST_SEARCHED = 64 * 2**20  # characters, over all pieces. A piece that is not sought counts as copied.
+_SAMPLES, _SAMPLE = 32, 32  # how many samples of an answer are sought in its prompt, and their length
+_MOST_SEARCHED = 64 * 2**20  # characters, over all samples. A sample that is not sought counts as copied.
 
 _canonical = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 _WORD = re.compile(r"[A-Za-z0-9]{8,}")

@@ -155,8 +155,8 @@ class History:
     def text_secret(self, shape: str, place: Place) -> str:
         return f"text {self.scope.secret} {shape} {place.question}"
 
-    def name_of_text_secret(self, shape: str, place: Place) -> str:
-        """Stands for it in memory, since a question can hold a whole document."""
+    def text_secret_memo(self, shape: str, place: Place) -> str:
+        """A short key to remember that secret by, since a question can hold a whole document."""
         return f"text {self.scope.secret} {shape} {place.inputs.question}"
 
 

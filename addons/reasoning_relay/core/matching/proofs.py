@@ -105,8 +105,8 @@ class Case:
     def unlock(self, record: Record) -> Recalled | None:
         """By the message's own text and question, or else as a step after the reply before it."""
         history = self.history
-        name = history.name_of_text_secret(self.shape, self.place)
-        by_text = record.unlocked.get(name) or unlock(record, history.text_secret(self.shape, self.place), name)
+        memo = history.text_secret_memo(self.shape, self.place)  # it spares spelling out the secret again
+        by_text = record.unlocked.get(memo) or unlock(record, history.text_secret(self.shape, self.place), memo)
         as_a_step = (unlock(record, step_secret(parent.key)) for parent in self.parents)
         return by_text or next(filter(None, as_a_step), None)
 

@@ -64,14 +64,14 @@ def unlock_parent(parent: Record, child: Recalled, shape: str) -> Recalled | Non
     return unlock_with_key(parent, _key_in([child.extras.parent_lock], f"parent {shape}", parent.id))
 
 
-def unlock(record: Record, secret: str, name: str = "") -> Recalled | None:
-    """None if the secret opens none of its locks, or the record is damaged. A long secret is remembered by `name`."""
-    name = name or secret
-    if name not in record.unlocked:
+def unlock(record: Record, secret: str, memo: str = "") -> Recalled | None:
+    """None if the secret opens none of its locks, or the record is damaged. A long secret is remembered by `memo`."""
+    memo = memo or secret
+    if memo not in record.unlocked:
         if not (recalled := unlock_with_key(record, _key_in(record.locks, secret, record.id))):
             return None
-        record.unlocked[name] = recalled
-    return record.unlocked[name]  # type: ignore[no-any-return]
+        record.unlocked[memo] = recalled
+    return record.unlocked[memo]  # type: ignore[no-any-return]
 
 
 def unlock_with_key(record: Record, key: str) -> Recalled | None:

@@ -10,12 +10,13 @@ from io import BytesIO
 from .. import limits
 from ..limits import Unreadable
 from ..model import Json, Object
-from .pieces import spell_value
+from .pieces import spelt
 
 type Span = tuple[int, int]
 
-dumps: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-_ASCII = json.JSONEncoder(check_circular=False, separators=(",", ":"))
+_UTF8 = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+_ASCII = json.JSONEncoder(check_circular=False, separators=(",", ":"))  # it takes half the time
+dumps: Callable[[Json], str] = _UTF8.encode
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # raw_decode without its Python frame
 _OPENING = re.compile(r"[ \t\r\n]*[\[{][ \t\r\n]*").match
 _SEPARATOR = re.compile(r"[ \t\r\n]*([,:\]}])[ \t\r\n]*").match
@@ -116,7 +117,7 @@ class Document:
         except (ValueError, StopIteration):
             raise Unreadable("the body is not a JSON object") from None
         self._ascii = memoryview(data) if len(data) == len(self._text) else None  # then offsets are those of the bytes
-        self.is_large = len(data) > _LARGE
+        self.size, self.is_large = len(data), len(data) > _LARGE
         _check_nesting(self.value)
 
     def render(self, edited: Object) -> bytes:
@@ -126,11 +127,13 @@ class Document:
         return out.getvalue()
 
     def spell(self, value: Json) -> bytes:
-        """Any value as JSON. It is all ASCII, which takes half the time, unless a small document is not."""
-        if self.is_large:
-            spell_value((out := BytesIO()).write, value, _ASCII)
-            return out.getvalue()
-        return _ASCII.encode(value).encode() if self._ascii else to_bytes(value)
+        """Any value as JSON, in the manner of this document: if that is all ASCII, so is this."""
+        self._write_new(value, out := BytesIO())
+        return out.getvalue()
+
+    def _write_new(self, value: Json, out: BytesIO) -> None:
+        for piece in spelt(value, _ASCII if self._ascii else _UTF8, in_pieces=self.is_large):
+            out.write(encode(piece))
 
     def _copy(self, start: int, end: int) -> bytes | memoryview:
         return self._ascii[start:end] if self._ascii else self._text[start:end].encode()
@@ -143,7 +146,7 @@ class Document:
         elif new and old and type(new) is type(old) is list:
             self._write_list(new, old, span, out)
         else:
-            out.write(self.spell(new))
+            self._write_new(new, out)
 
     def _write_object(self, new: Object, old: Object, span: Span, out: BytesIO) -> None:
         """Copies the members up to the first that has changed. The usual edit is at the end."""
@@ -182,7 +185,7 @@ class Document:
             out.write(b"," if position else b"[")
             origin = position if origins is None else origins.get(id(element))
             if origin is None:
-                out.write(self.spell(element))
+                self._write_new(element, out)
             else:
                 self._write(element, old[origin], spans[origin], out)
         out.write(b"]")

@@ -1,6 +1,6 @@
 """Goes through a JSON value piece by piece. One library call on a large image would hold up all other threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from json import JSONEncoder
 
 from ..model import Json
@@ -8,25 +8,25 @@ from ..model import Json
 _PIECE = 2**20  # characters
 
 
-def spell_value(write: Callable[[bytes], object], value: Json, encoder: JSONEncoder) -> None:
-    """Writes what `encoder.encode` would return, which must be ASCII."""
-    if isinstance(value, str) and len(value) > _PIECE:
-        write(b'"')
+def spelt(value: Json, encoder: JSONEncoder, in_pieces: bool = True) -> Iterator[str]:
+    """What `encoder.encode` would return. For a small value, it is quicker not to have it `in_pieces`."""
+    if in_pieces and isinstance(value, str) and len(value) > _PIECE:
+        yield '"'
         for start in range(0, len(value), _PIECE):
-            write(encoder.encode(value[start : start + _PIECE])[1:-1].encode())
-        write(b'"')
-    elif isinstance(value, dict) and value:
+            yield encoder.encode(value[start : start + _PIECE])[1:-1]
+        yield '"'
+    elif in_pieces and isinstance(value, dict) and value:
         for n, key in enumerate(sorted(value) if encoder.sort_keys else value):
-            write(f"{encoder.item_separator if n else '{'}{encoder.encode(key)}{encoder.key_separator}".encode())
-            spell_value(write, value[key], encoder)
-        write(b"}")
-    elif isinstance(value, list) and value:
+            yield (encoder.item_separator if n else "{") + encoder.encode(key) + encoder.key_separator
+            yield from spelt(value[key], encoder)
+        yield "}"
+    elif in_pieces and isinstance(value, list) and value:
         for n, entry in enumerate(value):
-            write(encoder.item_separator.encode() if n else b"[")
-            spell_value(write, entry, encoder)
-        write(b"]")
+            yield encoder.item_separator if n else "["
+            yield from spelt(entry, encoder)
+        yield "]"
     else:
-        write(encoder.encode(value).encode())
+        yield encoder.encode(value)
 
 
 def hash_value(update: Callable[[bytes], None], value: Json) -> None:
