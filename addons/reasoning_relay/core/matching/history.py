@@ -8,6 +8,7 @@ from ..inline import tag_pairs
 from ..model import Call, Message
 from ..rules.policy import Policy, Target
 from ..wire.jsontext import dumps
+from ..wire.pieces import give_way
 from . import format1
 from .fingerprint import fingerprint, visible
 from .place import Clocks, Inputs, Place, split_question, trace
@@ -59,6 +60,7 @@ class History:
 
     def shape(self, at: int) -> str:
         if at not in self._shapes:
+            give_way(at)
             self._shapes[at] = fingerprint(self.text(at), self.messages[at].calls)
         return self._shapes[at]
 

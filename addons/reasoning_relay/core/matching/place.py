@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..clients.open_webui.prompts import opens_turn, split_personal_part, take_off_templates
 from ..clients.open_webui.replies import without_spaces
 from ..model import Message, originals
-from ..wire.pieces import hash_value
+from ..wire.pieces import give_way, hash_value
 from .clock import Moment, split_moments
 from .scope import Scope, digest
 
@@ -105,6 +105,7 @@ def trace(
             places[at] = Place(inputs, question, *before, depth, turn, len(turn))
         if at == len(messages):
             break
+        give_way(at)
         message = messages[at]
         if message.role == "system":
             exact, without_moments, found = clocks.read(plain(message.text), now)

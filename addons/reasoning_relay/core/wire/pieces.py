@@ -1,11 +1,13 @@
 """Goes through a JSON value piece by piece. One library call on a large image would hold up all other threads."""
 
+import time
 from collections.abc import Callable, Iterator
 from json import JSONEncoder
 
 from ..model import Json
 
 _PIECE = 2**20  # characters
+_MESSAGES_IN_A_ROW = 320  # a request with more is on a thread, where a pause costs no one
 
 
 def spelt(value: Json, encoder: JSONEncoder, in_pieces: bool = True) -> Iterator[str]:
@@ -45,3 +47,12 @@ def hash_value(update: Callable[[bytes], None], value: Json) -> None:
             hash_value(update, entry)
     else:
         update(b"%a;" % value)
+
+
+def give_way(position: int) -> None:
+    """Call it at each message of a loop that hashes. Now and then it pauses, so that the event loop gets a turn.
+
+    Hashing lets go of Python for a moment. That is too short for a waiting thread to wake, but restarts its wait.
+    """
+    if position > 1 and position % _MESSAGES_IN_A_ROW < 2:  # two, as some loops see only every other message
+        time.sleep(0.0002)
