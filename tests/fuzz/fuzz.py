@@ -9,8 +9,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["reasoning_relay"]):
-    from reasoning_relay.core.limits import Unreadable
     from reasoning_relay.core.rules.reader import RulesError, parse_rules
+    from reasoning_relay.core.wire.limits import Unreadable
     from reasoning_relay.fixtures.format import FixtureError, parse_fixture
     from reasoning_relay.fixtures.replay import replay
     from tests.support.bench import Bench, rule_book

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import pytest
 
-from reasoning_relay.core.clients.open_webui.web_fetch import web_fetch
+from reasoning_relay.core.open_webui.web_fetch import web_fetch
 from reasoning_relay.network import parse_address
 from tests.support.compose import configured, wire
 from tests.support.namespaces import Machine

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from reasoning_relay import store
-from reasoning_relay.core import limits
+from reasoning_relay.core.wire import limits
 from tests.support.proxy import until
 from tests.support.stores import Loop, noise, record, stats
 from tests.support.wire import CHAT, assistant, call, chat_stream, result, user

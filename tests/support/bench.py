@@ -10,10 +10,9 @@ from urllib.parse import urlsplit
 from reasoning_relay.core.exchange import Exchange
 from reasoning_relay.core.model import Request, Response
 from reasoning_relay.core.pipeline import Relay
-from reasoning_relay.core.response import Outcome
-from reasoning_relay.core.rules.files import load_rules
+from reasoning_relay.core.responses.reader import Outcome
 from reasoning_relay.core.rules.policy import RuleBook
-from reasoning_relay.core.rules.reader import parse_rules
+from reasoning_relay.core.rules.reader import load_rules, parse_rules
 from reasoning_relay.store.memory import Memory
 from tests.support.wire import CHAT, JSON, OPEN_WEBUI, SSE, user
 

@@ -3,11 +3,11 @@
 import pytest
 
 from reasoning_relay.core.capture import Capture
-from reasoning_relay.core.response import Outcome
+from reasoning_relay.core.responses.reader import Outcome
 from reasoning_relay.core.rules.policy import Policy
 from reasoning_relay.web.advice import losses
-from reasoning_relay.web.attachments import describe_attachments
 from reasoning_relay.web.changes import changes, diff
+from reasoning_relay.web.lines import describe_attachments
 from reasoning_relay.web.reply import outcome_text
 from tests.support.bench import Bench
 from tests.support.wire import (

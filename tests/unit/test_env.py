@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasoning_relay.cli import main
-from reasoning_relay.core.clients.open_webui.web_fetch import web_fetch
+from reasoning_relay.core.open_webui.web_fetch import web_fetch
 from tests.support.proxy import BIN, ROOT
 from tests.support.upstream import Authority
 

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasoning_relay.core.capture import Capture
-from reasoning_relay.fixtures import format, open_files
+from reasoning_relay.fixtures import format
+from reasoning_relay.fixtures import record as recording
 from reasoning_relay.fixtures.exchanges import body_of
 from reasoning_relay.fixtures.folding import Folder
 from reasoning_relay.fixtures.format import FixtureError, GrowingFixture, parse_fixture, read_fixture
@@ -83,7 +84,7 @@ def test_a_chat_with_an_image_and_citations_takes_less_than_twice_its_texts(tmp_
 @pytest.mark.parametrize("full", [(), ("MOST_RECENT",), ("MOST_RECENT", "MOST_RESTING")])
 def test_a_step_appends_only_what_is_new_however_many_chats_run(tmp_path, monkeypatch, full):
     for bound in full:
-        monkeypatch.setattr(open_files, bound, 0)
+        monkeypatch.setattr(recording, bound, 0)
     reads, load = [], format._load
     monkeypatch.setattr(format, "_load", lambda path: reads.append(path) or load(path))
     bench, recorder, files = Bench(), Recorder(tmp_path / "salt", []), {}

@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import pytest
 
-from reasoning_relay.core import delivery, pipeline, recall
+from reasoning_relay.core import pipeline, recall
 from reasoning_relay.core.dialects.chat.assembler import ChatAssembler
 from reasoning_relay.core.matching import history, place
 from reasoning_relay.core.offload import runner_for
+from reasoning_relay.core.responses import delivery
 from reasoning_relay.store import guarded, sqlite
 from reasoning_relay.store.guarded import Store
 from reasoning_relay.store.memory import Memory

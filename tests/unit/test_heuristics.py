@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from reasoning_relay.core.clients.open_webui.prompts import is_background_task, take_off_templates
 from reasoning_relay.core.matching.clock import split_moments
 from reasoning_relay.core.matching.fingerprint import fingerprint, unguessable
 from reasoning_relay.core.matching.format1 import Asked, Prompt
 from reasoning_relay.core.matching.record import TWINS, Record
 from reasoning_relay.core.model import Call
+from reasoning_relay.core.open_webui.prompts import is_background_task, take_off_templates
 from tests.support.bench import Bench
 from tests.support.wire import OPEN_WEBUI, assistant, call, chat_stream, result, system, tickets_in, user
 from tests.unit.test_matching import LONG, NOW, bearer, cited, memory, picture

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reasoning_relay.core import limits
-from reasoning_relay.core.wire import pieces
+from reasoning_relay.core.wire import jsontext as pieces
+from reasoning_relay.core.wire import limits
 from reasoning_relay.core.wire.jsontext import Document, loads
 
 KEYS = st.sampled_from(["a", "b", "c", '"', "é"])

@@ -12,8 +12,8 @@ from reasoning_relay.core.capture import Capture
 from reasoning_relay.core.wire.jsontext import to_bytes
 from reasoning_relay.fixtures.exchanges import as_text
 from reasoning_relay.fixtures.format import read_fixture
-from reasoning_relay.fixtures.packing import packed, unpacked
 from reasoning_relay.fixtures.replay import replay
+from reasoning_relay.fixtures.streams import packed, unpacked
 from tests.support import wire
 from tests.support.bench import Bench, rule_book
 from tests.support.loops import record

@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 
 from reasoning_relay.cli import main
 from reasoning_relay.core.dialects.chat.dialect import FIELD
-from reasoning_relay.core.rules.files import LiveRules
 from reasoning_relay.core.rules.keys import SET, TURNS
 from reasoning_relay.core.rules.policy import Target
-from reasoning_relay.core.rules.reader import RulesError, parse_rules
+from reasoning_relay.core.rules.reader import LiveRules, RulesError, parse_rules
 from tests.support.bench import rule_book
 
 CLEAN = 'rules:\n  - match: {host: api.example.com, model: "big-*"}\n    turns: current\n    on_miss: " "\n'

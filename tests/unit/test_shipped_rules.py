@@ -2,7 +2,7 @@
 
 import pytest
 
-from reasoning_relay.core.rules.files import load_rules
+from reasoning_relay.core.rules.reader import load_rules
 from tests.support.bench import Bench
 from tests.support.wire import assistant, call, chat_stream, result, user
 

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mitmproxy.net import encoding
 
-from reasoning_relay.core import limits
 from reasoning_relay.core.dialects.chat.assembler import ChatAssembler
+from reasoning_relay.core.wire import limits
 from tests.support import wire
 from tests.support.bench import Bench
 from tests.support.wire import DONE, JSON, SSE, assistant, call, chat_body, chat_stream, delta, user

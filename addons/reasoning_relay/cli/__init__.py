@@ -10,11 +10,11 @@ from pathlib import Path
 
 from .. import paths
 from ..core.rules.reader import RulesError
-from ..core.units import parse_age
+from ..core.text import parse_age
 from ..fixtures.format import FixtureError
 from ..store.backend import StoreRefused, StoreUnavailable
 from . import check, demo, doctor, env, launch, replay, upkeep
-from .bundle import BundleError
+from .env import BundleError
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -6,9 +6,9 @@ from argparse import Namespace
 from urllib.parse import urlsplit
 
 from ..core.dialects import dialect_for
-from ..core.rules.catalogue import all_keys, idle_keys
-from ..core.rules.files import load_rules
 from ..core.rules.policy import Policy, RuleBook, Target
+from ..core.rules.reach import all_keys, idle_keys
+from ..core.rules.reader import load_rules
 
 
 def run(arguments: Namespace) -> int:

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from collections import Counter
 
-from ..core.rules.files import load_rules
+from ..core.rules.reader import load_rules
 from ..fixtures.format import FixtureError, find_fixtures, read_fixture, write_fixture
 from ..fixtures.replay import brief, replay
 

@@ -9,7 +9,7 @@ from contextlib import closing
 
 from .. import store
 from ..core.matching.scope import label
-from ..core.units import format_size
+from ..core.text import format_size
 from ..store.backend import Selection
 
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .clients.open_webui.headers import name_of
-from .clients.open_webui.prompts import background_task
 from .exchange import Exchange
 from .healing.lessons import Lesson
 from .matching.history import ticket_key
 from .model import Object, Request, originals
+from .open_webui.headers import name_of
+from .open_webui.prompts import background_task
 from .report import Report
-from .response import Outcome
-from .restore import PREFIX_CHANGED
+from .requests.restore import PREFIX_CHANGED
+from .responses.reader import Outcome
 from .rules.policy import Policy
 
 

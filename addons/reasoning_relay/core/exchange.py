@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 from .healing.lessons import Lesson
 from .healing.trials import Trial
-from .limits import Unreadable
 from .matching.history import History
 from .matching.matcher import Match
 from .matching.scope import Scope
 from .model import Request
-from .plan import Plan, document_of
 from .report import Report
-from .restore import Restored
+from .requests.plan import Plan, document_of
+from .requests.restore import Restored
+from .wire.limits import Unreadable
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,6 @@ import secrets
 from dataclasses import replace
 
 from .clients import Client, is_an_official_sdk
-from .clients.open_webui.headers import may_be_open_webui
-from .delivery import Delivery
 from .exchange import Exchange
 from .healing.lessons import Lesson, lesson_in
 from .healing.redirects import counted, take_count
@@ -15,10 +13,12 @@ from .matching.place import Clocks
 from .matching.record import Records
 from .model import Headers, Object, Request
 from .offload import runner_for
-from .plan import Plan, parse, read_request
+from .open_webui.headers import may_be_open_webui
 from .recall import recall
 from .report import Report
-from .restore import restore
+from .requests.plan import Plan, parse, read_request
+from .requests.restore import restore
+from .responses.delivery import Delivery
 from .rules.policy import RuleBook
 from .tickets import new_tickets
 

@@ -10,7 +10,7 @@ from .matching.matcher import Match, keys_of_last_reply, match, may_lack_its_las
 from .matching.record import Records
 from .matching.scope import Scope
 from .offload import Runner
-from .plan import Plan, history_of
+from .requests.plan import Plan, history_of
 from .rules.keys import TURNS
 
 _PAUSES = (0.005, 0.015, 0.04, 0.1)  # seconds

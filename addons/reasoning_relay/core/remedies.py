@@ -1,7 +1,7 @@
 """Why reasoning was lost, and what the operator can do about it."""
 
 from .matching import matcher, proofs
-from .restore import ANOTHER_MODEL, PREFIX_CHANGED, REFUSED
+from .requests.restore import ANOTHER_MODEL, PREFIX_CHANGED, REFUSED
 
 OWN_NOT_CARRIED = (
     "The client sent its own copy, but over this bridge the provider takes back only what it has signed or encrypted."

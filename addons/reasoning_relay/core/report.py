@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from .logtext import printable
-from .units import format_size
+from .text import format_size, printable
 
 Action = Literal["restored", "kept", "filled", "stripped", "missed", "skipped"]
 

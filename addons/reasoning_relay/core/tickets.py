@@ -7,11 +7,11 @@ import re
 import secrets
 from collections.abc import Iterator
 
-from . import inline
-from .clients.open_webui.replies import REASONING_TAGS, details_read, shown_reasoning
+from .dialects import inline
 from .dialects.base import Dialect, Event, Rewriter, split_content
-from .dialects.chat.forms.chunks import is_chunk
+from .dialects.chat.forms.blocks import is_chunk
 from .model import Json, Object
+from .open_webui.replies import REASONING_TAGS, details_read, shown_reasoning
 from .wire.jsontext import integer, mapping, objects, string
 
 FORMAT = "reasoning-relay-v1"

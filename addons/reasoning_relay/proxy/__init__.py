@@ -18,7 +18,7 @@ from .hosts import ContainerHost, Tunnels
 from .http_layer import HttpLayers
 from .journal import Journal
 from .metrics import Metrics
-from .resolver import Resolver
+from .names import Resolver
 from .settings import Settings
 from .status import Status
 

@@ -6,8 +6,8 @@ from mitmproxy import connection, ctx, http
 from mitmproxy.proxy import mode_specs, server_hooks
 
 from ..network import is_container, parse_address
-from .answers import refuse
 from .journal import Journal
+from .messages import refuse
 from .settings import Settings
 
 _AUTHENTICATED_MODES = (mode_specs.RegularMode, mode_specs.UpstreamMode, mode_specs.ReverseMode, mode_specs.Socks5Mode)

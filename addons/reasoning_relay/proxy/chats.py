@@ -8,17 +8,17 @@ from weakref import WeakKeyDictionary
 from mitmproxy import ctx, http
 
 from ..core.capture import Capture
-from ..core.delivery import Delivery
 from ..core.dialects import dialect_for
 from ..core.exchange import Exchange
-from ..core.limits import Unreadable
-from ..core.logtext import describe, printable
 from ..core.model import Response
-from ..core.response import Outcome
+from ..core.responses.delivery import Delivery
+from ..core.responses.reader import Outcome
+from ..core.text import describe, printable
 from ..core.tickets import cut_tickets
+from ..core.wire.limits import Unreadable
 from ..web.flow_list import FlowList
 from ..web.masks import Masks
-from . import wire
+from . import messages
 from .journal import Journal
 from .metrics import Metrics
 from .settings import Settings
@@ -82,12 +82,12 @@ class Chats:
     async def _forward(self, request: http.Request) -> Exchange | None:
         if request.stream:
             raise Unreadable(f"it is over the limit of {ctx.options.stream_large_bodies} bytes (stream_large_bodies)")
-        return await self._settings.relay.forward(wire.request_of(request), self._settings.rules.current())
+        return await self._settings.relay.forward(messages.request_of(request), self._settings.rules.current())
 
     def _begin(self, flow: http.HTTPFlow, exchange: Exchange) -> None:
         if flow.is_replay:  # no client will ever send that reply back
             exchange = replace(exchange, learns=False)
-        wire.update_request(flow.request, exchange.plan.request, exchange.forwarded)
+        messages.update_request(flow.request, exchange.plan.request, exchange.forwarded)
         flow.metadata[_HANDLED] = f"loop {exchange.report.loop}"
         keep = self._flow_list.shown or bool(self._settings.record_in)
         self._chats[flow] = _Chat(exchange, _identity(flow.request), keep)
@@ -102,14 +102,14 @@ class Chats:
             self._flow_list.keep_body(flow)
             return
         if _identity(sent := self._masks.as_sent(flow)) != chat.as_forwarded:
-            chat.exchange = chat.exchange.as_edited(wire.request_of(sent))
+            chat.exchange = chat.exchange.as_edited(messages.request_of(sent))
         self._journal.chat(chat.exchange.plan.target, chat.exchange.report, response.status_code)
         chat.delivery = self._settings.relay.receive(
-            chat.exchange, response.status_code, wire.headers_of(response), chat.keep
+            chat.exchange, response.status_code, messages.headers_of(response), chat.keep
         )
         response.stream = chat.stream if chat.delivery.streams or is_too_large else False
         if response.stream and chat.delivery.rewrites:
-            wire.drop_length_and_coding(flow)
+            messages.drop_length_and_coding(flow)
         if response.stream and self._flow_list.shown:
             self._flow_list.streaming[flow] = chat.delivery.so_far
             self._flow_list.show(flow, Capture.of(chat.exchange, Outcome()))
@@ -119,9 +119,9 @@ class Chats:
         assert response
         # The body was gathered on purpose, or was given whole by server replay or another addon.
         if chat and chat.delivery and not chat.outcome:
-            given = Response(response.status_code, wire.headers_of(response), response.raw_content or b"")
+            given = Response(response.status_code, messages.headers_of(response), response.raw_content or b"")
             delivered, chat.outcome = await chat.delivery.take_whole(given.body)
-            wire.update_response(response, given, delivered)
+            messages.update_response(response, given, delivered)
             response.stream = False
         self._end(flow)
 
@@ -138,7 +138,7 @@ class Chats:
         self._note(chat.exchange, outcome)
         self._flow_list.streaming.pop(flow, None)
         if flow.response and flow.response.stream:
-            wire.keep_stream(flow.response, outcome.chunks if chat.keep else None)
+            messages.keep_stream(flow.response, outcome.chunks if chat.keep else None)
         if chat.keep:
             capture = Capture.of(chat.exchange, outcome)
             self._flow_list.show(flow, capture)

@@ -7,7 +7,7 @@ import sys
 
 from mitmproxy import ctx, http, tcp
 
-from ..core import limits
+from ..core.wire import limits
 
 _DEFAULTS = {
     "flow_detail": 0,  # mitmdump's line for a flow can show ?key=

@@ -3,13 +3,13 @@
 from mitmproxy import connection, ctx, http
 from mitmproxy.proxy import mode_specs, server_hooks
 
-from ..core.clients.open_webui.web_fetch import may_fetch_a_page
-from ..core.logtext import printable
+from ..core.open_webui.web_fetch import may_fetch_a_page
+from ..core.text import printable
 from ..network import CONTAINER_HOST_NAMES, Address, is_loopback, parse_address
-from .answers import refuse
 from .hosts import how_to_name
 from .journal import Journal, Kind
-from .resolver import Resolver, literal_addresses
+from .messages import refuse
+from .names import Resolver, literal_addresses
 from .settings import Settings
 
 LOOPBACK = "a client that is not on the relay's loopback may not reach it"

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from mitmproxy import connection, ctx, http
 
-from .answers import refuse
+from .messages import refuse
 from .settings import Settings
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 from mitmproxy import http
 
 from ..core.dialects import api_for
-from ..core.logtext import printable
-from .answers import error_response
+from ..core.text import printable
 from .journal import Journal
+from .messages import error_response
 
 # mitmproxy's wording of a failure, the cause and the fix. The wording is never passed on, as it can quote traffic.
 _EXPLANATIONS = (

@@ -10,14 +10,13 @@ from mitmproxy.net.http import url
 from mitmproxy.proxy import mode_specs
 
 from ..base_url import OWN_ADDRESS, BadUrl, ProviderUrl, provider_url_in, right_form
-from ..core.clients.open_webui.web_fetch import may_fetch_a_page
-from ..core.logtext import printable
-from .answers import answer, refuse
+from ..core.open_webui.web_fetch import may_fetch_a_page
+from ..core.text import printable
 from .destinations import is_remote, proxy_address_among
 from .http_layer import HttpLayers
 from .journal import Journal
-from .own_names import leads_to_the_relay, why_not_our_name
-from .resolver import Resolver
+from .messages import answer, refuse
+from .names import Resolver, leads_to_the_relay, why_not_our_name
 from .settings import Settings
 from .status import DOCTOR, HEALTH, METRICS, Status
 

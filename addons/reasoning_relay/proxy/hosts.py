@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 from mitmproxy import connection, tls
 from mitmproxy.proxy import mode_specs, server_hooks
 
-from ..core.logtext import printable
+from ..core.text import printable
 from ..network import CONTAINER_HOST_NAMES
 from .journal import Journal
-from .resolver import Resolver
+from .names import Resolver
 from .settings import Settings
 
 log = logging.getLogger(__name__)

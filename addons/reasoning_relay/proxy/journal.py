@@ -6,9 +6,9 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Literal
 
-from ..core.logtext import printable
 from ..core.report import Report
 from ..core.rules.policy import Target
+from ..core.text import printable
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,9 @@ from mitmproxy import ctx, exceptions
 from mitmproxy.addonmanager import Loader
 
 from .. import paths, store
-from ..core.logtext import suggestion
 from ..core.pipeline import Relay
-from ..core.rules.files import LiveRules
-from ..core.rules.reader import RulesError
-from ..core.units import parse_age, parse_size
+from ..core.rules.reader import LiveRules, RulesError
+from ..core.text import parse_age, parse_size, suggestion
 from ..fixtures.record import Recorder
 from ..startup import stop
 from ..store.backend import StoreRefused

@@ -12,8 +12,8 @@ from itertools import batched, islice
 from operator import methodcaller
 from weakref import WeakValueDictionary
 
-from ..core.logtext import describe
 from ..core.matching.record import Found, Record
+from ..core.text import describe
 from .backend import Backend, StoreRefused, StoreSetAside, StoreUnavailable
 from .memory import Memory
 from .worker import Worker

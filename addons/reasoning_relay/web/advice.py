@@ -3,11 +3,10 @@
 from collections import defaultdict
 
 from ..core.capture import Capture
-from ..core.healing.advice import lesson_as_rule
+from ..core.healing.healer import lesson_as_rule
 from ..core.remedies import OWN_NOT_CARRIED, explanation_of
 from ..core.rules.policy import Target
-from .bridged import Translation, is_bridged
-from .changes import name_steps
+from .changes import Translation, is_bridged, name_steps
 from .lines import entry
 
 

@@ -11,15 +11,14 @@ from mitmproxy import ctx, exceptions, http
 from mitmproxy.addons.view import View
 from mitmproxy.flow import Flow
 
-from ..core import limits
 from ..core.capture import Capture
-from ..core.response import Outcome
-from ..core.rules.files import LiveRules
+from ..core.responses.reader import Outcome
+from ..core.rules.reader import LiveRules
+from ..core.wire import limits
 from ..fixtures.format import FixtureError
 from ..fixtures.record import Recorder
 from . import recorded
-from .bounds import Bounds
-from .departures import Departures
+from .bounds import Bounds, Departures
 from .story import bystander_story, is_chat, story, tell, was_aborted
 
 log = logging.getLogger(__name__)

@@ -12,12 +12,12 @@ from mitmproxy.flow import Flow
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from ..core.capture import Capture
-from ..core.clients.open_webui.headers import name_of
-from ..core.clients.open_webui.prompts import background_task
 from ..core.dialects import dialect_for
 from ..core.healing.lessons import Lesson
 from ..core.model import Object
-from ..core.response import Reading, read_body
+from ..core.open_webui.headers import name_of
+from ..core.open_webui.prompts import background_task
+from ..core.responses.reader import Reading, read_body
 from ..core.rules.policy import RuleBook, Target
 from ..core.wire.jsontext import mapping
 from ..fixtures.exchanges import body_of, read_exchange, url_of, write_exchange

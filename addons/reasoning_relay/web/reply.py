@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from ..core import inline
-from ..core.dialects import Dialect
+from ..core.dialects import Dialect, inline
 from ..core.dialects.chat.forms.details import SIGNED_FORMATS
-from ..core.dialects.chat.forms.tags import Tags
+from ..core.dialects.chat.forms.text import Tags
 from ..core.model import Object, Reply, is_signed, text_of
-from ..core.response import Outcome, Reading, read_body
+from ..core.responses.reader import Outcome, Reading, read_body
 from ..core.rules.policy import Policy
 from ..core.wire.jsontext import dumps, integer
 from .lines import entry

@@ -5,9 +5,9 @@ from mitmproxy.flow import Error, Flow
 
 from ..core.capture import Capture
 from ..core.dialects import dialect_for
-from ..core.logtext import printable
 from ..core.report import Report
-from ..core.response import Outcome, Reading, read_body
+from ..core.responses.reader import Outcome, Reading, read_body
+from ..core.text import printable
 
 MISS, FAILURE, HEALED = ":large_orange_diamond:", ":x:", ":adhesive_bandage:"
 # In flow.metadata.

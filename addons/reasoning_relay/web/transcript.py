@@ -3,19 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..core import inline
 from ..core.capture import Capture
+from ..core.dialects import inline
 from ..core.dialects.chat.forms.details import Mirror
-from ..core.dialects.chat.forms.tags import Tags
-from ..core.logtext import printable
+from ..core.dialects.chat.forms.text import Tags
 from ..core.model import Message, is_signed, text_of
 from ..core.report import Report, Verdict
-from ..core.units import format_size
+from ..core.text import format_size, printable
 from ..fixtures.format import SUFFIX
 from .advice import lessons, losses
-from .attachments import describe_attachments
 from .changes import changes
-from .lines import entry
+from .lines import describe_attachments, entry
 from .story import headline
 
 _OLDER, _NEWEST = 300, 2000  # characters shown of a text

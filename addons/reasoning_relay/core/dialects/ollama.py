@@ -9,7 +9,7 @@ from ..wire.jsontext import mapping, string
 from .base import Assembler
 from .chat.assembler import Choice
 from .chat.dialect import FIELD, ChatCompletions
-from .chat.forms.tags import Tags
+from .chat.forms.text import Tags
 
 _MAY_END = re.compile(rb'"(?:done|error)"(?!: ?false)')
 _OTHER_ENDPOINTS = "tags ps show version generate embed embeddings pull push create copy delete"

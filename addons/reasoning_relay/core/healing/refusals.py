@@ -1,9 +1,9 @@
-"""Chooses what to try after a refusal: what its wording teaches, then less and less, then the client's own request."""
+"""Reads a provider's refusal, and chooses what to try: what its wording teaches, then less and less."""
 
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..bridges import BRIDGE
 from ..dialects.chat.dialect import FIELD, STRIP
@@ -11,20 +11,80 @@ from ..dialects.chat.forms import FORMS
 from ..dialects.responses import ASK_ENCRYPTED
 from ..exchange import Exchange
 from ..matching.scope import digest
-from ..model import Object, Response, Thoughts
-from ..plan import read_request
-from ..restore import Restored, restore, signature_digests
+from ..model import Json, Object, Response, Thoughts
+from ..requests.plan import read_request
+from ..requests.restore import Restored, restore, signature_digests
 from ..rules.keys import SET, SET_IF_THINKING, TURNS, UNTOUCHED
-from ..rules.policy import ErrorPattern
+from ..rules.policy import ErrorPattern, RuleBook
 from ..wire.jsontext import dumps
-from .complaints import Complaint
 from .lessons import Lesson, merged
 from .trials import MAX_RETRIES, REDIRECT_WINDOW, WINDOW, Trial, conversation_keys, request_key
+
+_READ = 2**14  # bytes from each end of an error. One that quotes the request may have its own words last.
+_INVALID = (400, 413, 422)
+_NOT_THERE = (404, 405, 501)
+_ABOUT_THE_ACCOUNT = (401, 402, 403, 407, 429)
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+_QUOTED_MEMBER = re.compile(r"""\w+\\*['"]\s*:""")
+_WORD = re.compile(r"\w+")
+_TOO_LARGE = ErrorPattern(re.compile(""), "too_long", {})
 
 _HALVINGS = 2  # retries that keep some of the finished turns' reasoning, after the context has overflowed
 _PASSING = (408, 429, 503, 504, 529)  # a client may wait, and try again
 _MOST_BANNED = 2000
 _MESSAGE_INDEX = re.compile(r"(?:messages|input)\W{1,3}(\d{1,6})")
+
+
+@dataclass(frozen=True)
+class Complaint:
+    text: str
+    patterns: list[ErrorPattern]
+    is_invalid: bool  # it finds fault with the request itself, so a changed one may pass
+    is_about_the_endpoint: bool = False  # there may be none at this path, or none for this key
+
+    def names(self, word: str) -> bool:
+        """A member of a quoted message, as in `"reasoning": "..."`, is not named by that."""
+        return self.is_invalid and word in _WORD.findall(_QUOTED_MEMBER.sub("", self.text))
+
+
+def read_complaint(status: int, error: bytes, request: Object, book: RuleBook) -> Complaint:
+    ends = error if len(error) <= 2 * _READ else error[:_READ] + b" " + error[-_READ:]
+    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", ends.decode(errors="replace"))
+    patterns = [pattern for pattern in book.errors if _says(text, pattern.text, request)]
+    if any(pattern.means == "account" for pattern in patterns):
+        return Complaint(text, [], is_invalid=False)
+    patterns += [_TOO_LARGE] if status == 413 else []
+    is_invalid = status in _INVALID or (bool(patterns) and status not in _ABOUT_THE_ACCOUNT)
+    is_about_the_endpoint = status in _NOT_THERE or any(pattern.means == "no_endpoint" for pattern in patterns)
+    return Complaint(text, patterns, is_invalid, is_about_the_endpoint)
+
+
+def _says(error: str, wording: re.Pattern[str], request: Object) -> bool:
+    if not (found := list(wording.finditer(error))):
+        return False
+    # Without spaces, as a match can start inside a word. A bar marks where a text starts or ends.
+    quotable = "".join(f"|{''.join(_words(text))}|" for text in _texts_in(request) if wording.search(text))
+    return not quotable or not all(_is_quoted(match, quotable) for match in found)
+
+
+def _is_quoted(match: re.Match[str], quotable: str) -> bool:
+    """Whether the request has these words with the two before or after them, or with as many as its text has."""
+    before, after = _words(match.string[: match.start()])[-2:], _words(match.string[match.end() :])[:2]
+    own = _words(match[0])
+    runs = [[*before, *own]] * (len(before) == 2) + [[*own, *after]] * (len(after) == 2)
+    runs += [["|", *start, *own, *end, "|"] for start in ([], before[-1:]) for end in ([], after[:1])]
+    return any("".join(run) in quotable for run in runs)
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+def _texts_in(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _texts_in(inner)
 
 
 def next_trial(exchange: Exchange, complaint: Complaint, may_guess: bool, error: Response | None) -> Trial | None:

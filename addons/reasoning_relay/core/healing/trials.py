@@ -4,12 +4,12 @@ import threading
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from ..clients.open_webui.prompts import is_background_task
 from ..matching.history import History
 from ..matching.matcher import Match
 from ..matching.scope import digest
 from ..model import Response
-from ..plan import Plan
+from ..open_webui.prompts import is_background_task
+from ..requests.plan import Plan
 from ..wire.jsontext import dumps
 from .lessons import Lesson
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..clients.open_webui.replies import will_be_fused
 from ..model import Reply
+from ..open_webui.replies import will_be_fused
 from .fingerprint import is_long, shapes, unguessable
 from .history import History, step_secret, ticket_key
 from .matcher import Match

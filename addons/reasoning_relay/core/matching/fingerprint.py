@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from .. import inline
-from ..clients.open_webui.replies import FOLDED_THOUGHT, altered_versions, lasting_text, parsed_arguments
+from ..dialects import inline
 from ..model import Call, Message
+from ..open_webui.replies import FOLDED_THOUGHT, altered_versions, lasting_text, parsed_arguments
 
 LONG_TEXT = 600  # bytes, spaces aside: too long to guess
 _SAMPLES, _SAMPLE = 32, 32  # how many samples of an answer are sought in its prompt, and their length

@@ -9,8 +9,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..clients.open_webui.prompts import SOURCES_END, as_repeated, opens_turn, split_personal_part, with_templates_of
 from ..model import Message, originals
+from ..open_webui.prompts import SOURCES_END, as_repeated, opens_turn, split_personal_part, with_templates_of
 from .place import lasting_words, plain, sha256
 from .scope import Scope, digest
 

@@ -3,12 +3,11 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from ..clients.open_webui.prompts import opens_turn
-from ..inline import tag_pairs
+from ..dialects.inline import tag_pairs
 from ..model import Call, Message
+from ..open_webui.prompts import opens_turn
 from ..rules.policy import Policy, Target
-from ..wire.jsontext import dumps
-from ..wire.pieces import give_way
+from ..wire.jsontext import dumps, give_way
 from . import format1
 from .fingerprint import fingerprint, visible
 from .place import Clocks, Inputs, Place, split_question, trace

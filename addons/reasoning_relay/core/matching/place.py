@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from ..clients.open_webui.prompts import opens_turn, split_personal_part, take_off_templates
-from ..clients.open_webui.replies import without_spaces
 from ..model import Message, originals
-from ..wire.pieces import give_way, hash_value
+from ..open_webui.prompts import opens_turn, split_personal_part, take_off_templates
+from ..open_webui.replies import without_spaces
+from ..wire.jsontext import give_way, hash_value
 from .clock import Moment, split_moments
 from .scope import Scope, digest
 

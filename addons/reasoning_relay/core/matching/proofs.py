@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ..clients.open_webui.replies import results_of_fused_steps
+from ..open_webui.replies import results_of_fused_steps
 from .fingerprint import fingerprint, is_long
 from .history import History, step_secret
 from .place import Place

@@ -4,8 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
-from ..clients.open_webui.headers import chat_of, user_of
 from ..model import Request
+from ..open_webui.headers import chat_of, user_of
 from ..wire.jsontext import jwt_claims, string
 
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "ocp-apim-subscription-key")

@@ -6,9 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from ..logtext import suggestion
 from ..model import Json, Object
-from ..units import parse_size
+from ..text import parse_size, suggestion
 
 MATCHED = ("host", "model", "path")
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

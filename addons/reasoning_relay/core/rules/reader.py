@@ -1,22 +1,25 @@
-"""Reads a rules file."""
+"""Reads rules files, and follows edits to them."""
 
+import logging
 import re
 from pathlib import Path
 
 import yaml
 from yaml import MappingNode, Node, SequenceNode
 
-from ..logtext import printable
+from ...paths import SHIPPED_RULES
 from ..model import Object
+from ..text import printable
 from . import parsers
-from .catalogue import all_keys
-from .globs import read_globs
 from .parsers import Invalid
-from .policy import MEANINGS, ErrorPattern, Rule, RuleFile
+from .policy import MEANINGS, ErrorPattern, Rule, RuleBook, RuleFile
+from .reach import all_keys, read_globs
 
 MAX_BYTES = 2**20
 MAX_NODES = 100_000  # counted with aliases expanded
 MAX_NESTING = 32
+
+log = logging.getLogger(__name__)
 
 
 class RulesError(ValueError):
@@ -121,3 +124,39 @@ def _settings(fields: dict[str, Node]) -> Object:
     return {
         name: keys[name].default if parsers.is_null(node) else keys[name].parse(node) for name, node in fields.items()
     }
+
+
+def load_rules(user: Path | None = None) -> RuleBook:
+    return RuleBook(read_rules(SHIPPED_RULES), read_rules(user) if user else RuleFile())
+
+
+class LiveRules:
+    """Follows edits, and keeps the last good rules through a bad one."""
+
+    def __init__(self, user: Path | None) -> None:
+        self._user = user
+        self._seen = self._stamps()
+        self._book = load_rules(user)
+        self.fault = ""  # what is wrong with the files as they now stand
+
+    def current(self) -> RuleBook:
+        if (stamps := self._stamps()) != self._seen:
+            self._seen = stamps
+            try:
+                self._book, self.fault = load_rules(self._user), ""
+                log.info("rules reloaded")
+            except RulesError as error:
+                self.fault = str(error)
+                log.warning("%s; keeping the last good rules", error)
+        return self._book
+
+    def _stamps(self) -> list[tuple[int, int, int] | None]:
+        return [_stamp(path) for path in (SHIPPED_RULES, self._user) if path]
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ctime_ns, status.st_size, status.st_ino

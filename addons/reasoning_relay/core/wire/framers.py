@@ -6,10 +6,10 @@ A dialect names the framer of its streams. Live traffic, scrubbing, replay and t
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from .. import limits
-from ..limits import Unreadable
 from ..model import Object
+from . import limits
 from .jsontext import loads, to_bytes
+from .limits import Unreadable
 
 _BOM = b"\xef\xbb\xbf"
 

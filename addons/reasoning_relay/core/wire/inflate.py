@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import brotli  # type: ignore[import-untyped]
 
-from .. import limits
-from ..limits import Unreadable
+from . import limits
+from .limits import Unreadable
 
 if sys.version_info >= (3, 14):
     from compression import zstd

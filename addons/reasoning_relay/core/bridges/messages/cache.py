@@ -11,8 +11,7 @@ from typing import NamedTuple
 from ...model import Json, Object
 from ...rules import parsers
 from ...rules.keys import Key
-from ...wire.jsontext import mapping, objects
-from ...wire.pieces import hash_value
+from ...wire.jsontext import hash_value, mapping, objects
 
 CACHE = Key("cache", parsers.flag, True, "Claude's bridge: mark [the prompt cache](bridges.md#the-prompt-cache).")
 

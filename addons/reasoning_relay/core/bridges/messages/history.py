@@ -7,7 +7,7 @@ from ...dialects.messages import has_signature, is_thinking
 from ...model import Object
 from ...wire.jsontext import encode, loads, mapping, objects, string
 from ..base import Untranslatable
-from ..chat_request import Notes, Part, messages_of
+from ..chat import Notes, Part, messages_of
 
 _DATA_URL = re.compile(r"data:([\w/+.-]+)(?:;[\w=.-]+)*?;base64,")
 _THINKING_KEYS = ("type", "thinking", "signature", "data")

@@ -7,7 +7,7 @@ from ...rules.keys import Key
 from ...rules.policy import Policy
 from ...wire.jsontext import mapping, string
 from ..base import Untranslatable
-from ..chat_request import Notes, read_fields, token_limit, tools_of
+from ..chat import Notes, read_fields, token_limit, tools_of
 from .history import continues_an_answer, translate_messages
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")

@@ -9,7 +9,7 @@ from ...rules.keys import Key
 from ...rules.policy import Policy
 from ...wire.jsontext import mapping, objects, string
 from ..base import Untranslatable
-from ..chat_request import Notes, Part, messages_of, read_fields, token_limit, tools_of
+from ..chat import Notes, Part, messages_of, read_fields, token_limit, tools_of
 
 SUMMARY = Key(
     "summary",

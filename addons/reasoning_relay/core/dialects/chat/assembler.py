@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ...inline import imply_opening, tag_pairs
 from ...model import Call, Json, Object, Reply, Thought, Thoughts, by_form, text_of
 from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, objects, string
 from ..base import Assembler, arguments_text, split_content
+from ..inline import imply_opening, tag_pairs
 from .forms import FORMS
 from .forms.base import ChatForm, Draft
 from .forms.carried import Carried
 from .forms.details import Details, Mirror
-from .forms.tags import Tags
+from .forms.text import Tags
 from .repairs import REPAIR, finish_of
 
 _MAY_END = re.compile(rb'"(?:finish_reason|error)"(?!: ?null)')

@@ -13,12 +13,11 @@ from ...wire.jsontext import mapping, objects, string
 from ..base import Assembler, Dialect, Form, Rewriter, split_content
 from .assembler import ChatAssembler, read_call
 from .forms import FORMS
+from .forms.blocks import ThinkingChunks, is_chunk
 from .forms.carried import CARRY
-from .forms.chunks import ThinkingChunks, is_chunk
 from .forms.details import Details, Mirror, is_damaged_copy
 from .forms.signatures import Signatures
-from .forms.tags import Tags
-from .forms.text import TEXT_FIELDS
+from .forms.text import TEXT_FIELDS, Tags
 from .own_tags import OwnTags, tags_to_move
 from .repairs import REPAIR, Repairs
 

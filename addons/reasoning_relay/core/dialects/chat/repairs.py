@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 
 from yaml import MappingNode, Node
 
-from ... import inline
 from ...model import Json, Object
 from ...rules import parsers
 from ...rules.keys import Key
 from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, objects, string
+from .. import inline
 from ..base import Event, Rewriter, split_content
-from .forms.chunks import is_chunk, text_of_chunks
+from .forms.blocks import is_chunk, text_of_chunks
 from .forms.text import TEXT_FIELDS
 
 _MAY_HAVE_A_LIST = re.compile(rb'"content"(?!: ?["n])')  # as opposed to a text or null

@@ -1,13 +1,11 @@
 """The forms of reasoning in Chat Completions. A new one is a module, and a line in FORMS."""
 
 from .base import ChatForm
-from .blocks import ReasoningItems, ThinkingBlocks
+from .blocks import ReasoningItems, ThinkingBlocks, ThinkingChunks
 from .carried import Carried
-from .chunks import ThinkingChunks
 from .details import Details
 from .signatures import Signatures
-from .tags import Tags
-from .text import TEXT_FIELDS, TextField
+from .text import TEXT_FIELDS, Tags, TextField
 
 FORMS: dict[str, ChatForm] = {
     form.name: form

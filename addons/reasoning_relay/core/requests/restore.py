@@ -5,19 +5,29 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from .dialects import Dialect, join_thoughts
-from .matching.history import History
-from .matching.matcher import THOUGHT_DELETED, Match
-from .matching.scope import digest
-from .matching.seal import Recalled
-from .mends import without_thinking_if_forced, without_thinking_if_lost
-from .model import Json, Message, Object, Thought, Thoughts, is_signed
+from ..dialects import Dialect, join_thoughts
+from ..matching.history import History
+from ..matching.matcher import THOUGHT_DELETED, Match
+from ..matching.scope import digest
+from ..matching.seal import Recalled
+from ..model import Json, Message, Object, Thought, Thoughts, is_signed
+from ..report import Action, Verdict
+from ..rules.keys import (
+    BUDGET,
+    ON_MISS,
+    PREFIX_BOUND,
+    SET,
+    SET_IF_THINKING,
+    SUMMARY_ONLY,
+    TURNS,
+    UNLESS_SENT,
+    UNTOUCHED,
+)
+from ..rules.policy import Policy
+from ..wire.jsontext import encode, mapping
+from .mend import without_thinking_if_forced, without_thinking_if_lost
 from .plan import Plan
 from .prefix import Prefix
-from .report import Action, Verdict
-from .rules.keys import BUDGET, ON_MISS, PREFIX_BOUND, SET, SET_IF_THINKING, SUMMARY_ONLY, TURNS, UNLESS_SENT, UNTOUCHED
-from .rules.policy import Policy
-from .wire.jsontext import encode, mapping
 
 ANOTHER_MODEL = "another model"
 PREFIX_CHANGED = "the prompt that its signature is bound to has changed"

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 from operator import attrgetter
 
-from . import limits
-from .dialects.base import Dialect, Event, Rewriter
-from .healing.lessons import Lesson
-from .limits import Unreadable
-from .logtext import describe
-from .model import Headers, Json, Object, Reply, Response
-from .rules.policy import Policy
-from .wire.framers import Framer, framer_for
-from .wire.inflate import inflater, is_encoded
+from ..dialects.base import Dialect, Event, Rewriter
+from ..healing.lessons import Lesson
+from ..model import Headers, Json, Object, Reply, Response
+from ..rules.policy import Policy
+from ..text import describe
+from ..wire import limits
+from ..wire.framers import Framer, framer_for
+from ..wire.inflate import inflater, is_encoded
+from ..wire.limits import Unreadable
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import re
 import warnings
 from collections.abc import Sequence
 
-from ...model import Call, Json, Message, Object
-from ...wire.jsontext import mapping, string
+from ..model import Call, Json, Message, Object
+from ..wire.jsontext import mapping, string
 
 # The tag pairs that it removes from an answer by default, with all that stands between them.
 REASONING_TAGS = (

@@ -1,6 +1,12 @@
-"""Sizes and ages as people type and read them."""
+"""Text for people: names that are safe in a log line, and sizes and ages as they type and read them."""
 
+import difflib
 import re
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+from .wire.limits import Unreadable
 
 _SIZES = {"": 1, "b": 1} | {
     prefix + suffix: base**power
@@ -12,6 +18,26 @@ _AGES = {
     for name, seconds in {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}.items()
     for spelling in (name[0], name, name + "s")
 }
+
+
+def printable(text: str, limit: int = 120) -> str:
+    """A name that a client chose, on one line and with no terminal escapes."""
+    text = text[:limit]
+    return text if text.isprintable() else ascii(text)[1:-1]
+
+
+def describe(error: Exception) -> str:
+    """An exception's message may quote a chat, so give only its type and place."""
+    if isinstance(error, Unreadable):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(word.lower(), choices, 1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"expected one of {', '.join(choices)}"
 
 
 def parse_size(text: str) -> int:

@@ -2,8 +2,8 @@
 
 import re
 
-from ...model import Message, Object
-from ...wire.jsontext import mapping, string
+from ..model import Message, Object
+from ..wire.jsontext import mapping, string
 
 SOURCES_END = "</context>"
 # From here on a system prompt is someone's own, and a date in it is a fact about them.

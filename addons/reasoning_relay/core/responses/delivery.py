@@ -5,22 +5,22 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from .clients import Client
-from .dialects.base import Rewriter
-from .exchange import Exchange
-from .healing.healer import Healer
-from .healing.trials import Trials
-from .logtext import describe
-from .matching.record import Record, Records
-from .model import Headers, Reply, Response
-from .offload import runner_for
-from .plan import Plan
-from .remember import can_come_back, record_of
-from .response import Outcome, Reading, ResponseReader
-from .rules.keys import TICKET
-from .tickets import TicketWriter
-from .wire.inflate import is_encoded
-from .wire.jsontext import integer
+from ..clients import Client
+from ..dialects.base import Rewriter
+from ..exchange import Exchange
+from ..healing.healer import Healer
+from ..healing.trials import Trials
+from ..matching.record import Record, Records
+from ..model import Headers, Reply, Response
+from ..offload import runner_for
+from ..requests.plan import Plan
+from ..rules.keys import TICKET
+from ..text import describe
+from ..tickets import TicketWriter
+from ..wire.inflate import is_encoded
+from ..wire.jsontext import integer
+from .reader import Outcome, Reading, ResponseReader
+from .storing import can_come_back, record_of
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from .clients.open_webui.replies import REASONING_TAGS
-from .model import Object
-from .rules.keys import TAGS
-from .rules.policy import Policy
+from ..model import Object
+from ..open_webui.replies import REASONING_TAGS
+from ..rules.keys import TAGS
+from ..rules.policy import Policy
 
 type Pairs = tuple[tuple[str, str], ...]
 

@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass, replace
 
-from . import limits
-from .bridges import Bridge, Untranslatable, bridge_for
-from .dialects import Dialect, dialect_for
-from .healing.lessons import Lesson
-from .limits import Unreadable
-from .logtext import printable
-from .matching.history import History
-from .matching.place import Clocks
-from .matching.scope import Scope
-from .mends import mend
-from .model import Object, Request
-from .rules.keys import ACCOUNT_AFTER, UNTOUCHED
-from .rules.policy import Policy, RuleBook, Target
-from .tickets import take_tickets
-from .wire.inflate import inflate_whole
-from .wire.jsontext import Document
+from ..bridges import Bridge, Untranslatable, bridge_for
+from ..dialects import Dialect, dialect_for
+from ..healing.lessons import Lesson
+from ..matching.history import History
+from ..matching.place import Clocks
+from ..matching.scope import Scope
+from ..model import Object, Request
+from ..rules.keys import ACCOUNT_AFTER, UNTOUCHED
+from ..rules.policy import Policy, RuleBook, Target
+from ..text import printable
+from ..tickets import take_tickets
+from ..wire import limits
+from ..wire.inflate import inflate_whole
+from ..wire.jsontext import Document
+from ..wire.limits import Unreadable
+from .mend import mend
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from urllib.parse import unquote
 
-from ...model import Headers
-from ...wire.jsontext import jwt_claims, string
+from ..model import Headers
+from ..wire.jsontext import jwt_claims, string
 
 USER_HEADER = "x-openwebui-user-id"
 CHAT_HEADER = "x-openwebui-chat-id"

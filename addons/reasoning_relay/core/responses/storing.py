@@ -2,17 +2,17 @@
 
 import time
 
-from .clients.open_webui.headers import is_temporary
-from .clients.open_webui.prompts import is_background_task
-from .exchange import Exchange
-from .matching.filing import Filing, file_reply
-from .matching.record import Record
-from .matching.seal import Extras
-from .model import Message, Reply, Thoughts, is_signed
-from .prefix import Prefix
-from .restore import why_nothing_fits
-from .rules.keys import ON_MISS, PREFIX_BOUND, TURNS, UNTOUCHED
-from .wire.jsontext import dumps
+from ..exchange import Exchange
+from ..matching.filing import Filing, file_reply
+from ..matching.record import Record
+from ..matching.seal import Extras
+from ..model import Message, Reply, Thoughts, is_signed
+from ..open_webui.headers import is_temporary
+from ..open_webui.prompts import is_background_task
+from ..requests.prefix import Prefix
+from ..requests.restore import why_nothing_fits
+from ..rules.keys import ON_MISS, PREFIX_BOUND, TURNS, UNTOUCHED
+from ..wire.jsontext import dumps
 
 
 def can_come_back(exchange: Exchange) -> bool:

@@ -4,9 +4,9 @@ import hashlib
 import json
 from collections.abc import Iterable
 
-from .dialects import Dialect
-from .model import Json, Object
-from .wire.pieces import spelt
+from ..dialects import Dialect
+from ..model import Json, Object
+from ..wire.jsontext import spelt
 
 _CANONICAL = json.JSONEncoder(sort_keys=True)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from .dialects import Dialect
-from .model import Call, Json, Message, Object
-from .report import Verdict
-from .rules.keys import DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS
-from .rules.policy import Policy
-from .wire.jsontext import mapping, with_member
+from ..dialects import Dialect
+from ..model import Call, Json, Message, Object
+from ..report import Verdict
+from ..rules.keys import DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS
+from ..rules.policy import Policy
+from ..wire.jsontext import mapping, with_member
 
 NO_RESULT = "No result."
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_network
 
-from ....network import CONTAINER_HOST_NAMES, Address
+from ...network import CONTAINER_HOST_NAMES, Address
 
 type Version = tuple[int, ...]
 
