@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reasoning_relay.core.wire import jsontext as pieces
-from reasoning_relay.core.wire import limits
+from reasoning_relay.core.wire import jsontext, limits
 from reasoning_relay.core.wire.jsontext import Document, loads
 
 KEYS = st.sampled_from(["a", "b", "c", '"', "é"])
@@ -18,22 +17,18 @@ VALUES = st.recursive(
 OBJECTS = st.dictionaries(KEYS, VALUES, max_size=4)
 
 
-def edit(value, draw):
-    """A changed copy that shares some parts with the original."""
-    choice = draw(st.integers(0, 4))
-    if choice == 0 or not isinstance(value, dict | list):
-        return draw(VALUES) if choice == 1 else value
-    if isinstance(value, dict):
-        return {key: edit(inner, draw) for key, inner in value.items() if draw(st.integers(0, 4))} | draw(OBJECTS)
-    return draw(st.lists(VALUES, max_size=1)) + [edit(inner, draw) for inner in value if draw(st.integers(0, 4))]
+@given(OBJECTS, OBJECTS, st.sampled_from(["", " \n"]), st.booleans(), st.booleans())
+def test_any_edit_renders_as_what_it_is(value, edited, space, is_ascii, is_large):
+    with mock.patch.object(jsontext, "_LARGE", 0 if is_large else 2**30):
+        document = Document(f"{space}{json.dumps(value, ensure_ascii=is_ascii)}{space}".encode())
+    assert document.value == value and json.loads(document.render(edited)) == edited
 
 
-@given(OBJECTS, st.sampled_from([None, 1, "\t"]), st.sampled_from(["", " \n"]), st.booleans(), st.data())
-def test_any_edit_renders_as_what_it_is(value, indent, space, is_ascii, data):
-    document = Document(f"{space}{json.dumps(value, indent=indent, ensure_ascii=is_ascii)}{space}".encode())
-    assert document.value == value
-    edited = edit(document.value, data.draw)
-    assert json.dumps(json.loads(document.render(edited)), sort_keys=True) == json.dumps(edited, sort_keys=True)
+@pytest.mark.parametrize("number", [b"NaN", b"1e400"])
+def test_a_number_that_would_change_is_not_written(number):
+    document = Document(b'{"a": %s}' % number)
+    with pytest.raises(limits.Unreadable, match="cannot spell"):
+        document.render(document.value)
 
 
 @pytest.mark.parametrize(("sent", "added"), [("e", rb"\u00e9\ud83d"), ("é", "é".encode() + rb"\ud83d")])
@@ -41,24 +36,6 @@ def test_any_edit_renders_as_what_it_is(value, indent, space, is_ascii, data):
 def test_new_text_is_escaped_only_in_a_document_that_is_all_ascii(sent, added, length):
     document = Document(f'{{"a": "{sent * length}"}}'.encode())
     assert document.render(document.value | {"b": "é\ud83d"}).endswith(b'"b":"%s"}' % added)
-
-
-@pytest.mark.parametrize(
-    "message",
-    [
-        '{"a": 1.10, "gone": 2}',
-        '{"gone": 2, "a": 1.10}',
-        '{"a": {"b": 1.10, "gone": 1}, "gone": 2}',
-        '{"a": [1.10, "gone"], "gone": 2}',
-        '{"a": 1.10, "b": ", \\"gone\\": 1}", "gone": 2, "c": 3}',
-        '{"gone": 1, "a": 1.10, "gone": 2}',
-        '{"a": 1.10, "\\u0067one": 2}',
-    ],
-)
-def test_a_member_is_removed_and_not_something_that_looks_like_it(message):
-    document = Document(b'{"messages": [%s]}' % message.encode())
-    edited = {"messages": [{key: value for key, value in document.value["messages"][0].items() if key != "gone"}]}
-    assert json.loads(rendered := document.render(edited)) == edited and b"1.10" in rendered
 
 
 @given(OBJECTS, st.integers(0, 60), st.sampled_from(["", *',:[]{}" x']), st.integers(0, 1))
@@ -90,5 +67,5 @@ def test_the_nesting_limit(read):
 @given(VALUES, st.sampled_from([{"sort_keys": True}, {"separators": (",", ":"), "ensure_ascii": False}]))
 def test_a_value_in_pieces_is_spelt_as_it_would_be_whole(value, options):
     encoder = json.JSONEncoder(**options)
-    with mock.patch.object(pieces, "_PIECE", 2):
-        assert "".join(pieces.spelt(value, encoder)) == encoder.encode(value)
+    with mock.patch.object(jsontext, "_PIECE", 2):
+        assert "".join(jsontext.json_pieces(value, encoder)) == encoder.encode(value)

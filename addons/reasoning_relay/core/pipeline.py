@@ -87,9 +87,8 @@ def _render(plan: Plan, body: Object) -> Request:
     if body is plan.document.value:
         return replace(plan.request, headers=headers)
     headers.pop("content-encoding", None)
-    if plan.bridge:
-        return plan.bridge.readdress(replace(plan.request, headers=headers, body=plan.document.spell(body)))
-    return replace(plan.request, headers=headers, body=plan.document.render(body))
+    request = replace(plan.request, headers=headers, body=plan.document.render(body))
+    return plan.bridge.readdress(request) if plan.bridge else request
 
 
 def _loop_of(plan: Plan, matches: list[Match]) -> str:

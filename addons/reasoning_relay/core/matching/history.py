@@ -7,7 +7,7 @@ from ..dialects.inline import tag_pairs
 from ..model import Call, Message
 from ..open_webui.prompts import opens_turn
 from ..rules.policy import Policy, Target
-from ..wire.jsontext import dumps, give_way
+from ..wire.jsontext import dumps, let_other_threads_run
 from . import format1
 from .fingerprint import fingerprint, visible
 from .place import Clocks, Inputs, Place, split_question, trace
@@ -59,7 +59,7 @@ class History:
 
     def shape(self, at: int) -> str:
         if at not in self._shapes:
-            give_way(at)
+            let_other_threads_run(at)
             self._shapes[at] = fingerprint(self.text(at), self.messages[at].calls)
         return self._shapes[at]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..model import Message, originals
 from ..open_webui.prompts import opens_turn, split_personal_part, take_off_templates
 from ..open_webui.replies import without_spaces
-from ..wire.jsontext import give_way, hash_value
+from ..wire.jsontext import hash_value, let_other_threads_run
 from .clock import Moment, split_moments
 from .scope import Scope, digest
 
@@ -105,7 +105,7 @@ def trace(
             places[at] = Place(inputs, question, *before, depth, turn, len(turn))
         if at == len(messages):
             break
-        give_way(at)
+        let_other_threads_run(at)
         message = messages[at]
         if message.role == "system":
             exact, without_moments, found = clocks.read(plain(message.text), now)

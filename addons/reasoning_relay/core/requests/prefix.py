@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..dialects import Dialect
 from ..model import Json, Object
-from ..wire.jsontext import spelt
+from ..wire.jsontext import json_pieces
 
 _CANONICAL = json.JSONEncoder(sort_keys=True)
 
@@ -21,7 +21,7 @@ class Prefix:
 
     def extend(self, items: Iterable[Json]) -> None:
         for item in items:
-            for piece in spelt(_significant(item), _CANONICAL, in_pieces=self._is_large):
+            for piece in json_pieces(_significant(item), _CANONICAL, self._is_large):
                 self._hash.update(piece.encode())
 
     def digest(self) -> str:

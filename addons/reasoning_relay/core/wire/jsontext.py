@@ -1,27 +1,22 @@
-"""JSON that can be edited without respelling the rest: `1.10` and `1e400` reach the provider as they were written."""
+"""Reads and writes JSON of any shape and size."""
 
 import base64
 import json
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from io import BytesIO
-from json import JSONEncoder
 
 from ..model import Json, Object
 from . import limits
 from .limits import Unreadable
 
-type Span = tuple[int, int]
-
-_UTF8 = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
-_ASCII = json.JSONEncoder(check_circular=False, separators=(",", ":"))  # it takes half the time
-dumps: Callable[[Json], str] = _UTF8.encode
+_UTF8 = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":"))
+_ASCII = json.JSONEncoder(check_circular=False, allow_nan=False, separators=(",", ":"))  # it takes half the time
+dumps: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # raw_decode without its Python frame
-_OPENING = re.compile(r"[ \t\r\n]*[\[{][ \t\r\n]*").match
-_SEPARATOR = re.compile(r"[ \t\r\n]*([,:\]}])[ \t\r\n]*").match
-_LARGE = 2**22  # bytes. What is made of a larger document is spelt piece by piece.
+# Other threads get a turn only while Python code runs, which the hook does after each object.
+_scan_with_pauses = json.JSONDecoder(object_hook=lambda value: value).scan_once  # type: ignore[attr-defined]
+_LARGE = 2**22  # bytes. One library call on a larger document would hold up all other threads.
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.NESTING}"
 
 _PIECE = 2**20  # characters
@@ -41,7 +36,7 @@ def loads(data: bytes) -> Json:
     """Raises ValueError for what is not JSON, and Unreadable for what is nested too deeply."""
     text = data.decode().strip("\ufeff \t\r\n")
     try:
-        value, end = _scan(text, 0)
+        value, end = (_scan_with_pauses if len(data) > _LARGE else _scan)(text, 0)
     except RecursionError:
         raise Unreadable(_TOO_DEEP) from None
     except StopIteration:
@@ -107,151 +102,47 @@ def strings(holders: Iterable[Object], *keys: str) -> tuple[str, ...]:
 
 
 class Document:
-    """A JSON object that remembers where its members, and the elements of its lists, stand in the text."""
+    """A body that is a JSON object."""
 
     def __init__(self, data: bytes) -> None:
-        self._element_spans: dict[int, list[Span]] = {}
         try:
-            self._text = data.decode("utf-8-sig").strip(" \t\r\n")
-            self.value, self._top_spans, end = self._members(*self._open(0, "{}"), is_top=True)
-            if end != len(self._text):
-                raise ValueError
-        except RecursionError:
-            raise Unreadable(_TOO_DEEP) from None
-        except (ValueError, StopIteration):
-            raise Unreadable("the body is not a JSON object") from None
-        self._ascii = memoryview(data) if len(data) == len(self._text) else None  # then offsets are those of the bytes
-        self.size, self.is_large = len(data), len(data) > _LARGE
-        _check_nesting(self.value)
+            value = loads(data)
+        except Unreadable:
+            raise
+        except ValueError:
+            value = None
+        if not isinstance(value, dict):
+            raise Unreadable("the body is not a JSON object")
+        self.value: Object = value
+        self.size, self.is_large, self._is_ascii = len(data), len(data) > _LARGE, data.isascii()
 
     def render(self, edited: Object) -> bytes:
-        """`edited` as JSON. Whatever it shares with `self.value`, by identity, is copied from the text."""
+        """A body to send in its place. If this one is all ASCII, so is that."""
         out = BytesIO()  # piece by piece, as other threads could not run during one large join
-        self._write(edited, self.value, (0, len(self._text)), out)
+        try:
+            for piece in json_pieces(edited, _ASCII if self._is_ascii else _UTF8, is_large=self.is_large):
+                out.write(encode(piece))
+        except ValueError:
+            raise Unreadable("it holds a number that JSON cannot spell, such as NaN or 1e400") from None
         return out.getvalue()
 
-    def spell(self, value: Json) -> bytes:
-        """Any value as JSON, in the manner of this document: if that is all ASCII, so is this."""
-        self._write_new(value, out := BytesIO())
-        return out.getvalue()
 
-    def _write_new(self, value: Json, out: BytesIO) -> None:
-        for piece in spelt(value, _ASCII if self._ascii else _UTF8, in_pieces=self.is_large):
-            out.write(encode(piece))
-
-    def _copy(self, start: int, end: int) -> bytes | memoryview:
-        return self._ascii[start:end] if self._ascii else self._text[start:end].encode()
-
-    def _write(self, new: Json, old: Json, span: Span, out: BytesIO) -> None:
-        if new is old:
-            out.write(self._copy(*span))
-        elif new and old and type(new) is type(old) is dict:
-            self._write_object(new, old, span, out)
-        elif new and old and type(new) is type(old) is list:
-            self._write_list(new, old, span, out)
-        else:
-            self._write_new(new, out)
-
-    def _write_object(self, new: Object, old: Object, span: Span, out: BytesIO) -> None:
-        """Copies the members up to the first that has changed. The usual edit is at the end."""
-        changed = next((key for key, value in old.items() if new.get(key, ...) is not value), None)
-        same_until, spans = (span[1] - 1, {}) if changed is None else self._members_from(changed, span)
-        out.write(self._copy(span[0], same_until))
-        comma = "," if same_until > span[0] + 1 else ""
-        for key, value in new.items():
-            if key in spans or key not in old:
-                out.write(encode(f"{comma}{dumps(key)}:"))
-                self._write(value, old.get(key, ...), spans.get(key, span), out)
-                comma = ","
-        out.write(b"}")
-
-    def _members_from(self, key: str, span: Span) -> tuple[int, dict[str, Span]]:
-        """Where the members before this one end, and the spans of the rest. If in doubt, all are the rest."""
-        start, end = span
-        if not start:
-            return 1, self._top_spans
-        at = self._text.find(dumps(key), start, end)
-        comma = self._text.rfind(",", start, max(at, start))
-        if comma > 0 and not self._text[comma + 1 : at].strip():
-            with suppress(ValueError, StopIteration):
-                _, spans, stop = self._members(at, ",")
-                if stop == end:  # or it was a member of some inner object
-                    return comma, spans
-        return start + 1, self._members(*self._open(start, "{}"))[1]
-
-    def _write_list(self, new: list[Json], old: list[Json], span: Span, out: BytesIO) -> None:
-        if span[0] not in self._element_spans:
-            self._elements(span[0])
-        spans = self._element_spans[span[0]]
-        # An edit keeps each element in its place, or adds and removes whole ones.
-        origins = None if len(new) == len(old) else {id(element): position for position, element in enumerate(old)}
-        for position, element in enumerate(new):
-            out.write(b"," if position else b"[")
-            origin = position if origins is None else origins.get(id(element))
-            if origin is None:
-                self._write_new(element, out)
-            else:
-                self._write(element, old[origin], spans[origin], out)
-        out.write(b"]")
-
-    def _members(self, at: int, mark: str, is_top: bool = False) -> tuple[Object, dict[str, Span], int]:
-        text, members, spans = self._text, {}, {}
-        while mark == ",":
-            key, at = _scan(text, at)
-            colon = _SEPARATOR(text, at)
-            if not isinstance(key, str) or not colon or colon[1] != ":":
-                raise ValueError
-            at = colon.end()
-            members[key], end = self._elements(at) if is_top and text.startswith("[", at) else _scan(text, at)
-            spans[key] = at, end
-            at, mark = self._after(end, "}")
-        return members, spans, at
-
-    def _elements(self, start: int) -> tuple[list[Json], int]:
-        text = self._text
-        elements: list[Json] = []
-        spans = self._element_spans[start] = []
-        at, mark = self._open(start, "[]")
-        while mark == ",":
-            element, end = _scan(text, at)
-            elements.append(element)
-            spans.append((at, end))
-            at, mark = self._after(end, "]")
-        return elements, at
-
-    def _open(self, at: int, brackets: str) -> tuple[int, str]:
-        """Past an opening bracket: as if after a comma, or past the closing bracket if that comes at once."""
-        opening = _OPENING(self._text, at)
-        if not opening or self._text[at] != brackets[0]:
-            raise ValueError
-        at = opening.end()
-        return (at + 1, brackets[1]) if self._text.startswith(brackets[1], at) else (at, ",")
-
-    def _after(self, at: int, closing: str) -> tuple[int, str]:
-        found = _SEPARATOR(self._text, at)
-        if found and found[1] == ",":
-            return found.end(), ","
-        if found and found[1] == closing:
-            return found.end(1), closing
-        raise ValueError
-
-
-def spelt(value: Json, encoder: JSONEncoder, in_pieces: bool = True) -> Iterator[str]:
-    """What `encoder.encode` would return. For a small value, it is quicker not to have it `in_pieces`."""
-    if in_pieces and isinstance(value, str) and len(value) > _PIECE:
+def json_pieces(value: Json, encoder: json.JSONEncoder, is_large: bool = True) -> Iterator[str]:
+    """What `encoder.encode` would return: in one piece, or in many if it `is_large`."""
+    if is_large and isinstance(value, str) and len(value) > _PIECE:
         yield '"'
         for start in range(0, len(value), _PIECE):
             yield encoder.encode(value[start : start + _PIECE])[1:-1]
         yield '"'
-    elif in_pieces and isinstance(value, dict) and value:
+    elif is_large and isinstance(value, dict) and value:
         for n, key in enumerate(sorted(value) if encoder.sort_keys else value):
             yield (encoder.item_separator if n else "{") + encoder.encode(key) + encoder.key_separator
-            yield from spelt(value[key], encoder)
+            yield from json_pieces(value[key], encoder)
         yield "}"
-    elif in_pieces and isinstance(value, list) and value:
+    elif is_large and isinstance(value, list) and value:
         for n, entry in enumerate(value):
             yield encoder.item_separator if n else "["
-            yield from spelt(entry, encoder)
+            yield from json_pieces(entry, encoder)
         yield "]"
     else:
         yield encoder.encode(value)
@@ -275,7 +166,7 @@ def hash_value(update: Callable[[bytes], None], value: Json) -> None:
         update(b"%a;" % value)
 
 
-def give_way(position: int) -> None:
+def let_other_threads_run(position: int) -> None:
     """Call it at each message of a loop that hashes. Now and then it pauses, so that the event loop gets a turn.
 
     Hashing lets go of Python for a moment. That is too short for a waiting thread to wake, but restarts its wait.
