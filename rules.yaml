@@ -3,10 +3,6 @@
 # Every rule that matches applies, in order, and a later one wins key by key. So models come first and hosts
 # after them: the host decides which field is legal. With no rule, reasoning goes back as it came, on all turns.
 # HTTPS is decrypted only for hosts that a rule names. docs/rules.md explains each key.
-#
-# The relay removes its tickets from every request, but if it is taken away they reach the provider. So `ticket` is
-# off for a host that is known to refuse `reasoning_details` or unknown fields, and for a gateway, whose backends are
-# unknown. It stays on elsewhere. "No refusal known" says that none was found in the sources beside it or in bug reports.
 
 rules:
   # ---- Everywhere
@@ -55,9 +51,11 @@ rules:
     match: {model: ["*gpt-3*", "*gpt-4*", "*gpt-*-chat*"]}
     ask_encrypted: never
 
-  # Streamed calls come without `index`. Source: open-webui/open-webui#28492
+  # Streamed calls come without `index`, and the text of a thought is a summary.
+  # Sources: open-webui/open-webui#28492; ai.google.dev/gemini-api/docs/thought-signatures
   - name: gemini-models
     match: {model: "*gemini*"}
+    summary_only: true
     repair: [call_index]
 
   # Their open weights use these tags. Source: huggingface.co/mistralai/Magistral-Small-2507
@@ -109,7 +107,6 @@ rules:
 
   # 400 unless every earlier assistant message has it. V4 Pro has refused "" and taken " ".
   # Sources: api-docs.deepseek.com/guides/thinking_mode; NousResearch/hermes-agent#18263 and #16149
-  # Tickets: it ignores unknown fields of a message. Source: NVIDIA-NeMo/Switchyard#449
   # 400 for a forced call while it thinks, and for a call with no result.
   # Sources: deepseek-ai/DeepSeek-V3#1376; open-webui/open-webui#24758
   - name: deepseek
@@ -123,7 +120,6 @@ rules:
 
   # 400 without it on tool calls, and on every message when preserving. Source: MoonshotAI/kimi-cli#2498
   # 400 for an empty assistant message. Source: open-webui/open-webui#25083
-  # Tickets: no refusal known.
   - name: kimi
     match: {host: &kimi [api.moonshot.ai, api.moonshot.cn, api.kimi.com]}
     drop_empty: true
@@ -145,7 +141,6 @@ rules:
     thinking_off_if_forced: true
 
   # 400 without it on any tool call. Source: copies of its own guide, Deep Thinking, which names no filler.
-  # Tickets: no refusal known.
   - name: mimo
     match: {host: [api.xiaomimimo.com, "token-plan-*.xiaomimimo.com"]}
     field: reasoning_content
@@ -157,19 +152,22 @@ rules:
   - name: google
     match: {host: &google [generativelanguage.googleapis.com, aiplatform.googleapis.com, "*-aiplatform.googleapis.com",
                            "aiplatform.*.rep.googleapis.com"]}
-    ticket: false
+    drop_continue_flags: true
+
+  # Unlike Vertex, it serves no model that takes reasoning as text.
+  - name: google-ai-studio
+    match: {host: generativelanguage.googleapis.com}
+    strip: [reasoning_content]
 
   # Its access tokens last an hour and say nothing of their owner, but its paths start /v1/projects/NAME/.
   - name: vertex
     match: {host: [aiplatform.googleapis.com, "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"]}
     account_after: /projects/
 
-  # Signatures ride on the calls, and the text in <thought> tags is a summary.
-  # Source: ai.google.dev/gemini-api/docs/thought-signatures
+  # Signatures ride on the calls. Source: ai.google.dev/gemini-api/docs/thought-signatures
   - name: gemini
     match: {host: *google, model: "*gemini*"}
     field: extra_content
-    summary_only: true
 
   # From Gemini 3 on, an unsigned call is a 400. The FAQ on that page gives this stand-in.
   - name: gemini-3
@@ -179,7 +177,6 @@ rules:
   # ---- Hosts that use reasoning if it comes
 
   # Older turns count only with the flag. Source: docs.bigmodel.cn/cn/guide/capabilities/thinking-mode
-  # Tickets: no refusal known.
   - name: zai
     match: {host: [api.z.ai, open.bigmodel.cn], path: "*/chat/completions"}
     field: reasoning_content
@@ -190,7 +187,6 @@ rules:
   # 400 for details that are not its own. Source: iOfficeAI/gemini-cli-pro#33
   - name: minimax
     match: {host: &minimax [api.minimax.io, api.minimaxi.com, api.minimax.cn]}
-    ticket: false
     field: tags
     unsigned_blocks: true
 
@@ -200,7 +196,6 @@ rules:
     field: null
 
   # Sources: docs.qwencloud.com/developer-guides/text-generation/thinking; alibabacloud.com/help/model-studio/base-url
-  # Tickets: no refusal known.
   - name: dashscope
     match: {host: &dashscope [dashscope.aliyuncs.com, "dashscope-*.aliyuncs.com", "*.dashscope.aliyuncs.com",
                               "*.maas.aliyuncs.com"]}
@@ -217,17 +212,17 @@ rules:
     match: {host: [openrouter.ai, "*.openrouter.ai"]}
     field: reasoning_details
     prefix_bound: false
-    ticket: false  # it passes details on to its backends
 
   # It sends Gemini's thoughts without a signature, and takes them back so. Source: recorded traffic
   - name: vercel
     match: {host: ai-gateway.vercel.sh}
     signed_formats: [anthropic-claude-v1]
-    ticket: false  # a gateway, and it reads details
+  - name: vercel-gemini
+    match: {host: ai-gateway.vercel.sh, model: "*gemini*"}
+    summary_only: false
 
   # It reads both names. GLM's older turns count only with the flag.
   # Sources: togethercomputer/skills, together-chat-completions/references/reasoning-models.md; together 3.7.0
-  # Tickets: no refusal known.
   - name: together
     match: {host: &together [api.together.ai, api.together.xyz, api-inference.together.ai]}
   - name: together-glm
@@ -236,13 +231,12 @@ rules:
 
   # Responses takes every item back; Chat Completions may emit reasoning_content.
   # Source: docs.x.ai/developers/advanced-api-usage/troubleshooting-reasoning
-  # Tickets: no refusal known.
   - name: xai
     match: {host: [api.x.ai, "*.api.x.ai"]}
     ask_encrypted: always
 
   # The text is a summary when `encrypted_content` comes with it. Both go back.
-  # Source: a copy of docs.volcengine.com/docs/ark/deep-thinking. Tickets: no refusal known.
+  # Source: a copy of docs.volcengine.com/docs/ark/deep-thinking
   - name: ark
     match: {host: ["ark.*.volces.com", "ark.*.bytepluses.com"]}
     carry: {encrypted_content: signature}
@@ -251,25 +245,25 @@ rules:
   - name: copilot
     match: {host: "*.githubcopilot.com"}
     carry: {reasoning_text: text, reasoning_opaque: signature}
-    ticket: false  # a gateway
 
-  # What it takes back is not documented, so reasoning goes back as it came. Tickets: no refusal known.
+  # What it takes back is not documented, so reasoning goes back as it came.
   - name: stepfun
     match: {host: [api.stepfun.com, api.stepfun.ai]}
 
   # Its Chat Completions endpoint returns no thinking, so requests that want it go over /v1/messages.
-  # Tickets: it ignores most fields that it does not support.
   # Source: platform.claude.com/docs/en/api/openai-sdk
   - name: anthropic
     match: {host: api.anthropic.com}
+    strip: [reasoning_content]
     bridge: true
 
-  # ---- Hosts that refuse a field. Their errors are those of a schema that takes no unknown field, so none gets tickets.
+  # ---- Hosts that refuse a field. Their errors are those of a schema that takes no unknown field, so none gets the
+  # flags that Open WebUI adds on Continue either.
 
   # 400 for reasoning_content. Source: janhq/jan#8136
   - name: groq
     match: {host: api.groq.com}
-    ticket: false
+    drop_continue_flags: true
     field: reasoning
     strip: [reasoning_content]
     on_miss: null
@@ -277,7 +271,7 @@ rules:
   # 400 for reasoning_content. Sources: Kilo-Org/kilocode#10375; cerebras-cloud-sdk 2.0.0
   - name: cerebras
     match: {host: api.cerebras.ai}
-    ticket: false
+    drop_continue_flags: true
     field: reasoning
     strip: [reasoning_content]
     on_miss: null
@@ -288,7 +282,7 @@ rules:
   # 400 for reasoning. Sources: QwenLM/qwen-code#11657; fireworks-ai 1.2.49
   - name: fireworks
     match: {host: &fireworks [api.fireworks.ai, "*.api.fireworks.ai", "*.direct.fireworks.ai"]}
-    ticket: false
+    drop_continue_flags: true
     field: reasoning_content
     strip: [reasoning]
 
@@ -301,7 +295,7 @@ rules:
   # 422 for any reasoning field; thinking goes back as a part of `content`. Source: BerriAI/litellm#30835
   - name: mistral
     match: {host: [api.mistral.ai, codestral.mistral.ai]}
-    ticket: false
+    drop_continue_flags: true
     field: thinking_chunks
     strip: [reasoning_content, reasoning, thinking, reasoning_details, thinking_blocks]
     on_miss: null
@@ -315,7 +309,7 @@ rules:
     strip: [reasoning_content, reasoning, thinking, reasoning_details, thinking_blocks, reasoning_items]
     on_miss: null
     pair_ids: true
-    ticket: false  # Azure AI Foundry refuses extra inputs. Source: litellm 1.115.1, llms/azure_ai
+    drop_continue_flags: true  # Azure AI Foundry refuses extra inputs. Source: litellm 1.115.1, llms/azure_ai
 
   # Only Responses keeps reasoning through a tool loop, and from GPT-5.4 on Chat Completions refuses tools with it.
   # Sources: openai/openai-openapi#541; BerriAI/litellm#34569
@@ -348,25 +342,19 @@ rules:
     strip: []
 
   # Reasoning is a part of `content`, and goes back so. 400 for an unknown field of a message.
-  # Sources: @databricks/ai-sdk-provider 0.5.1; BerriAI/litellm#36931
+  # Sources: @databricks/ai-sdk-provider 0.5.1; BerriAI/litellm#36931 and #36944
   - name: databricks
     match: {host: ["*.azuredatabricks.net", "*.cloud.databricks.com", "*.gcp.databricks.com"]}
-    strip: [thinking_blocks, reasoning_details]
-    ticket: false
+    strip: [reasoning_content, thinking_blocks, reasoning_details]
+    drop_continue_flags: true
 
   # ---- Servers of your own, and gateways
 
   # vLLM, SGLang, llama.cpp and LiteLLM read the field that they write, in every version, so reasoning goes back as
   # it came. What LM Studio reads is not documented. Sources: vLLM 0.11 to 0.36, entrypoints/chat_utils.py;
   # sglang 1.0.1, protocol.py; llama.cpp, tools/server/README.md; lmstudio-ai/docs, api-changelog.md
-  # Tickets: no refusal known.
   - name: local
     match: {host: [localhost, 127.0.0.1, "::1", host.docker.internal, host.containers.internal]}
-
-  # LiteLLM's usual port. It is a gateway.
-  - name: litellm
-    match: {host: "*:4000"}
-    ticket: false
 
   # On vLLM's and SGLang's usual ports: templates that drop older turns unless told. llama.cpp keeps them by default.
   # Sources: ollama/ollama#16240; litellm 1.115.1, llms/together_ai
@@ -378,14 +366,12 @@ rules:
     set: {chat_template_kwargs.clear_thinking: false}
 
   # /v1 drops reasoning_content in silence; /api/chat has `thinking`. Source: ollama/ollama, openai/openai.go
-  # Tickets, on /v1: it drops an unknown field in the same way.
   - name: ollama
     match: {host: [ollama.com, "*:11434"]}
     field: reasoning
     on_miss: null
 
-  # Named so that they are decrypted. Each passes messages on to backends that may refuse a ticket, as OpenCode's do
-  # with any unknown field. Source: can1357/oh-my-pi#1157
+  # Named so that they are decrypted.
   - name: gateways
     match:
       host: [gateway.ai.cloudflare.com, router.huggingface.co, api.portkey.ai, opencode.ai,
@@ -395,7 +381,6 @@ rules:
              "bedrock-runtime*.api.aws", "api.tokenfactory*.nebius.com", api.studio.nebius.com, llm.chutes.ai,
              api.inference.wandb.ai, api.friendli.ai, api.featherless.ai, api.hyperbolic.xyz, api.parasail.io,
              api-inference.modelscope.cn, api.scaleway.ai, models.github.ai, nano-gpt.com, api.poe.com]
-    ticket: false
 
 # What an error can teach the relay. `text` is a regular expression, searched for in the body in any letter case.
 # Each pattern that is found is tried in turn, until one changes the request.
@@ -475,6 +460,11 @@ errors:
   - text: 'must be followed by tool messages|ids were found without \W{0,3}tool_result|no tool output (found )?for|number of function response parts|not the same number of function calls and responses'
     means: refused
     learn: {fail_unanswered: true}
+
+  # Open WebUI adds these on Continue, if the connection's Provider is llama.cpp.
+  - text: 'continue_final_message|add_generation_prompt'
+    means: refused
+    learn: {drop_continue_flags: true}
 
   # gpt-oss's own template.
   - text: 'cannot pass both content and thinking'

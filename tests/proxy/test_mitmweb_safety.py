@@ -14,7 +14,7 @@ from tests.support.proxy import until
 from tests.support.stores import health, metrics
 from tests.support.upstream import Answer, held
 from tests.support.web import command, flows, open_file, view
-from tests.support.wire import OPEN_WEBUI, assistant, chat_stream, error, tickets_in, user
+from tests.support.wire import TICKET, assistant, chat_stream, error, user
 
 SECRETS = {
     "Authorization": "Bearer sk-secret-1",
@@ -72,11 +72,10 @@ def test_so_are_those_of_other_traffic_of_refused_requests_and_tickets(proxy, up
     upstream.script(b"{}", chat_stream("R", "Hi."), chat_stream())
     proxy.send("http://search.test/?q=cats&token=secret-7", headers=SECRETS)
     assert proxy.send("/v1/models", headers=SECRETS).status >= 400
-    [ticket] = tickets_in(proxy.chat(URL, [user("a")], OPEN_WEBUI).body)
-    proxy.chat(URL, [user("a"), assistant("Hi.", reasoning_details=[ticket]), user("b")])
+    proxy.chat(URL, [user("a"), assistant("Hi.", reasoning_details=[TICKET]), user("b")])
     flows(proxy)
     shown = all_that_is_shown(proxy)
-    assert "secret-" not in shown and "q=cats" in shown and ticket["data"] not in shown
+    assert "secret-" not in shown and "q=cats" in shown and TICKET["data"] not in shown
 
 
 def test_no_quote_of_a_secret_is_shown_or_saved(proxy, upstream):

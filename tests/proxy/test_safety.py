@@ -12,7 +12,7 @@ from mitmproxy.io import read_flows_from_paths
 
 from tests.support.proxy import cli
 from tests.support.upstream import Authority, Upstream
-from tests.support.wire import CHAT, OPEN_WEBUI, assistant, chat_stream, reasoning_in, tickets_in, user
+from tests.support.wire import CHAT, OPEN_WEBUI, TICKET, assistant, chat_stream, reasoning_in, user
 
 HISTORY = [user("a"), assistant("Old."), user("b")]
 
@@ -64,13 +64,13 @@ def test_a_client_that_rejects_our_certificate_is_told_the_fix_and_the_fix_works
     assert proxy.send(url, {"messages": HISTORY}, trust=bundle).status == 200
 
 
-def test_a_ticket_is_taken_out_even_of_a_request_that_is_nested_too_deeply_to_read(shared):
+def test_what_the_relay_caused_is_taken_out_even_of_a_request_that_is_nested_too_deeply_to_read(shared):
     proxy, upstream = shared
     upstream.script(chat_stream("R", "Hi."), chat_stream())
-    tickets = tickets_in(proxy.chat(f"http://llm.test{CHAT}", [user("a")], OPEN_WEBUI).body)
+    said = assistant("Hi.", reasoning_content="R", reasoning_details=[TICKET])
     deep = json.loads("[" * 300 + "]" * 300)
-    proxy.chat(f"http://llm.test{CHAT}", [user("a"), assistant("Hi.", reasoning_details=tickets)], deep=deep)
-    assert tickets and upstream.received[1].body["messages"] == [user("a"), assistant("Hi.")]
+    proxy.chat(f"http://llm.test{CHAT}", [user("a"), said], OPEN_WEBUI, deep=deep)
+    assert upstream.received[0].body["messages"] == [user("a"), assistant("Hi.")]
 
 
 def test_proxy_credentials_never_reach_a_provider(start_proxy, upstream):

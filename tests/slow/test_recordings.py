@@ -26,7 +26,8 @@ CONTENTS = (
     "content",
     "thought_signature",
 )
-MADE_UP = "tool-use-failed"  # the recording client invented a message
+# The recording client invented a message; or it dropped the question of a finished turn, which a call id then needs.
+ODD = ("tool-use-failed", "o4-mini-encrypted-tool-stream")
 
 
 def with_random_ids(recording):
@@ -104,7 +105,9 @@ ALL_TURNS = 'rules: [{match: {model: "*gpt-oss*"}, turns: all}]'
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_recording(name):
     recording, bench, answered, checked = RECORDINGS[name], Bench(ALL_TURNS), "", 0
-    has_truth = recording["kind"] == "round-trip" and recording["match"] != "differs" and MADE_UP not in name
+    has_truth = (
+        recording["kind"] == "round-trip" and recording["match"] != "differs" and not any(odd in name for odd in ODD)
+    )
     for url, original, response in exchanges_of(name):
         bare, expected = take_out(original)
         exchange = bench.open(bare, url)

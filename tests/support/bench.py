@@ -65,7 +65,7 @@ class Turn:
 class Stored:
     """The real SQLite backend with no cache before it, so that every record is packed, stored and read again."""
 
-    is_complete = True
+    is_complete = has_older = True
 
     def __init__(self, backend, now=1):
         self.backend, self.now = backend, now
@@ -73,7 +73,7 @@ class Stored:
     async def is_shared(self):
         return False
 
-    async def find(self, keys, unique=False):
+    async def find(self, keys):
         return self.backend.find(keys)
 
     def put(self, record):

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from reasoning_relay.core.capture import Capture
+from reasoning_relay.core.exchange import Capture
 from reasoning_relay.fixtures.format import Fixture, write_fixture
 from reasoning_relay.fixtures.scrub import scrub
 from tests.support import wire

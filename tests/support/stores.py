@@ -27,7 +27,7 @@ def noise(seed, size=2000):
 def record(name, text=None, *keys, created=1.0, user="", chat=""):
     payload = json.dumps({"reasoning_content": f"thought {name}" if text is None else text}).encode()
     keys = key(name), *map(key, keys)
-    return Record(keys[0], keys, created, "source", "loop", user, chat, payload)
+    return Record(keys[0], keys, created, "source", user, chat, payload)
 
 
 def stats(location):

@@ -6,6 +6,12 @@ import secrets
 CHAT = "/v1/chat/completions"
 SSE, JSON, NDJSON = "text/event-stream", "application/json", "application/x-ndjson"
 OPEN_WEBUI = {"User-Agent": "Python/3.12 aiohttp/3.14.5"}  # all that gives it away by default
+TICKET = {"type": "reasoning.encrypted", "format": "reasoning-relay-v1", "data": "rrt_" + "0" * 32}  # of 0.2.0
+
+
+def long_thought(name):
+    """Too long to guess."""
+    return " ".join(f"{name} ponders point {n}." for n in range(15))
 
 
 def random_id():
@@ -141,10 +147,3 @@ def joined(body, field):
 
 def reasoning_in(body, field="reasoning_content"):
     return [message.get(field) for message in body["messages"] if message["role"] == "assistant"]
-
-
-def tickets_in(body):
-    """The relay's entries among the details of a Chat Completions response."""
-    choices = [choice for data in events_of(body) or [json.loads(body)] for choice in data.get("choices", ())]
-    details = [(choice.get("delta") or choice.get("message") or {}).get("reasoning_details", ()) for choice in choices]
-    return [entry for entries in details for entry in entries if entry.get("format") == "reasoning-relay-v1"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reasoning_relay.core.capture import Capture
+from reasoning_relay.core.exchange import Capture
 from reasoning_relay.core.responses.reader import Outcome
 from reasoning_relay.core.rules.policy import Policy
 from reasoning_relay.web.advice import losses
@@ -11,14 +11,13 @@ from reasoning_relay.web.lines import describe_attachments
 from reasoning_relay.web.reply import outcome_text
 from tests.support.bench import Bench
 from tests.support.wire import (
-    OPEN_WEBUI,
+    TICKET,
     assistant,
     call,
     chat_stream,
     responses_stream,
     result,
     system,
-    tickets_in,
     user,
 )
 
@@ -29,16 +28,16 @@ def captured(turn):
 
 def test_every_kind_of_change_is_listed():
     bench, made = Bench("rules: [{strip: thinking, on_miss: ' ', drop_empty: true}]", host="api.z.ai"), call()
-    tickets = tickets_in(bench.chat([user("a")], chat_stream("R", "", made), headers=OPEN_WEBUI).delivered.body)
+    bench.chat([user("a")], chat_stream("R", "", made))
     history = [
         user("a"),
-        assistant("", made, reasoning_details=tickets),
+        assistant("", made, reasoning_details=[TICKET]),
         result(made),
         assistant("One.", reasoning="R"),
     ]
     history += [user("b"), assistant("Two."), user("c"), assistant("Three.", thinking="R", reasoning_content="R")]
     assert changes(captured(bench.chat([*history, user("d"), assistant(""), user("e")]))) == [
-        "added 1 B of reasoning to step 1",
+        "restored 1 B of reasoning to step 1",
         "moved reasoning to reasoning_content in step 2",
         "added a filler to step 3",
         "removed reasoning from step 4",

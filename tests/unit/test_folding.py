@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reasoning_relay.core.capture import Capture
+from reasoning_relay.core.exchange import Capture
 from reasoning_relay.fixtures import format
 from reasoning_relay.fixtures import record as recording
 from reasoning_relay.fixtures.exchanges import body_of
@@ -21,7 +21,7 @@ from reasoning_relay.fixtures.unfolding import Unfolder
 from tests.support.bench import Bench, rule_book
 from tests.support.loops import loop, record
 from tests.support.stores import noise
-from tests.support.wire import OPEN_WEBUI, assistant, call, chat_stream, messages_stream, result, tickets_in, user
+from tests.support.wire import OPEN_WEBUI, assistant, call, chat_stream, messages_stream, result, user
 from tests.unit.test_fixture_files import FROZEN
 
 LONG = st.builds(
@@ -68,7 +68,7 @@ def test_a_chat_with_an_image_and_citations_takes_less_than_twice_its_texts(tmp_
         recorder.append(tmp_path, replace(capture, bodies=(body_of(capture.sent), turn.body)))
         sent.append(body_of(capture.sent)["messages"][0])
         rest += [
-            assistant("", made, reasoning_details=tickets_in(turn.delivered.body)),
+            assistant("", made, reasoning_content=turn.outcome.replies[0].shown),
             result(made, noise(-step, 20_000)),
         ]
         distinct += 22_000

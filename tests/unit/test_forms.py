@@ -24,7 +24,6 @@ from tests.support.wire import (
     ollama_stream,
     responses_stream,
     result,
-    tickets_in,
     user,
 )
 
@@ -164,9 +163,9 @@ def test_nothing_that_was_held_back_is_lost(text, thought, answer, ending):
     assert body.endswith(DONE) == bool(ending)
 
 
-def test_such_a_block_gets_a_ticket_comes_in_a_whole_body_and_from_ollama_and_goes_back_as_it_came():
+def test_such_a_block_is_a_thought_comes_in_a_whole_body_and_from_ollama_and_goes_back_as_it_came():
     bench, text = Bench(model="gemma4:31b"), "<|channel>thought\nAdd.<channel|>"
-    assert tickets_in(bench.chat([user("a")], chat_stream(None, text, MADE), headers=OPEN_WEBUI).delivered.body)
+    assert bench.chat([user("a")], chat_stream(None, text, MADE)).outcome.replies[0].shown.strip() == "Add."
     assert sent_back(bench)["content"] == text
     message = json.loads(bench.chat([user("b")], chat_body(assistant(f"{text}Four."))).delivered.body)["choices"][0][
         "message"
@@ -241,9 +240,8 @@ def test_phase_is_restored(thinks, client_keeps):
     assert bench.chat(history, store=False).body["input"][1:-1] == items
 
 
-@pytest.mark.parametrize("ids", [(None, None), ("look:0", "look:1")], ids=["random", "counted"])
-def test_two_steps_that_the_client_has_merged_both_get_their_reasoning(new_bench, ids):
-    bench, (one, two) = new_bench(), (call(id, arguments=f'{{"n": {n}}}') for n, id in enumerate(ids))
+def test_two_steps_that_the_client_has_merged_both_get_their_reasoning(new_bench):
+    bench, one, two = new_bench(), call(), call()
     bench.chat([user("a")], chat_stream("R1", "", one))
     bench.chat([user("a"), assistant("", one), result(one)], chat_stream("R2", "", two))
     history = [user("a"), assistant("", one, two), result(one), result(two)]

@@ -1,18 +1,15 @@
 """One request must not hold up everyone's tokens. These tests count work; the benchmark times it."""
 
 import asyncio
-import gzip
 import threading
 import time
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
-from reasoning_relay.core import pipeline, recall
+from reasoning_relay.core import pipeline
 from reasoning_relay.core.dialects.chat.assembler import ChatAssembler
-from reasoning_relay.core.matching import history, place
-from reasoning_relay.core.offload import runner_for
+from reasoning_relay.core.matching import history, matcher
 from reasoning_relay.core.responses import delivery
 from reasoning_relay.store import guarded, sqlite
 from reasoning_relay.store.guarded import Store
@@ -21,6 +18,7 @@ from reasoning_relay.store.sqlite import SqliteBackend
 from tests.support.bench import Bench, Turn, request
 from tests.support.stores import key, record
 from tests.support.wire import DONE, JSON, assistant, call, chat_body, chat_stream, delta, result, user
+from tests.unit.test_store_contract import eventually
 
 
 def spy(monkeypatch, holder, name):
@@ -43,7 +41,12 @@ def spy(monkeypatch, holder, name):
 def test_a_heavy_request_is_worked_on_a_thread_to_the_end_of_its_reply(monkeypatch, padding, is_heavy):
     bench, made = Bench(), call()
     bench.chat(padding, chat_stream("R", "", made))
-    steps = [(pipeline, "read_request"), (recall, "match"), (history, "trace"), (pipeline, "restore")]
+    steps = [
+        (pipeline, "read_request"),
+        (matcher.Search, "matches"),
+        (history, "_read_question"),
+        (pipeline, "restore"),
+    ]
     spies = [spy(monkeypatch, *step) for step in steps]
     turn = bench.chat([*padding, assistant("", made), result(made)], chat_stream("S", "Done."))
     assert turn.reasoning()[-1] == "R" and turn.outcome.stored
@@ -52,7 +55,7 @@ def test_a_heavy_request_is_worked_on_a_thread_to_the_end_of_its_reply(monkeypat
 
 def test_a_heavy_lookup_holds_no_thread_while_the_store_is_asked():
     class Stuck(Memory):
-        async def find(self, keys, unique=False):
+        async def find(self, keys):
             asked.set()
             await asyncio.Event().wait()
 
@@ -70,29 +73,15 @@ def test_a_heavy_lookup_holds_no_thread_while_the_store_is_asked():
 
 def test_a_heavy_lookup_does_not_trust_a_failed_read_once_the_store_has_mended():
     class MendsAtOnce(Memory):
-        async def find(self, keys, unique=False):
+        async def find(self, keys):
             self.is_complete = False
             asyncio.get_running_loop().call_soon(setattr, self, "is_complete", True)
-            return await super().find(keys, unique)
+            return await super().find(keys)
 
-    async def lookup(store):
-        await store.find([key("a")])
-        mended.wait(30)  # as if other work had kept the thread busy
-        return store.is_complete
-
-    async def scenario():
-        asyncio.get_running_loop().call_later(0.05, mended.set)
-        return await runner_for(2**20).look_up(lookup, MendsAtOnce())
-
-    mended = threading.Event()
-    assert asyncio.run(scenario()) is False
-
-
-def test_a_small_compressed_request_is_light_once_it_has_been_read(monkeypatch):
-    bench, restored = Bench(), spy(monkeypatch, pipeline, "restore")
-    made = request(bench.url, {"messages": [user("a")]}, {"content-encoding": "gzip"})
-    asyncio.run(bench.relay.forward(replace(made, body=gzip.compress(made.body)), bench.book))
-    assert restored == [threading.main_thread()]
+    bench, made, question = Bench(store=MendsAtOnce()), call(), user("a" * 600_000)
+    bench.chat([question], chat_stream("R", "", made))
+    turn = bench.chat([user("Another turn."), question, assistant("", made), result(made)])
+    assert turn.reasons == ["the store cannot be read"]
 
 
 @pytest.mark.parametrize(("size", "is_heavy"), [(10, False), (600_000, True)])
@@ -111,10 +100,10 @@ def test_a_long_question_is_not_read_again_for_each_step_nor_kept(monkeypatch):
         made = call(f"functions.read:{step}", arguments=f'{{"page": {step}}}')
         bench.chat(messages, chat_stream(f"R{step}", "", made))
         messages += [assistant("", made), result(made)]
-    splits, secrets = spy(monkeypatch, place, "split_question"), spy(monkeypatch, history.History, "text_secret")
+    splits = spy(monkeypatch, history, "take_off_templates")
     assert bench.chat(messages).reasoning() == [f"R{step}" for step in range(20)]
-    assert len(splits) <= 2 and len(secrets) == 1
-    assert max(len(name) for record in bench.relay.store.records() for name in record.unlocked) < 200
+    assert len(splits) <= 2
+    assert max(len(name) for record in bench.relay.store.records() for name in record.opened) < 200
 
 
 @pytest.mark.parametrize("finish", ["null", "stop"])
@@ -208,7 +197,7 @@ def test_steady_writes_do_not_starve_the_upkeep(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("has_a_replica", [False, True])
 def test_an_unknown_last_reply_is_waited_for_only_where_another_relay_runs(tmp_path, monkeypatch, has_a_replica):
-    matched, waited = spy(monkeypatch, recall, "match"), spy(monkeypatch, recall, "keys_of_last_reply")
+    matched, waited = spy(monkeypatch, matcher.Search, "matches"), spy(monkeypatch, Store, "find")
 
     async def scenario():
         with closing(SqliteBackend(tmp_path / "store.db")) as backend:
@@ -218,4 +207,25 @@ def test_an_unknown_last_reply_is_waited_for_only_where_another_relay_runs(tmp_p
             return Turn(await bench.relay.forward(request(bench.url, body), bench.book))
 
     assert asyncio.run(scenario()).outcomes == ["missed"]
-    assert (len(matched), bool(waited)) == (1, has_a_replica)
+    assert (len(matched), len(waited) > 4) == (1, has_a_replica)
+
+
+@pytest.mark.parametrize("has_a_replica", [False, True])
+def test_a_relay_that_is_alone_asks_the_database_about_an_address_once(tmp_path, monkeypatch, has_a_replica):
+    asked = spy(monkeypatch, SqliteBackend, "find")
+
+    async def scenario():
+        with closing(SqliteBackend(tmp_path / "store.db")) as backend:
+            backend.attend("another", 60 * has_a_replica)
+            backend.put([record("older", None, "shared")], time.time())
+        with closing(Store(lambda: SqliteBackend(tmp_path / "store.db"), 1e9, 10**9)) as store:
+            await store.is_shared()
+            await eventually(lambda: not store.has_older)
+            store.put(record("newer", None, "shared"))
+            for _ in range(3):
+                found = await store.find([key("shared"), key("unknown")])
+                assert {twin.id for twin in found[key("shared")]} == {key("older"), key("newer")}
+                store.touch(found[key("shared")])
+
+    asyncio.run(scenario())
+    assert len(asked) == (3 if has_a_replica else 2)

@@ -7,7 +7,7 @@ import pytest
 @pytest.mark.parametrize(
     ("modules", "forbidden"),
     [
-        ("core.pipeline core.capture core.rules.reader", "mitmproxy sqlite3 redis reasoning_relay.fixtures"),
+        ("core.pipeline core.exchange core.rules.reader", "mitmproxy sqlite3 redis reasoning_relay.fixtures"),
         ("web.flow_list web.page", "reasoning_relay.proxy"),
     ],
 )

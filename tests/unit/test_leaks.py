@@ -38,28 +38,50 @@ def test_questions_that_share_a_line(bench, size):
     assert bob_gets(bench, [memory("his"), user("Can I sue?\nThanks"), assistant(CANNED[size])]) is None
 
 
-def test_a_canned_answer_is_too_short_to_be_a_secret(bench):
-    bench.chat([memory("hers"), user("Help?")], chat_stream(SECRET, CANNED["short"]))
-    assert bob_gets(bench, [memory("his"), user("Help?"), assistant(CANNED["short"])]) is None
+@pytest.mark.parametrize("size", CANNED)
+def test_a_stock_answer_is_no_secret(bench, size):
+    bench.chat([memory("hers"), user("Help?")], chat_stream(SECRET, CANNED[size]))
+    assert bob_gets(bench, [memory("his"), user("Help?"), assistant(CANNED[size])]) is None
 
 
-def test_a_long_answer_that_was_copied_from_the_prompt_is_no_secret(bench):
-    bench.chat([memory("hers"), cited("Quote it.", LONG)], chat_stream(SECRET, LONG))
-    assert bob_gets(bench, [memory("his"), cited("Quote it.", LONG), assistant(LONG)]) is None
+def test_an_id_that_is_a_hash_of_the_call_after_another_question(bench):
+    made = call("call_9f3a7b2c81d4e6f0")
+    bench.chat([user("When is my treatment?")], chat_stream(SECRET, "", made))
+    assert bob_gets(bench, [user("What is on today?"), assistant("", made), result(made)]) is None
 
 
-def test_his_own_reply_is_a_rival_although_he_has_deleted_what_came_before_it(bench):
-    bench.chat([user("Hello."), assistant("Hi."), user("Help?")], chat_stream("his", LONG))
-    bench.chat([cited("Help?", "her file")], chat_stream(SECRET, LONG))
-    turn = bench.chat([user("Help?"), assistant(LONG), user("Why?")])
-    assert (turn.reasoning(), turn.reasons) == ([None], ["another chat got the same answer"])
+def test_his_own_hashed_id_may_be_hidden_behind_a_crowd_of_hers(bench):
+    made = call("call_9f3a7b2c81d4e6f0")
+    for owner in ["his", *["hers"] * TWINS]:
+        bench.chat([memory(owner), user("Help?")], chat_stream(owner, "", made))
+    assert bob_gets(bench, [memory("his, changed"), user("Help?"), assistant("", made), result(made)]) is None
 
 
-def test_his_own_reply_may_be_hidden_behind_a_crowd_of_hers(bench):
-    bench.chat([memory("his"), user("Help?")], chat_stream("his", LONG))
-    for _ in range(TWINS):
-        bench.chat([memory("hers"), user("Help?")], chat_stream(SECRET, LONG))
-    assert bob_gets(bench, [memory("his, changed"), user("Help?"), assistant(LONG)]) is None
+@pytest.mark.parametrize(
+    "prompts",
+    [
+        ("Surgery is at 14:00.", "Surgery is at 19:00."),
+        ("Surgery is at 2027-01-15 14:00.", "Surgery is at 2027-01-15 19:00."),
+        ("Treatment is every Friday.", "Treatment is every Saturday."),
+        ("Surgery is on 2027-01-15.", "Surgery is on 2027-01-16."),
+    ],
+)
+def test_a_time_or_day_that_is_now_somewhere(bench, prompts):
+    noon = 1_800_014_400  # of a Friday, when it is Saturday on Kiritimati
+    bench.chat([system(prompts[0]), user("hi")], chat_stream(SECRET, "Hello!"), at=noon)
+    assert bob_gets(bench, [system(prompts[1]), user("hi"), assistant("Hello!")], at=noon) is None
+
+
+def test_a_thought_that_her_client_sent_is_an_input(bench):
+    history = [user("a"), assistant("Hi.", reasoning_content="hers"), user("b")]
+    bench.chat(history, chat_stream(SECRET, "Yes."))
+    assert bob_gets(bench, [user("a"), assistant("Hi."), user("b"), assistant("Yes.")]) is None
+    assert bob_gets(bench, [*history, assistant("Yes.")]) == SECRET
+
+
+def test_the_first_half_of_a_continued_answer_is_an_input(bench):
+    bench.chat([user("Safe?"), assistant(f"{LONG} I have MS, so")], chat_stream(SECRET, " yes."))
+    assert bob_gets(bench, [user("Safe?"), assistant(LONG)]) is None
 
 
 @pytest.mark.parametrize(
@@ -68,7 +90,7 @@ def test_his_own_reply_may_be_hidden_behind_a_crowd_of_hers(bench):
 def test_he_stopped_his_answer_at_her_words(bench, start, his_prompt, question):
     bench.chat([memory("hers"), *start, user("Hi,\nI have MS.")], chat_stream(SECRET, "No."))
     bench.chat([*his_prompt, *start, user(question)], chat_stream("his", "No. It is a working day."))
-    assert bob_gets(bench, [*his_prompt, *start, user(question), assistant("No.")]) is None
+    assert bob_gets(bench, [*his_prompt, *start, user(question), assistant("No.")]) == "his"
 
 
 @pytest.mark.parametrize(
@@ -174,20 +196,6 @@ def test_her_prompt_had_more_than_its_texts(bench, asked, fields):
     bench.chat([asked], chat_stream(SECRET, "No."), **fields)
     assert bob_gets(bench, [user("Sum up."), assistant("No.")]) is None
     assert bob_gets(bench, [asked, assistant("No.")], **fields) == SECRET
-
-
-def test_two_days_that_are_both_today_somewhere(bench):
-    noon = 1_800_014_400  # a Friday, and Saturday on Kiritimati
-    for day, thought in (("Friday", "his"), ("Saturday", SECRET)):
-        bench.chat([system(f"My treatment is every {day}."), user("hi")], chat_stream(thought, "Hello!"), at=noon)
-    assert bob_gets(bench, [system("My treatment is every Friday."), user("hi"), assistant("Hello!")], at=noon) == "his"
-
-
-@pytest.mark.parametrize("reply", [(LONG,), ("", call("call_9f3a7b2c81d4e6f0"))], ids=["canned", "hashed id"])
-def test_his_own_reply_has_been_evicted(bench, reply):
-    bench.chat([memory("hers"), user("When is my treatment?" if reply[1:] else "What?")], chat_stream(SECRET, *reply))
-    gone = [{"format": "reasoning-relay-v1", "data": "rrt_" + "ab" * 16}]
-    assert bob_gets(bench, [user("What?"), assistant(*reply, reasoning_details=gone)]) is None
 
 
 @pytest.mark.parametrize("fixed", ["Support is open 09:00-17:00.", "We are open Monday to Friday."])

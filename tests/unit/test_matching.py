@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reasoning_relay.core.matching.fingerprint import unguessable
+from reasoning_relay.core.matching.keys import is_unguessable
 from reasoning_relay.core.matching.record import TWINS
-from reasoning_relay.core.model import Call
 from tests.support.wire import assistant, call, chat_stream, result, system, user
 
 LONG = "The tide tables for the estuary put high water a little after six, and the wind backs west by noon. " * 9
@@ -119,11 +118,11 @@ def test_an_id_that_only_looks_random_is_no_evidence(new_bench):
     ],
 )
 def test_which_ids_are_unguessable(id, expected):
-    assert unguessable(Call(id, "getV2WeatherData", "{}")) == expected
+    assert is_unguessable(id, "getV2WeatherData") == expected
 
 
 @pytest.mark.parametrize("headers", [{}, {"X-OpenWebUI-Chat-Id": "chat-1"}])
-@pytest.mark.parametrize("text", ["OK.", LONG])
+@pytest.mark.parametrize("text", ["OK.", LONG], ids=["short", "long"])
 def test_the_same_text_in_several_turns(new_bench, headers, text):
     bench, history = new_bench(), []
     for number in range(4):
@@ -148,33 +147,21 @@ def test_a_reply_without_reasoning_does_not_get_its_twin_s(new_bench):
     assert bench.chat([user("a"), assistant("Hi."), user("b")]).untouched
 
 
-def test_regenerate_takes_the_newest_until_a_later_reply_names_its_parent(new_bench):
+def test_regenerate_takes_the_newest_until_the_chat_has_gone_on(new_bench):
     bench, history = new_bench(), [user("a"), assistant("Same."), user("b")]
     for reasoning in ("old", "chosen"):
         bench.chat([user("a")], chat_stream(reasoning, "Same."))
     assert bench.chat(history, chat_stream("next", "Fine.")).reasoning() == ["chosen"]
-    for _ in range(TWINS + 5):
-        bench.chat([user("a")], chat_stream("newer", "Same."))
+    bench.chat([user("a")], chat_stream("newer", "Same."))
     assert bench.chat([*history, assistant("Fine."), user("c")]).reasoning() == ["chosen", "next"]
 
 
-@pytest.mark.parametrize(
-    ("text", "headers", "evidence"),
-    [(LONG, {}, "own long text"), ("Yes.", {"X-OpenWebUI-Chat-Id": "chat-1"}, "chat id")],
-)
-def test_evidence_that_outlives_a_changed_memory_and_a_removed_template(new_bench, text, headers, evidence):
-    bench = new_bench()
-    bench.chat([memory("tea"), cited("When?", "tides")], chat_stream("R", text), headers=headers)
-    turn = bench.chat([memory("coffee"), user("When?"), assistant(text), user("b")], headers=headers)
-    assert (turn.reasoning(), turn.reasons) == (["R"], [evidence])
-    assert bench.chat([user("Another question"), assistant(text), user("b")], headers=headers).reasoning() == [None]
-
-
-def test_twins_from_different_prompts_are_a_miss_when_neither_prompt_is_at_hand(new_bench):
-    bench = new_bench()
-    for name in ("alice", "bob"):
-        bench.chat([memory(name), user("When?")], chat_stream(name, LONG))
-    assert bench.chat([memory("alice, changed"), user("When?"), assistant(LONG), user("b")]).reasoning() == [None]
+def test_a_chat_id_outlives_a_changed_memory_and_a_removed_template(new_bench):
+    bench, headers = new_bench(), {"X-OpenWebUI-Chat-Id": "chat-1"}
+    bench.chat([memory("tea"), cited("When?", "tides")], chat_stream("R", "Yes."), headers=headers)
+    turn = bench.chat([memory("coffee"), user("When?"), assistant("Yes."), user("b")], headers=headers)
+    assert (turn.reasoning(), turn.reasons) == (["R"], ["chat id"])
+    assert bench.chat([user("Another question"), assistant("Yes."), user("b")], headers=headers).reasoning() == [None]
 
 
 @pytest.mark.parametrize("bob", [{"model": "other"}, {"prompt": [memory("bob")]}, {"crowd": TWINS}])
@@ -210,6 +197,7 @@ def after_the_prompt_changed(bench, then, now):
     [
         ("Now: 2026-12-31 11:59:06 PM, Thursday", "Now: 2027-01-03 10:07:11 AM, Sunday"),
         ("It is December 31, 2026.", "It is January 3, 2027."),
+        ("Thursday, 2026-12-31 at 23:59. Open 09:00-17:00.", "Sunday, 2027-01-03 at 10:07. Open 09:00-17:00."),
         ("1 Jan 2027 05:29", "3 Jan 2027 15:37"),  # in India
         ("12/31/2026 3:57 pm", "03.01.2027 2:04 am"),  # in California, a few minutes before each request
         ("2026-12-31T23:59:06.120Z", "2027-01-03T10:07:01.007Z"),
@@ -223,7 +211,10 @@ def test_a_clock_in_the_system_prompt_may_move(new_bench, then, now):
     ("then", "now"),
     [
         ("Surgery on 2027-02-03", "Surgery on 2027-02-04"),
-        ("Surgery on Monday", "Surgery on Tuesday"),
+        ("Every Thursday", "Every Sunday"),
+        ("Surgery at 23:59", "Surgery at 10:07"),
+        ("Surgery on 2027-01-01 01:59", "Surgery on 2027-01-03 17:07"),  # each is now, but in another time zone
+        ("Surgery on Monday, 2026-12-31", "Surgery on Monday, 2027-01-03"),
         ("Surgery at 08:10", "Surgery at 08:20"),
         ("Surgery on 2027-02-03 at 23:59", "Surgery on 2027-02-03 at 10:07"),
         *[
@@ -239,9 +230,9 @@ def test_any_other_date_or_time_is_a_fact_about_someone(new_bench, then, now):
 def test_a_clock_that_has_grown_old_in_a_long_loop_is_still_a_clock(new_bench):
     bench, made = new_bench(), call("call_0")
     history = [user("a"), assistant("Hi."), user("b"), assistant("", made), result(made)]
-    bench.chat([system("It is 23:59."), *history[:1]], chat_stream("R0", "Hi."), at=THEN)
-    bench.chat([system("It is 10:07."), *history[:3]], chat_stream("R1", "", made), at=NOW)
-    assert bench.chat([system("It is 10:07."), *history], at=NOW + 600).reasoning() == ["R0", "R1"]
+    bench.chat([system("It is 2026-12-31 23:59."), *history[:1]], chat_stream("R0", "Hi."), at=THEN)
+    bench.chat([system("It is 2027-01-03 10:07."), *history[:3]], chat_stream("R1", "", made), at=NOW)
+    assert bench.chat([system("It is 2027-01-03 10:07."), *history], at=NOW + 600).reasoning() == ["R0", "R1"]
 
 
 def test_a_template_added_mid_loop_keeps_the_client_s_text_and_spelling(new_bench):
@@ -267,7 +258,8 @@ def test_guessable_ids_survive_citations_that_grow_at_each_step(new_bench, file)
     )
     bench.chat([cited("Find it.", file + "\n<source/>" * 4), *steps], chat_stream("R4", LONG))
     later = bench.chat([user("Find it."), *steps, assistant(LONG), user("Next")])
-    assert later.reasoning() == ["R0", "R1", "R2", "R3", "R4"]
+    # Once the file has left the prompt, nothing shows that the asker ever had it.
+    assert later.reasoning() == ([None] * 5 if file else ["R0", "R1", "R2", "R3", "R4"])
 
 
 def test_calls_split_over_two_messages_get_the_reasoning_once(new_bench):
@@ -395,23 +387,25 @@ def test_steps_that_repeat_an_id_and_were_not_fused_keep_their_own(new_bench):
     assert bench.chat(history).reasoning() == ["R0", "R1", "R2"]
 
 
-def test_a_short_reply_after_a_secret_outlives_a_changed_memory(new_bench):
+def test_no_message_vouches_for_its_neighbour(new_bench):
     bench, made = new_bench(), call()
-    history = [user("a"), assistant("", made), result(made), assistant("Done."), user("b")]
-    bench.chat([memory("tea"), *history[:1]], chat_stream("R0", "", made))
-    bench.chat([memory("tea"), *history[:3]], chat_stream("R1", "Done."))
-    assert bench.chat([memory("coffee"), *history]).reasons == ["call id", "follows a secret"]
-    history[2] = result(made, "another result")
-    assert bench.chat([memory("coffee"), *history]).reasoning() == ["R0", None]
+    history = [user("a"), assistant("Hi."), user("b"), assistant("", made), result(made), assistant(LONG), user("c")]
+    for number, (end, *reply) in enumerate([(1, "Hi."), (3, "", made), (5, LONG)]):
+        bench.chat([memory("tea"), *history[:end]], chat_stream(f"R{number}", *reply))
+    assert bench.chat([memory("coffee"), *history]).reasoning() == [None, "R1", None]
 
 
-def test_a_short_reply_before_a_secret_outlives_a_changed_memory_unless_it_was_replaced(new_bench):
-    bench, history = new_bench(), [user("a"), assistant("Hi."), user("b"), assistant(LONG), user("c")]
-    bench.chat([memory("tea"), *history[:1]], chat_stream("R0", "Hi."))
-    bench.chat([memory("tea"), *history[:3]], chat_stream("R1", LONG))
-    assert bench.chat([memory("coffee"), *history]).reasons == ["named by the next reply", "own long text"]
-    history[1] = assistant("Ho.")
-    assert bench.chat([memory("coffee"), *history]).reasoning() == [None, "R1"]
+def test_a_call_id_needs_its_question_once_its_turn_is_over(new_bench):
+    bench, made = new_bench(), call()
+    bench.chat([user("a")], chat_stream("R", "", made))
+    step = [user("Be brief: a"), assistant("", made), result(made)]
+    assert [bench.chat(history).reasoning() for history in (step, [*step, user("b")])] == [["R"], [None]]
+
+
+@pytest.mark.parametrize("kept", ["The", LONG[:150], f"{LONG} (Checked.)"], ids=["a word", "a line", "a footer"])
+def test_stop_and_a_footer_do_no_harm(new_bench, kept):
+    (bench := new_bench()).chat([user("a")], chat_stream("R", LONG))
+    assert bench.chat([user("a"), assistant(kept), user("b")]).reasoning() == ["R"]
 
 
 def test_ones_own_chat_wins_among_twins_and_is_found_in_a_crowd(new_bench):

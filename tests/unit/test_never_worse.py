@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from reasoning_relay.core.healing.trials import MAX_RETRIES
 from tests.support import wire
 from tests.support.bench import Bench
-from tests.support.wire import CHAT, assistant, call, error, result, tickets_in, user
+from tests.support.wire import CHAT, assistant, call, error, joined, result, user
 
 FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
 
@@ -84,12 +84,12 @@ def refusal_of(body, refused):
 
 @dataclass
 class Chat:
-    """One person's conversation. Its client drops reasoning, and may keep tickets."""
+    """One person's conversation. Its client drops reasoning, or brings it because of the label."""
 
     bench: Bench
     name: str
     refused: list
-    keeps_tickets: bool
+    brings: bool
     history: list = field(default_factory=list)
     forwarded: list = field(default_factory=list)
     is_in_a_loop: bool = False
@@ -101,9 +101,9 @@ class Chat:
             )
         made = call(f"call_{self.name}7x{len(self.history)}Zk3p9Qw2") if kind in ("call", "stopped") else None
         options = {"forced": {"tool_choice": "required"}, "seed": {"seed": 1}}.get(kind, {})
-        tickets = [] if kind in ("unseen", "empty") else self.ask(made, options)
+        thought = "" if kind in ("unseen", "empty") else self.ask(made, options)
         said, answered = self.as_history("" if made or kind == "empty" else "OK.", made)
-        self.history += [said | ({"reasoning_details": tickets} if tickets and self.keeps_tickets else {})]
+        self.history += [said | ({"reasoning_content": thought} if thought and self.brings else {})]
         self.history += [answered] if kind == "call" else []
         self.is_in_a_loop = kind == "call"
 
@@ -114,9 +114,9 @@ class Chat:
 
         tries = self.bench.ask(provider, self.history, **options)
         self.forwarded += [turn.exchange.forwarded.body for turn in tries]
-        assert len(tries) <= MAX_RETRIES + 1 and not any(b"reasoning-relay" in body for body in self.forwarded)
+        assert len(tries) <= MAX_RETRIES + 1
         plain = [
-            {key: value for key, value in message.items() if key != "reasoning_details"} for message in self.history
+            {key: value for key, value in message.items() if key != "reasoning_content"} for message in self.history
         ]
         key = "input" if self.bench.url.endswith("/responses") else "messages"
         direct = {"model": self.bench.model, key: plain, "stream": True, **options}
@@ -128,7 +128,7 @@ class Chat:
                 last.status == first_status
                 and json.loads(first_error)["error"]["message"] == json.loads(last.body)["error"]["message"]
             )
-        return tickets_in(last.body) if last.status == 200 and self.bench.url.endswith(CHAT) else []
+        return joined(last.body, "reasoning_content") if last.status == 200 and self.bench.url.endswith(CHAT) else ""
 
     def stream(self, made, path):
         thought, text = f"{self.name} thinks. " * 30, "" if made else "OK."
@@ -166,18 +166,18 @@ class Chat:
 
 @settings(max_examples=250)
 @given(st.sampled_from(TARGETS), refusals, steps, st.booleans())
-def test_what_passes_directly_ends_in_a_200_and_the_rest_in_its_first_error(target, refused, kinds, keeps_tickets):
-    chat = Chat(Bench("", *target), "Ann", refused, keeps_tickets)
+def test_what_passes_directly_ends_in_a_200_and_the_rest_in_its_first_error(target, refused, kinds, brings):
+    chat = Chat(Bench("", *target), "Ann", refused, brings)
     for kind in kinds:
         chat.step(kind)
 
 
 @settings(max_examples=80)
 @given(st.sampled_from(TARGETS), refusals, steps, steps, st.booleans())
-def test_one_conversations_refusals_never_alter_anothers_bytes(target, refused, hers, his, keeps_tickets):
+def test_one_conversations_refusals_never_alter_anothers_bytes(target, refused, hers, his, brings):
     shared = Bench("", *target)
     ann, bob, alone = (
-        Chat(bench, name, refuses, keeps_tickets)
+        Chat(bench, name, refuses, brings)
         for bench, name, refuses in ((shared, "Ann", refused), (shared, "Bob", []), (Bench("", *target), "Bob", []))
     )
     for her_step, his_step in zip(hers, his, strict=False):

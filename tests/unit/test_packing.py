@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from reasoning_relay.core.capture import Capture
+from reasoning_relay.core.exchange import Capture
 from reasoning_relay.core.wire.jsontext import to_bytes
 from reasoning_relay.fixtures.exchanges import as_text
 from reasoning_relay.fixtures.format import read_fixture
@@ -124,7 +124,7 @@ def test_a_loop_takes_less_than_twice_what_is_distinct(provider, tmp_path):
         chunks, random_bytes = provider(thought, made)
         turn = bench.chat(history, chunks, headers=wire.OPEN_WEBUI)
         captures.append(Capture.of(turn.exchange, turn.outcome))
-        said = wire.assistant("", made, reasoning_details=wire.tickets_in(turn.delivered.body))
+        said = wire.assistant("", made, reasoning_content=turn.outcome.replies[0].shown)
         history = [*history, said, wire.result(made, noise(-1 - step, 2000))]
         distinct += 4000 + random_bytes
     path = record(tmp_path / "a.flow.json", captures)

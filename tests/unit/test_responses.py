@@ -59,14 +59,15 @@ def test_the_client_s_own_items_are_not_doubled():
     assert answered(thought(1), made).chat([user("a"), thought(1), made, output(made)]).untouched
 
 
-def test_nothing_is_repeated_under_previous_response_id_but_all_returns_without_it():
-    made = called()
+def test_nothing_is_repeated_under_previous_response_id_but_the_steps_return_without_it():
+    made, second = called(), called()
     bench = answered(thought(1), made)
     assert bench.chat(
-        [made, output(made)], responses_stream(thought(2), said("Hi.")), previous_response_id="resp_1"
+        [made, output(made)], responses_stream(thought(2), second), previous_response_id="resp_1"
     ).untouched
-    turn = bench.chat([user("a"), made, output(made), said("Hi."), user("b")])
-    assert turn.body["input"] == [user("a"), thought(1), made, output(made), thought(2), said("Hi."), user("b")]
+    turn = bench.chat([user("a"), made, output(made), second, output(second), user("b")])
+    steps = [thought(1), made, output(made), thought(2), second, output(second)]
+    assert turn.body["input"] == [user("a"), *steps, user("b")]
 
 
 def test_openai_gets_an_item_s_id_only_if_the_next_item_has_its_own():

@@ -138,10 +138,9 @@ def test_an_echoed_filler_is_not_stored_as_reasoning():
 def test_a_strict_host_gets_nothing_stored_for_another_model_and_loses_the_field_it_refuses():
     bench = Bench(host="api.groq.com")
     bench.chat([user("a")], chat_stream("R", "Hi."))
-    for sent in ({}, {"reasoning_content": "mine"}, {"reasoning_content": None}):
-        assert bench.chat([user("a"), assistant("Hi.", **sent), user("b")], model="other").body["messages"][
-            1
-        ] == assistant("Hi.")
+    for sent, got in ((None, {}), ("mine", {"reasoning": "mine"})):
+        turn = bench.chat([user("a"), assistant("Hi.", reasoning_content=sent), user("b")], model="other")
+        assert turn.body["messages"][1] == assistant("Hi.", **got)
 
 
 @pytest.mark.parametrize(

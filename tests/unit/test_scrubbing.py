@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reasoning_relay.core.capture import Capture
+from reasoning_relay.core.exchange import Capture
 from reasoning_relay.fixtures import scrub_stream
 from reasoning_relay.fixtures.exchanges import body_of
 from reasoning_relay.fixtures.format import read_fixture
@@ -66,6 +66,7 @@ def test_headers_are_kept_by_allow_list(kind, path):
     record(path, steps.captures(headers=headers))
     sent = read_fixture(path).captures[0].sent
     assert "hunter2" not in path.read_text()
+    assert sent.headers.pop("user-agent") == "aiohttp"  # replay must know that it was Open WebUI
     assert set(sent.headers) == {"authorization", "content-type", "x-openwebui-user-id", "x-openwebui-chat-id"}
     assert "api-version=2025-01-01" in sent.target
     assert replayed(path) == ["restored"]
@@ -172,7 +173,7 @@ def test_a_long_stream_with_nothing_to_hide_is_not_parsed_event_by_event(path, m
     monkeypatch.setattr(scrub_stream, "frames_of", lambda body, kind: parsed.append(body) or frames_of(body, kind))
     turn = Bench().chat([user("a")], chat_stream("Think it over. " * 200, "Done."), headers=OPEN_WEBUI)
     record(path, [Capture.of(turn.exchange, turn.outcome)], "zzyzx")
-    assert turn.outcome.tickets[0] not in path.read_text() and 0 < b"".join(parsed).count(b"data:") < 20
+    assert 0 < b"".join(parsed).count(b"data:") < 20
 
 
 def test_an_error_gives_away_no_cookie_and_no_address(path):

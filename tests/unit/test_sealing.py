@@ -1,16 +1,18 @@
 """What the store holds, and what it takes to read it."""
 
 import asyncio
+import json
+import re
 import sqlite3
 import zlib
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from reasoning_relay import store
-from reasoning_relay.core.matching.fingerprint import fingerprint
-from reasoning_relay.core.matching.seal import unlock, unlock_parent, unlock_with_key
+from reasoning_relay.core.matching.record import unseal
+from reasoning_relay.core.matching.scope import id_digest
 from reasoning_relay.core.pipeline import Relay
 from reasoning_relay.store.guarded import Store
 from reasoning_relay.store.memory import Memory
@@ -23,13 +25,14 @@ from tests.support.wire import (
     call,
     chat_body,
     chat_stream,
+    deltas,
+    long_thought,
     result,
     system,
-    tickets_in,
     user,
 )
 
-THOUGHT = "a very private thought"
+THOUGHT, GREETING = long_thought("Private"), "Hello! How can I help you today?"
 
 
 def stored(response, rules="", history=None, **options):
@@ -38,41 +41,69 @@ def stored(response, rules="", history=None, **options):
     return [memory.get(id) for id in turn.outcome.stored], turn
 
 
-def test_the_file_holds_neither_the_reasoning_nor_anything_that_opens_it(tmp_path):
-    made = call()
-    with closing(store.connect(str(tmp_path / "store.db"))) as backend:
-        turn = Bench(store=Stored(backend)).chat([user("a")], chat_stream(THOUGHT, "", made), headers=OPEN_WEBUI)
-        [[record]] = backend.find(turn.outcome.stored).values()
-    with closing(sqlite3.connect(tmp_path / "store.db")) as db:
-        blobs = list(db.execute("SELECT packed, body FROM replies, texts").fetchone())
-    for blob in blobs[:2]:
-        with suppress(zlib.error):
-            blobs.append(zlib.decompress(blob))
-    everything = b"".join(blobs) + (tmp_path / "store.db").read_bytes()
-    [ticket] = turn.outcome.tickets
-    assert not any(secret.encode() in everything for secret in (THOUGHT, ticket[4:], made["id"], "sk-shared"))
-    for held in (*record.keys, *filter(None, record.inputs), record.source, ""):
-        assert not unlock(record, held) and not unlock_with_key(record, held.ljust(32, "0"))
-    assert unlock(record, ticket).thoughts["reasoning_content"].text == THOUGHT
+def read_by_guessing(path, guess, **options):
+    """What someone reads who has the file and the API key, and makes every key that a guessed chat gives."""
+    history = Bench(**options.pop("bench", {})).chat(guess, **options).exchange.history
+    step = history.steps[-1]
+    keys = [step.thought, *step.call_keys, *step.questionless_call_keys, *step.chat_keys]
+    keys += [key_of(inputs) for key_of in (step.exact_key, step.prompt_key) for inputs in step.inputs("", True)]
+    with closing(sqlite3.connect(path)) as db:
+        rows = db.execute("SELECT packed, body FROM replies JOIN texts ON texts.n = text").fetchall()
+    opened = []
+    for packed, body in rows:
+        in_the_clear = zlib.decompress(packed).decode()
+        secrets = [*(key.secret for key in keys), *re.findall("[0-9a-f]{2,}", in_the_clear)]
+        opened += filter(None, (unseal(body, json.loads(in_the_clear)["locks"], secret) for secret in secrets))
+    return b"".join(opened)
 
 
-def test_opening_a_reply_opens_the_one_before_it_only_with_that_ones_text():
-    bench = Bench(store=(memory := Memory()))
-    first = bench.chat([user("a")], chat_stream(THOUGHT, "Unguessable."))
-    second = bench.chat(
-        [user("a"), assistant("Unguessable."), user("Thanks")], chat_stream("Polite.", "OK."), headers=OPEN_WEBUI
+ANN = {"X-OpenWebUI-User-Id": "ann", "X-OpenWebUI-Chat-Id": "3f2b8c1e-7a4d"}
+HER_INPUTS = {
+    "memories": {"history": [system("<memory_context>She has MS.</memory_context>"), user("hi")]},
+    "a document": {"history": [user("### Task:\nCite.\n<context>Her scan.</context>\nhi")]},
+    "a date": {"history": [system("Born 1990-01-02."), user("hi")], "guess": [system("Born 1990-01-01."), user("hi")]},
+    "a tool": {"options": {"tools": [{"type": "function", "function": {"name": "her_diary"}}]}},
+    "a thought": {
+        "history": [user("a"), assistant("b", reasoning_content="She has MS."), user("hi")],
+        "guess": [user("a"), assistant("b"), user("hi")],
+    },
+    "her ids": {"options": {"headers": ANN}, "guessed": {"headers": {name: id_digest(id) for name, id in ANN.items()}}},
+}
+
+
+@pytest.mark.parametrize("key", ["sk-shared", ""], ids=["with the API key", "a server with no key"])
+@pytest.mark.parametrize("thought", [THOUGHT, "Greet her."], ids=["long", "short"])
+@pytest.mark.parametrize("lacking", HER_INPUTS)
+def test_the_file_and_a_guessed_chat_open_nothing_that_was_made_from_more(tmp_path, lacking, thought, key):
+    case, path = HER_INPUTS[lacking], tmp_path / "store.db"
+    history, options = case.get("history", [user("hi")]), case.get("options", {})
+    stream = deltas(
+        {
+            "reasoning_content": thought,
+            "content": GREETING,
+            "extra_content": {"google": {"thought_signature": "HIDDEN"}},
+        }
     )
-    parent = replace(memory.get(*first.outcome.stored), unlocked={})
-    child = unlock(memory.get(*second.outcome.stored), *second.outcome.tickets)
-    assert not child.extras.keys_of and not unlock_parent(parent, child, fingerprint("Hello!", ()))
-    assert unlock_parent(parent, child, fingerprint("Unguessable.", ())).thoughts
+    with closing(store.connect(str(path))) as backend:
+        Bench(store=Stored(backend), key=key).chat(history, stream, **options)
+    guess = [*case.get("guess", [user("hi")]), assistant(GREETING, reasoning_content="Greet her.")]
+    assert read_by_guessing(path, guess, bench={"key": key}, **case.get("guessed", {})) == b""
+    assert not any(text.encode() in path.read_bytes() for text in (thought, "HIDDEN", "Hello", "sk-shared"))
+    if lacking != "a thought":
+        assert b"HIDDEN" in read_by_guessing(path, [*history, assistant(GREETING)], bench={"key": key}, **options)
+
+
+def opened_by_its_thought(record):
+    history = Bench().chat([assistant("Hi.", reasoning_content=THOUGHT)]).exchange.history
+    return record.open(history.steps[0].thought.secret)
 
 
 def test_a_record_that_was_damaged_or_swapped_is_a_miss():
-    ([record], turn), ([other], _) = (stored(chat_stream(THOUGHT, "Hi.")) for _ in range(2))
+    ([record], _), ([other], _) = (stored(chat_stream(THOUGHT, "Hi.")) for _ in range(2))
     flipped = record.payload[:-1] + bytes([record.payload[-1] ^ 1])
-    for change in ({"payload": flipped}, {"payload": b""}, {"payload": other.payload}, {"id": other.id}):
-        assert not unlock(replace(record, unlocked={}, **change), turn.outcome.tickets[0])
+    for payload in (flipped, b"", other.payload):
+        assert not opened_by_its_thought(replace(record, opened={}, payload=payload))
+    assert opened_by_its_thought(record).thoughts["reasoning_content"].text == THOUGHT
 
 
 @pytest.mark.parametrize(
@@ -84,8 +115,8 @@ def test_a_record_that_was_damaged_or_swapped_is_a_miss():
     ids=["never returned", "background task"],
 )
 def test_a_reply_that_can_never_come_back_is_not_stored(response, options):
-    records, turn = stored(response, **options)
-    assert not records and not turn.outcome.tickets
+    records, _ = stored(response, **options)
+    assert not records
 
 
 def test_a_question_about_documents_is_no_background_task():
@@ -102,9 +133,9 @@ def test_a_question_about_documents_is_no_background_task():
     ],
 )
 def test_reasoning_that_the_rule_never_returns_is_left_out_of_its_record(rule, reason):
-    [record], turn = stored(chat_stream(THOUGHT, "Hi."), f"rules: [{{{rule}}}]")
-    recalled = unlock(record, turn.outcome.tickets[0])
-    assert (recalled.thoughts, recalled.extras.why_empty) == ({}, reason)
+    [record], _ = stored(chat_stream(THOUGHT, "Hi."), f"rules: [{{{rule}}}]")
+    recalled = opened_by_its_thought(record)
+    assert (recalled.thoughts, recalled.contents.why_empty) == ({}, reason)
 
 
 class Running:
@@ -125,8 +156,8 @@ class Running:
 def test_a_temporary_chat_stays_in_memory(tmp_path, chat, written):
     async def run(location):
         running, headers = Running(location), {"X-OpenWebUI-Chat-Id": chat}
-        _, body = await running.chat([user("a")], chat_stream(THOUGHT, "Hi."), headers)
-        exchange, _ = await running.chat([user("a"), assistant("Hi.", reasoning_details=tickets_in(body))], (), headers)
+        await running.chat([user("a")], chat_stream(THOUGHT, "Hi."), headers)
+        exchange, _ = await running.chat([user("a"), assistant("Hi.")], (), headers)
         running.store.close()
         return exchange.forwarded.body
 
@@ -151,4 +182,4 @@ def test_a_call_id_must_be_unique_in_the_database_and_not_only_in_the_cache(tmp_
 def test_digests_of_one_prompt_differ_from_key_to_key():
     history = [system("Be brief."), user("a"), assistant("B."), user("c")]
     ([one], _), ([other], _) = (stored(chat_stream(THOUGHT, "Hi."), history=history, key=key) for key in ("k1", "k2"))
-    assert not {*filter(None, one.inputs), *one.keys, one.previous} & {*other.inputs, *other.keys, other.previous}
+    assert len(set(one.addresses) & set(other.addresses)) == 2  # that of the thought, and that of the model

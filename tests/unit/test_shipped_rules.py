@@ -86,7 +86,7 @@ def test_minimax_gets_tags_and_mistral_chunks():
     )
 
 
-@pytest.mark.parametrize("host", ["api.openai.com", "mine.openai.azure.com", "api.mistral.ai"])
+@pytest.mark.parametrize("host", ["api.openai.com", "mine.openai.azure.com"])
 def test_hosts_that_refuse_every_field_never_see_the_client_s_either(host):
     sent = assistant(
         "Hi.", reasoning_content="a", reasoning="b", reasoning_details=[{"type": "reasoning.text", "text": "c"}]

@@ -9,7 +9,7 @@ import pytest
 from reasoning_relay import store
 from reasoning_relay.cli import main
 from reasoning_relay.core.matching.record import TWINS
-from reasoning_relay.core.matching.scope import label
+from reasoning_relay.core.matching.scope import id_digest
 from reasoning_relay.store import guarded
 from reasoning_relay.store.backend import Selection, Stats
 from tests.support.bench import Bench, Stored
@@ -170,7 +170,9 @@ class Contract:
         names = ["ann 1", "ann 2", "bob 3", "nobody"]
         for name in names:
             who, chat = name.split() if " " in name else ("", "")
-            backend.put([record(name, user=label(who), chat=label(chat))], time.time() - 3e5 * (name == "ann 1"))
+            backend.put(
+                [record(name, user=id_digest(who), chat=id_digest(chat))], time.time() - 3e5 * (name == "ann 1")
+            )
         assert main(["forget", "--store", location, *options.split()]) == 0
         assert held(backend, *names) == left
         assert backend.stats().texts == len(left)
@@ -193,7 +195,7 @@ class Contract:
             await eventually(lambda: backend.stats().replies == 2)
             backend.forget(Selection(user="ann"))
             async with asyncio.timeout(30):
-                while found := (await opened.find([key("ann")], unique=True)).get(key("ann")):
+                while found := (await opened.find([key("ann")])).get(key("ann")):
                     opened.touch(found)
                     await asyncio.sleep(0)
             await asyncio.sleep(10 * guarded.TICK)

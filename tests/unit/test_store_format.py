@@ -6,14 +6,13 @@ If this fails, the tables, `pack` or a key's derivation has changed: undo that, 
 
 import sqlite3
 import tempfile
-import zlib
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from reasoning_relay import store
-from reasoning_relay.core.matching.scope import label
+from reasoning_relay.core.matching.scope import id_digest
 from reasoning_relay.store.backend import Selection
 from reasoning_relay.store.packing import FORMAT
 from tests.support.bench import Bench, Stored
@@ -59,30 +58,7 @@ def test_its_conversation_can_go_on_and_be_forgotten(backend):
     bench = Bench(store=Stored(backend, 1))
     bench.chat(CONVERSATION, chat_stream("a new thought", "Welcome."))
     assert bench.chat([*CONVERSATION, assistant("Welcome."), user("Bye.")]).reasoning()[-1] == "a new thought"
-    assert backend.forget(Selection(user=label("ann"), chat=label("chat-1"))) == len(REPLIES)
-
-
-def test_a_reply_of_format_1_is_sealed_when_it_is_used_and_comes_back_as_before(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "store.db")) as db:
-        db.executescript(dump_of(1).read_text())
-    check_sealing_on_use(str(tmp_path / "store.db"))
-    with closing(sqlite3.connect(tmp_path / "store.db")) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (FORMAT,)
-    plain = zlib.compressobj(1, zlib.DEFLATED, 12, 4)
-    for client, is_left in (("anonymous", False), ("named", True)):
-        packer = plain.copy()
-        packed = packer.compress(b'{"reasoning_content":"%s thought 2"}' % client.encode()) + packer.flush()
-        assert (packed in (tmp_path / "store.db").read_bytes()) == is_left
-
-
-def check_sealing_on_use(location):
-    with closing(store.connect(location)) as backend:
-        for _ in range(2):
-            turn = Bench(store=Stored(backend)).chat(CONVERSATION)
-            assert turn.reasoning() == [f"anonymous thought {at}" for at in REPLIES]
-            stored = backend.find([found.record.id for found in turn.exchange.matches]).values()
-            assert [bool(record.locks) and b"thought" not in record.payload for [record] in stored] == [True] * 4
-        assert backend.stats().replies == len(CLIENTS) * len(REPLIES)
+    assert backend.forget(Selection(user=id_digest("ann"), chat=id_digest("chat-1"))) == len(REPLIES)
 
 
 def write_dump():

@@ -6,7 +6,6 @@ from contextlib import closing
 
 import pytest
 
-from reasoning_relay.core.matching.record import TWINS
 from reasoning_relay.store import guarded
 from reasoning_relay.store.backend import Selection, StoreUnavailable, newer_format
 from reasoning_relay.store.memory import Memory
@@ -72,9 +71,9 @@ def test_a_request_in_flight_does_not_bring_back_what_was_forgotten(run, backend
     async def scenario(opened, before):
         opened.put(record("a"))
         await eventually(lambda: held(backend, "a"))
-        in_flight = (await opened.find([key("a")], unique=True))[key("a")]
+        in_flight = (await opened.find([key("a")]))[key("a")]
         backend.forget(Selection())
-        while await opened.find([key("a")], unique=True):
+        while await opened.find([key("a")]):
             await asyncio.sleep(0)
         for _ in range(20):  # it is in flight for many rounds of upkeep
             opened.touch(in_flight)
@@ -145,21 +144,10 @@ def test_only_the_newest_replies_wait_for_a_store_that_is_down(run, backend, mon
 
 
 def test_the_memory_drops_the_least_recently_used():
-    memory = Memory(capacity=13_000)
+    memory = Memory(capacity=16_000)
     for name in "abc":
         memory.put(record(name, None, "shared"))
     memory.touch([record("a")])
     memory.put(record("d"))
     assert list(memory.lookup([key(name) for name in "abcd"])) == [key(name) for name in "acd"]
     assert [twin.id for twin in memory.lookup([key("shared")])[key("shared")]] == [key("a"), key("c")]
-
-
-def test_a_record_that_newer_twins_hid_is_found_again_once_they_have_gone():
-    memory = Memory()
-    memory.put(record("old", None, "shared"))
-    for n in range(TWINS):
-        memory.put(record(n, None, "shared"))
-    assert len(memory.lookup([key("shared")])[key("shared")]) == TWINS
-    for n in range(TWINS):
-        memory.put(record(n))  # it is no longer under that key
-    assert [found.id for found in memory.lookup([key("shared")])[key("shared")]] == [key("old")]

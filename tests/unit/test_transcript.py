@@ -2,8 +2,8 @@
 
 import pytest
 
-from reasoning_relay.core.capture import Capture
 from reasoning_relay.core.dialects import DIALECTS
+from reasoning_relay.core.exchange import Capture
 from reasoning_relay.core.responses.reader import Outcome
 from reasoning_relay.core.rules.policy import Policy
 from reasoning_relay.fixtures.exchanges import body_of
@@ -38,7 +38,7 @@ def test_each_dialect_reads_as_a_transcript(kind):
     *_, asked, _, heading, reasoning, called, answered = transcript(messages, "m", second.report, 512).splitlines()
     assert asked.split(None, 1) == ["user", QUESTION]
     assert heading.startswith(f"step 1      ✅ RESTORED {second.report.verdicts[0].size} B as ")
-    assert f"evidence: {'same inputs' if kind == 'ollama' else 'call id'} · rule: " in heading
+    assert f"by: {'same inputs' if kind == 'ollama' else 'call id'} · rule: " in heading
     assert reasoning.endswith(THOUGHT)
     assert called.startswith("  call      lookup({") and "café" in called
     assert answered == f"    result  {RESULT}"
@@ -66,7 +66,7 @@ def test_a_miss_says_why_at_the_top_and_at_its_step(why, question, answer, model
     assert text.splitlines()[2].startswith(
         f"LOST        The reasoning of step 1 ({why}). The request went without it. "
     )
-    assert ("Tickets avoid this" if "differs" in why else "othing needs mending") in text.splitlines()[2]
+    assert ("the chat's id tells them apart" if "differs" in why else "othing needs mending") in text.splitlines()[2]
     assert f"step 1      🔶 MISSED · why: {why} · rule: default" in text
 
 

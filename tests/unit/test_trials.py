@@ -116,7 +116,7 @@ def test_the_same_words_in_a_chat_do_not_hide_the_providers_own():
 def test_an_error_that_opens_a_stream_teaches_the_next_try_though_the_clock_has_moved(headers):
     def at(now):
         return {
-            "messages": [system(time.strftime("It is %H:%M.", time.gmtime(now))), *OLD],
+            "messages": [system(time.strftime("It is %Y-%m-%d %H:%M.", time.gmtime(now))), *OLD],
             "at": now,
             "headers": headers,
         }
@@ -232,7 +232,7 @@ def test_after_compaction_the_cut_is_still_at_the_same_turn():
     history = [*long_chat(bench, 4), user("Next.")]
     bench.ask(with_room_for(32_000, answer=("R", "", made)), history)
     kept = bench.chat([*history[4:], assistant("", made), result(made)]).reasoning()
-    assert list(map(bool, kept)) == [False] * 2 + [True] * 5
+    assert list(map(bool, kept)) == [False, False, True, False, True, False, True]  # no answer has a secret
 
 
 @pytest.mark.parametrize(("headers", "last"), [({}, 400), (OPEN_WEBUI, 200)])

@@ -40,7 +40,7 @@ def _show_policy(book: RuleBook, arguments: Namespace) -> int:
 
 def _print_keys(policy: Policy) -> None:
     keys = all_keys()
-    for name in dict.fromkeys(("field", "turns", "on_miss", *policy.origins)):
+    for name in filter(keys.get, dict.fromkeys(("field", "turns", "on_miss", *policy.origins))):
         value = policy[keys[name]]
         text = (value is None and keys[name].if_unset) or json.dumps(value, ensure_ascii=False)
         print(f"  {f'{name}: {text}':<56} # {policy.rule_for(name)}")

@@ -8,7 +8,7 @@ from argparse import Namespace
 from contextlib import closing
 
 from .. import store
-from ..core.matching.scope import label
+from ..core.matching.scope import id_digest
 from ..core.text import format_size
 from ..store.backend import Selection
 
@@ -27,8 +27,8 @@ def forget(arguments: Namespace) -> int:
     user, chat, age = arguments.user, arguments.chat, arguments.older_than
     selection = Selection(
         None if age is None else time.time() - age,
-        user and label(user),
-        chat and label(re.sub(r"^.*/c/([^/?#]+).*", r"\1", chat)),  # the chat's whole address will do
+        user and id_digest(user),
+        chat and id_digest(re.sub(r"^.*/c/([^/?#]+).*", r"\1", chat)),  # the chat's whole address will do
     )
     if arguments.all == (selection != Selection()):
         print("say what to forget: --all, or any of --older-than, --user and --chat", file=sys.stderr)

@@ -9,6 +9,8 @@ type Json = Any
 type Object = dict[str, Any]
 type Headers = dict[str, str]  # with lower-case names
 
+SUMMARY = "summary"  # in place of a form: the text only describes the reasoning
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -99,6 +101,8 @@ class Reply:
     calls: Sequence[Call]
     thoughts: Thoughts
     finish: str = ""
+    shown: str = ""  # the text that a client gets as its thought
+    shown_as: str = ""  # the form that this came in, or SUMMARY
 
     @property
     def is_empty(self) -> bool:

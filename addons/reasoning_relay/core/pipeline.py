@@ -3,27 +3,31 @@
 import secrets
 from dataclasses import replace
 
-from .clients import Client, is_an_official_sdk
+from . import reasons
+from .dialects import DIALECTS
 from .exchange import Exchange
 from .healing.lessons import Lesson, lesson_in
-from .healing.redirects import counted, take_count
-from .healing.trials import Trial, Trials
+from .healing.trials import Trial, Trials, counted, follows_redirects, take_count
+from .matching.clock import Clocks
+from .matching.history import History
 from .matching.matcher import Match
-from .matching.place import Clocks
+from .matching.recall import Habits, Recall, recall
 from .matching.record import Records
 from .model import Headers, Object, Request
-from .offload import runner_for
-from .open_webui.headers import may_be_open_webui
-from .recall import recall
+from .offload import Runner
+from .open_webui.headers import can_take_another_provider, may_be_open_webui
+from .open_webui.label import gets_the_label
+from .open_webui.thoughts import without_tickets, without_what_the_label_caused
 from .report import Report
 from .requests.plan import Plan, parse, read_request
-from .requests.restore import restore
+from .requests.restore import Restored, restore
 from .responses.delivery import Delivery
+from .rules.keys import TURNS
 from .rules.policy import RuleBook
-from .tickets import new_tickets
+from .wire.jsontext import parse_at_any_depth, to_bytes
 
 _ARGUMENTS_WEIGHT = 20  # the arguments of calls can take this many times longer to read than other text
-_UNPACKED = 2**20  # bytes that a compressed body is taken to hold, until it has been read
+_UNPACKED = 2**20  # bytes that a compressed body is taken to hold
 
 
 class Relay:
@@ -32,53 +36,65 @@ class Relay:
         self.trials = Trials()
         self.clocks = Clocks()
 
-    async def forward(self, request: Request, book: RuleBook, taught: Lesson | None = None) -> Exchange | None:
+    async def forward(
+        self, request: Request, book: RuleBook, lesson: Lesson | None = None, habits: Habits | None = None
+    ) -> Exchange | None:
         """Works out what the provider gets. None if this is no chat request. Raises Unreadable.
 
-        Replay gives the lesson that its recording was `taught` before it began.
+        Replay gives the `lesson` and the `habits` that had been learned outside its recording.
         """
         request, count = take_count(request)
-        size = len(request.body) + _UNPACKED * ("content-encoding" in request.headers)
-        if not (parsed := await runner_for(size).run(parse, request)):
+        run = Runner()
+        run.weigh(len(request.body) + _UNPACKED * ("content-encoding" in request.headers))
+        if not (parsed := await run(parse, request)):
             return None
         dialect, document = parsed
-        size, length = document.size, len(dialect.items(document.value) or ())
-        runner = runner_for(size, length)
+        run.weigh(document.size, len(dialect.items(document.value) or ()))
 
-        plan, history = untaught = await runner.run(read_request, request, *parsed, book, Lesson(), self.clocks)
-        runner = runner_for(size + _ARGUMENTS_WEIGHT * history.arguments_size, length)
-        matches = await recall(plan, history, self.store, runner)
-        await runner.run(history.prepare_for_reply)
+        plan, history = without_lesson = await run(read_request, request, *parsed, book, Lesson(), self.clocks)
+        run.weigh(document.size + _ARGUMENTS_WEIGHT * history.arguments_size)
+        may_wait = plan.policy[TURNS] != "none"
+        found = await recall(history, self.store, run, may_wait, habits)
 
         # Only now is it known whose conversation this is, and so what its refusals have taught.
-        lesson, trial = lesson_in(history, matches) or taught or Lesson(), self.trials.find(plan, history, matches)
+        lesson = lesson_in(history, found.matches) or lesson or Lesson()
+        trial = self.trials.find(plan, history, found.matches)
         trial = counted(trial or Trial(lesson), count, request.time) if count else trial
         if lesson := trial.lesson if trial else lesson:
-            plan, history = await runner.run(read_request, request, *parsed, book, lesson, self.clocks)
-            if history.messages != untaught[1].messages:
-                matches = await recall(plan, history, self.store, runner)
-            await runner.run(history.prepare_for_reply)
+            plan, history = await run(read_request, request, *parsed, book, lesson, self.clocks)
+            if history.messages == without_lesson[1].messages:
+                history = without_lesson[1]
+            else:
+                found = await recall(history, self.store, run, may_wait, habits)
 
-        runner = runner_for(size + sum(one.size for found in matches for one in found.replies), length)
-        restored = await runner.run(restore, plan, history, matches)
-        forwarded = await runner.run(_render, plan, restored.body)
-        loop = (trial and trial.loop) or _loop_of(plan, matches)
-        report = Report(plan.target.model, plan.provider_dialect.name, loop, restored.verdicts, restored.notes)
-        return Exchange(plan, history, matches, restored, forwarded, report, untaught, trial)
+        run.weigh(document.size + sum(reply.size for match in found.matches for reply in match.replies))
+        restored = await run(restore, plan, history, found)
+        forwarded = await run(_render, plan, restored.body)
+        loop = (trial and trial.loop) or _loop_of(plan, found.matches)
+        needs_provider = _would_have_been_brought(plan, history, found, restored)
+        report = Report(
+            plan.target.model, plan.provider_dialect.name, loop, restored.verdicts, restored.notes, needs_provider
+        )
+        return Exchange(plan, history, found, restored, forwarded, report, without_lesson, trial)
 
     def receive(
-        self, exchange: Exchange, status: int, headers: Headers, keep: bool = False, client: Client | None = None
+        self, exchange: Exchange, status: int, headers: Headers, keep: bool = False, may_redirect: bool | None = None
     ) -> Delivery:
         """Call it when the response's headers have come. With `keep`, the outcome holds the bodies too.
 
-        Replay gives the `client` of its recording.
+        Replay says whether the client of its recording was known to follow a redirect.
         """
-        client = client or client_of(exchange.plan.request.headers)
-        return Delivery(self.store, self.trials, exchange, client, status, headers, keep)
+        if may_redirect is None:
+            may_redirect = follows_redirects(exchange.plan.request.headers)
+        return Delivery(self.store, self.trials, exchange, may_redirect, status, headers, keep)
 
 
-def client_of(headers: Headers) -> Client:
-    return Client(new_tickets(), True) if may_be_open_webui(headers) else Client(None, is_an_official_sdk(headers))
+def as_without_the_relay(request: Request) -> bytes | None:
+    """For when `forward` has failed: the body without what the relay has caused. None if it has none of that."""
+    if not may_be_open_webui(request.headers) or not (body := parse_at_any_depth(request.body)):
+        return None
+    cleaned = without_what_the_label_caused(without_tickets(body, "messages"))
+    return None if cleaned is body else to_bytes(cleaned)
 
 
 def _render(plan: Plan, body: Object) -> Request:
@@ -93,10 +109,20 @@ def _render(plan: Plan, body: Object) -> Request:
 
 def _loop_of(plan: Plan, matches: list[Match]) -> str:
     """That of the newest reply which is surely this conversation's: not a twin's, nor from someone else's clone."""
-    for found in reversed(matches):
-        if not (record := found.record) or (record.user, record.chat) != (plan.scope.user, plan.scope.chat):
-            continue
-        twins = [twin.record for twin in found.twins if twin.record.source == record.source]
-        if found.is_secret or all(twin.loop == record.loop for twin in twins):
-            return record.loop
+    for match in reversed(matches):
+        for reply in match.replies[-1:]:
+            if (reply.record.user, reply.record.chat) != (plan.scope.user, plan.scope.chat):
+                continue
+            twins = [twin for twin in match.twins if twin.record.source == reply.record.source]
+            if match.is_secret or all(twin.contents.loop == reply.contents.loop for twin in twins):
+                return reply.contents.loop
     return plan.scope.chat or secrets.token_hex(8)
+
+
+def _would_have_been_brought(plan: Plan, history: History, found: Recall, restored: Restored) -> bool:
+    """Whether reasoning was lost that Open WebUI would send if the connection's Provider were set to llama.cpp."""
+    if not history.is_open_webui or found.habits.client_brings or not found.habits.shown_as:
+        return False
+    could_bring = plan.client_dialect is DIALECTS["chat"] and can_take_another_provider(plan.request)
+    has_a_loss = any(verdict.lost and verdict.reason in reasons.UNPROVEN for verdict in restored.verdicts)
+    return could_bring and has_a_loss and gets_the_label(plan.policy)

@@ -13,7 +13,7 @@ Action = Literal["restored", "kept", "filled", "stripped", "missed", "skipped"]
 class Verdict:
     message: int  # its position in the client's list (the translated one, if bridged)
     action: Action
-    reason: str  # for `restored`, the evidence
+    reason: str  # for `restored`, the key that opened the reply, or that the client brought it
     rule: str
     size: int = 0  # bytes of reasoning put back
     lost: bool = False  # reasoning that should have gone back did not, whether or not a filler stands in
@@ -26,6 +26,7 @@ class Report:
     loop: str
     verdicts: list[Verdict] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    needs_provider: bool = False  # what was lost would have come, had the connection's Provider been llama.cpp
 
     @property
     def step(self) -> int:

@@ -18,6 +18,7 @@ from .hosts import ContainerHost, Tunnels
 from .http_layer import HttpLayers
 from .journal import Journal
 from .metrics import Metrics
+from .model_lists import ModelLists
 from .names import Resolver
 from .settings import Settings
 from .status import Status
@@ -47,6 +48,7 @@ def build_addons() -> list[object]:
         Tunnels(settings, journal),
         failures,
         Chats(settings, metrics, journal, flow_list, masks),
+        ModelLists(settings),
         Redirects(),
         flow_list,
         masks,  # after the flow list, which gives a streamed response its body

@@ -1,5 +1,6 @@
 """Leads each chat through the core. The hooks only apply what the core returns."""
 
+import asyncio
 import logging
 import time
 from dataclasses import dataclass, replace
@@ -7,14 +8,13 @@ from weakref import WeakKeyDictionary
 
 from mitmproxy import ctx, http
 
-from ..core.capture import Capture
 from ..core.dialects import dialect_for
-from ..core.exchange import Exchange
+from ..core.exchange import Capture, Exchange
 from ..core.model import Response
+from ..core.pipeline import as_without_the_relay
 from ..core.responses.delivery import Delivery
 from ..core.responses.reader import Outcome
 from ..core.text import describe, printable
-from ..core.tickets import cut_tickets
 from ..core.wire.limits import Unreadable
 from ..web.flow_list import FlowList
 from ..web.masks import Masks
@@ -71,7 +71,7 @@ class Chats:
             exchange = await self._forward(flow.request)
         except Exception as error:
             self._metrics.unread += 1
-            if (body := flow.request.raw_content) and (cleaned := cut_tickets(body)) != body:
+            if cleaned := await asyncio.to_thread(as_without_the_relay, messages.request_of(flow.request)):
                 flow.request.content = cleaned
             log.warning("a request to %s passes untouched: %s", printable(flow.request.host), describe(error))
         else:
@@ -103,7 +103,7 @@ class Chats:
             return
         if _identity(sent := self._masks.as_sent(flow)) != chat.as_forwarded:
             chat.exchange = chat.exchange.as_edited(messages.request_of(sent))
-        self._journal.chat(chat.exchange.plan.target, chat.exchange.report, response.status_code)
+        self._journal.chat(chat.exchange, response.status_code)
         chat.delivery = self._settings.relay.receive(
             chat.exchange, response.status_code, messages.headers_of(response), chat.keep
         )
@@ -128,7 +128,7 @@ class Chats:
     def error(self, flow: http.HTTPFlow) -> None:
         """Also where a flow ends whose client hung up at [DONE]."""
         if (chat := self._chats.get(flow)) and not flow.response:
-            self._journal.chat(chat.exchange.plan.target, chat.exchange.report, status=0)
+            self._journal.chat(chat.exchange, status=0)
         self._end(flow)
 
     def _end(self, flow: http.HTTPFlow) -> None:

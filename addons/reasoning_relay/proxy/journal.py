@@ -6,8 +6,8 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Literal
 
-from ..core.report import Report
-from ..core.rules.policy import Target
+from ..core.exchange import Exchange
+from ..core.reasons import SET_THE_PROVIDER
 from ..core.text import printable
 
 log = logging.getLogger(__name__)
@@ -46,14 +46,22 @@ class Journal:
     def __init__(self) -> None:
         self.chats: deque[ChatSeen] = deque(maxlen=_CHATS)
         self.misses: Counter[str] = Counter()
+        self.without_thoughts: dict[str, str] = {}  # the servers of connections that lose reasoning for that reason
         self.tunnelled: dict[str, float] = {}  # host -> when it was last tunnelled; oldest first
         self._troubles: dict[tuple[Kind, str], Trouble] = {}
 
-    def chat(self, target: Target, report: Report, status: int) -> None:
+    def chat(self, exchange: Exchange, status: int) -> None:
+        target, report = exchange.plan.target, exchange.report
         log.info(report.line(target.host, status))
         server, model = printable(target.server, 263), printable(report.model)
         self.chats.append(ChatSeen(time.time(), server, model, report.counts(), status))
         self.misses += report.misses()
+        connection = exchange.history.connection_address
+        if exchange.recall.client_brings:
+            self.without_thoughts.pop(connection, None)
+        elif report.needs_provider and connection not in self.without_thoughts:
+            log.warning("%s: %s", server, SET_THE_PROVIDER)
+            _remember(self.without_thoughts, connection, server)
 
     def tunnel(self, host: str) -> bool:
         """Notes a tunnel, and returns whether it is the first to this host."""

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from mitmproxy import connection, ctx, http
 
 from ..base_url import OWN_ADDRESS, BadUrl, ProviderUrl, provider_url_in, right_form
-from ..core.remedies import explanation_of
+from ..core.reasons import SET_THE_PROVIDER, explanation_of
 from ..core.rules.policy import RuleBook
 from ..network import is_loopback
 from ..web.flow_list import OWN_PATHS
@@ -56,6 +56,10 @@ async def diagnose(settings: Settings, journal: Journal) -> list[Finding]:
         _rules(book, settings.rules.fault),
         *_chats(journal),
         *(Finding("Misses", f"{why} (x{count}). {explanation_of(why)}") for why, count in journal.misses.most_common()),
+        *(
+            Finding("Connections", f"{server}: {SET_THE_PROVIDER}", True)
+            for server in journal.without_thoughts.values()
+        ),
         *(Finding("Lessons", lesson) for lesson in settings.relay.trials.advice),
         *_tunnels(journal),
         *_troubles(journal),

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Protocol
 
 from ..core.matching.record import Found, Record
@@ -44,13 +45,19 @@ class Stats:
     least_recent_use: float | None
 
 
+class Upgrade(Enum):
+    NEVER_NEEDED = auto()
+    UNDER_WAY = auto()
+    DONE = auto()
+
+
 class Backend(Protocol):
     """One connection, for one thread. It connects when first used, and again after a fault."""
 
     where: str  # safe to log
     records_read: int  # it grows during a lookup, so that a long one is not taken for one that hangs
 
-    def find(self, keys: list[str], known: Collection[str] = ()) -> Found:
+    def find(self, addresses: list[str], known: Collection[str] = ()) -> Found:
         """Leaves out the records with these ids, which the caller has already."""
 
     def put(self, records: list[Record], now: float) -> None: ...
@@ -72,6 +79,9 @@ class Backend(Protocol):
 
     def attending(self) -> list[str]:
         """The relays that are running."""
+
+    def upgrade(self) -> Upgrade:
+        """Seals a batch of the records that earlier releases wrote. It is atomic, and goes on where the last ended."""
 
     def stats(self) -> Stats: ...
 

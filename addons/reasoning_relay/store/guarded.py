@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from ..core.matching.record import Found, Record
 from ..core.text import describe
-from .backend import Backend, StoreRefused, StoreSetAside, StoreUnavailable
+from .backend import Backend, StoreRefused, StoreSetAside, StoreUnavailable, Upgrade
 from .memory import Memory
 from .worker import Worker
 
@@ -48,6 +48,8 @@ class Store:
         self._touched: set[str] = set()
         self._epoch: str | None = None
         self._just_forgot = False
+        self._is_alone = False  # no other relay uses the database
+        self._upgrade = Upgrade.UNDER_WAY  # until the database has said otherwise
         self._stale: WeakValueDictionary[str, Record] = WeakValueDictionary()  # found before a `forget`, and still held
         self._loop = asyncio.get_running_loop()
         backend = connect()
@@ -63,28 +65,44 @@ class Store:
             self._failed("write", error)
         self._name, self._attended = secrets.token_hex(8), -math.inf
         self._writer.submit(self._attend)
-        self._upkeep = self._loop.create_task(self._keep_up())
+        self._tasks = [self._loop.create_task(work()) for work in (self._keep_up, self._seal_older_records)]
 
     @property
     def is_complete(self) -> bool:
         return "read" not in self.faults
 
-    async def is_shared(self) -> bool:
-        relays = [] if self.faults else await self._read(lambda db: db.attending()) or []
-        return any(relay != self._name for relay in relays)
+    @property
+    def has_older(self) -> bool:
+        return self._upgrade is not Upgrade.NEVER_NEEDED
 
-    async def find(self, keys: list[str], unique: bool = False) -> Found:
-        found = self._memory.lookup(keys)
-        wanted = dict.fromkeys(key for key in keys if not (unique and key in found))
+    async def is_shared(self) -> bool:
+        relays = None if self.faults else await self._read(lambda db: db.attending())
+        if relays is not None:
+            self._note_company(relays)
+        return bool(relays) and not self._is_alone
+
+    async def find(self, addresses: list[str]) -> Found:
+        """While no one else writes to the database, it is asked about each address only once."""
+        memory = self._memory
+        found = memory.lookup(addresses)
+        wanted = dict.fromkeys(address for address in addresses if address not in memory.settled)
         for batch in batched(wanted, _LOOKUP_KEYS):
             if not self.is_complete:
                 break
-            known = {record.id for key in batch for record in found.get(key, ())}
-            in_the_database = await self._read(methodcaller("find", list(batch), known)) or {}
-            for key, records in in_the_database.items():
+            known = {record.id for address in batch for record in found.get(address, ())}
+            if (in_the_database := await self._read(methodcaller("find", list(batch), known))) is None:
+                break
+            for address, records in in_the_database.items():
                 if records:
-                    found[key] = [*(self._memory.get(one.id) or one for one in records), *found.get(key, ())]
+                    found[address] = [*(memory.get(one.id) or one for one in records), *found.get(address, ())]
+            if self._is_alone and self._upgrade is not Upgrade.UNDER_WAY:
+                memory.settle(batch, found)
         return found
+
+    def _note_company(self, relays: list[str]) -> None:
+        self._is_alone = all(relay == self._name for relay in relays)
+        if not self._is_alone:
+            self._memory.settled.clear()
 
     def put(self, record: Record) -> None:
         self._memory.put(record)
@@ -110,7 +128,8 @@ class Store:
 
     def close(self) -> None:
         """Blocks until what is unwritten is written, or five seconds have passed."""
-        self._upkeep.cancel()
+        for task in self._tasks:
+            task.cancel()
         touched = list(self._touched)
         self._reader.stop(1)
         self._writer.submit(self._write_the_rest)
@@ -175,11 +194,29 @@ class Store:
         while self._write_batch(db):
             pass
 
-    def _attend(self, db: Backend) -> None:
-        """Tells other relays that this one may write what they are looking for. It says so again if that was lost."""
-        if time.monotonic() - self._attended > _ATTENDANCE / 3 or self._name not in db.attending():
+    def _attend(self, db: Backend) -> list[str]:
+        """Tells other relays that this one may write what they are looking for, and returns all that are running."""
+        relays = db.attending()
+        if time.monotonic() - self._attended > _ATTENDANCE / 3 or self._name not in relays:
             db.attend(self._name, _ATTENDANCE)
             self._attended = time.monotonic()
+        return relays
+
+    async def _seal_older_records(self) -> None:
+        """A batch at a time, with pauses in which new replies are written and chats have the processor."""
+        has_begun = False
+        while self._upgrade is Upgrade.UNDER_WAY:
+            try:
+                self._upgrade = await asyncio.wrap_future(self._writer.submit(lambda db: db.upgrade()))
+            except Exception:  # the upkeep reports a store that fails
+                await asyncio.sleep(TICK)
+                continue
+            if self._upgrade is Upgrade.UNDER_WAY and not has_begun:
+                log.info("upgrading the store %s; chats go on meanwhile", self.where)
+                has_begun = True
+            await asyncio.sleep(_LINGER)
+        if has_begun:
+            log.info("the store's upgrade is done")
 
     async def _keep_up(self) -> None:
         while True:
@@ -196,7 +233,7 @@ class Store:
     async def _tidy(self) -> None:
         self._apply_forgetting(await self._on_writer(lambda db: db.epoch()))
         try:
-            await self._on_writer(self._attend)
+            self._note_company(await self._on_writer(self._attend))
             await self._note_uses()  # first, so that a live chat is never the least recently used
             await self._resume_writing()
         except StoreUnavailable:

@@ -2,11 +2,13 @@
 
 import time
 from collections import OrderedDict
+from collections.abc import Iterable
 
 from ..core.matching.record import TWINS, Found, Record
 
 CAPACITY = 24 * 2**20
-_OVERHEAD = 4000  # bytes that Python needs for a record and its keys
+_OVERHEAD = 5000  # bytes that Python needs for a record and its addresses
+_MOST_SETTLED = 50_000
 
 
 def _cost(record: Record) -> int:
@@ -14,23 +16,23 @@ def _cost(record: Record) -> int:
 
 
 class Memory:
-    is_complete = True
+    is_complete, has_older = True, False
 
     def __init__(self, capacity: float = CAPACITY) -> None:
         self._capacity, self._size = capacity, 0
         self._records: OrderedDict[str, Record] = OrderedDict()  # least recently used first
         self._used: dict[str, float] = {}
-        self._keys: dict[str, dict[str, Record]] = {}  # all records under each key, by id, the newest last
+        self._at: dict[str, dict[str, Record]] = {}  # the newest TWINS records at each address, by id
+        self.settled: set[str] = set()  # addresses for which the database has nothing more to give
 
-    def lookup(self, keys: list[str]) -> Found:
-        """Fewer than TWINS records under a key are all that it has. The matcher relies on that."""
-        return {key: list(records.values())[-TWINS:] for key in dict.fromkeys(keys) if (records := self._keys.get(key))}
+    def lookup(self, addresses: Iterable[str]) -> Found:
+        return {address: list(records.values()) for address in addresses if (records := self._at.get(address))}
 
     async def is_shared(self) -> bool:
         return False
 
-    async def find(self, keys: list[str], unique: bool = False) -> Found:
-        return self.lookup(keys)
+    async def find(self, addresses: list[str]) -> Found:
+        return self.lookup(addresses)
 
     def get(self, id: str) -> Record | None:
         return self._records.get(id)
@@ -42,10 +44,22 @@ class Memory:
         self._drop(record.id)
         self._records[record.id], self._used[record.id] = record, time.time()
         self._size += _cost(record)
-        for key in record.keys:
-            self._keys.setdefault(key, {})[record.id] = record
+        for address in record.addresses:
+            records = self._at.setdefault(address, {})
+            records[record.id] = record
+            if len(records) > TWINS:
+                del records[min(records.values(), key=lambda one: one.created).id]
         while self._size > self._capacity and len(self._records) > 1:
             self._drop(next(iter(self._records)))
+
+    def settle(self, addresses: Iterable[str], found: Found) -> None:
+        """Notes those of the addresses for which it holds all that was found."""
+        if len(self.settled) > _MOST_SETTLED:
+            self.settled.clear()
+        for address in addresses:
+            held = self._at.get(address, ())
+            if all(record.id in held for record in found.get(address, ())):
+                self.settled.add(address)
 
     def touch(self, records: list[Record]) -> None:
         now = time.time()
@@ -64,7 +78,8 @@ class Memory:
         if record := self._records.pop(id, None):
             del self._used[id]
             self._size -= _cost(record)
-            for key in set(record.keys):
-                del self._keys[key][id]
-                if not self._keys[key]:
-                    del self._keys[key]
+            for address in record.addresses:
+                if self._at.get(address, {}).pop(id, None):
+                    self.settled.discard(address)
+                    if not self._at[address]:
+                        del self._at[address]

@@ -2,10 +2,10 @@
 
 import re
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import batched, chain
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import redis
@@ -13,17 +13,17 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from ..core.matching.record import TWINS, Found, Record
-from .backend import Selection, Stats, StoreRefused, StoreUnavailable, newer_format
-from .packing import FORMAT, pack, pack_text, unpack
+from .backend import Selection, Stats, StoreRefused, StoreUnavailable, Upgrade, newer_format
+from .packing import FORMAT, pack, pack_text, unpack, upgraded
 
 PREFIX = "reasoning-relay:"
 _BATCH = 200
 
 # reply:ID and text:DIGEST are hashes, key:KEY is a sorted set of ids by age, and `uses` one of ids by last use.
 _PRELUDE = f"""
-local P, KEY_COST = '{PREFIX}', 150
+local P, FORMAT, KEY_COST = '{PREFIX}', {FORMAT}, 150
 local format = tonumber(redis.call('GET', P..'format'))
-if format and format > {FORMAT} then return redis.error_reply('NEWER '..format) end
+if format and format > FORMAT then return redis.error_reply('NEWER '..format) end
 local function remove(id)
   redis.call('ZREM', P..'uses', id)
   local keys, text, size = unpack(redis.call('HMGET', P..'reply:'..id, 'keys', 'text', 'size'))
@@ -36,6 +36,28 @@ local function remove(id)
   end
   redis.call('DEL', P..'reply:'..id)
   redis.call('DECRBY', P..'size', size)
+end
+local function add(used, id, keys, created, user, chat, packed, text, body)
+  remove(id)
+  local size = #packed + #keys
+  for key in string.gmatch(keys, '%S+') do
+    redis.call('ZADD', P..'key:'..key, created, id)
+    size = size + KEY_COST
+  end
+  redis.call('HSET', P..'reply:'..id, 'keys', keys, 'user', user, 'chat', chat,
+             'packed', packed, 'text', text, 'size', size)
+  if redis.call('HINCRBY', P..'text:'..text, 'users', 1) == 1 then
+    redis.call('HSET', P..'text:'..text, 'body', body)
+    redis.call('INCR', P..'texts')
+    size = size + #body
+  end
+  redis.call('INCRBY', P..'size', size)
+  redis.call('ZADD', P..'uses', used, id)
+end
+-- From now on older releases keep out, and `upgrade` has the cursor of the scan that seals their records.
+local function take_over()
+  redis.call('SET', P..'format', FORMAT)
+  if format and format < FORMAT then redis.call('SET', P..'upgrade', 0) end
 end
 """
 _SCRIPTS = {
@@ -54,26 +76,26 @@ _SCRIPTS = {
           end
         end
         return {{found, rows}}""",
-    "put": f"""
-        redis.call('SET', P..'format', {FORMAT})
-        for at = 2, #ARGV, 8 do
-          local id, keys, created, user, chat, packed, text, body = unpack(ARGV, at, at + 7)
-          remove(id)
-          local size = #packed + #keys
-          for key in string.gmatch(keys, '%S+') do
-            redis.call('ZADD', P..'key:'..key, created, id)
-            size = size + KEY_COST
-          end
-          redis.call('HSET', P..'reply:'..id, 'keys', keys, 'user', user, 'chat', chat,
-                     'packed', packed, 'text', text, 'size', size)
-          if redis.call('HINCRBY', P..'text:'..text, 'users', 1) == 1 then
-            redis.call('HSET', P..'text:'..text, 'body', body)
-            redis.call('INCR', P..'texts')
-            size = size + #body
-          end
-          redis.call('INCRBY', P..'size', size)
-          redis.call('ZADD', P..'uses', ARGV[1], id)
-        end""",
+    "put": """
+        take_over()
+        for at = 2, #ARGV, 8 do add(ARGV[1], unpack(ARGV, at, at + 7)) end""",
+    "progress": """
+        if format and format < FORMAT then take_over() end
+        return redis.call('GET', P..'upgrade') or ''""",
+    "rows": """
+        local rows = {}
+        for _, id in ipairs(ARGV) do
+          local packed, text = unpack(redis.call('HMGET', P..'reply:'..id, 'packed', 'text'))
+          local body = packed and redis.call('HGET', P..'text:'..text, 'body')
+          if body then rows[#rows + 1] = {packed, body} end
+        end
+        return rows""",
+    "upgrade": """
+        for at = 3, #ARGV, 8 do
+          local used = redis.call('ZSCORE', P..'uses', ARGV[at])  -- it may have been forgotten since it was read
+          if used then add(used, unpack(ARGV, at, at + 7)) end
+        end
+        if redis.call('GET', P..'upgrade') == ARGV[1] then redis.call('SET', P..'upgrade', ARGV[2]) end""",
     "touch": """
         local missing = {}
         for at = 2, #ARGV do
@@ -138,21 +160,20 @@ class RedisBackend:
         self._scripts = {name: self._client.register_script(_PRELUDE + body) for name, body in _SCRIPTS.items()}
         self.records_read = 0
 
-    def find(self, keys: list[str], known: Collection[str] = ()) -> Found:
-        found, rows = self._run("find", " ".join(known), *keys)
+    def find(self, addresses: list[str], known: Collection[str] = ()) -> Found:
+        found, rows = self._run("find", " ".join(known), *addresses)
         records = {}
         for id, packed, body in rows:
             records[id] = unpack(packed, body)
             self.records_read += 1
         return {
             key: [record for id in ids if (record := records.get(id))]
-            for key, ids in zip(keys, found, strict=True)
+            for key, ids in zip(addresses, found, strict=True)
             if ids
         }
 
     def put(self, records: list[Record], now: float) -> None:
-        rows = [(r.id, " ".join(r.keys), r.created, r.user, r.chat, pack(r), *pack_text(r)) for r in records]
-        self._run("put", now, *(value for row in rows for value in row))
+        self._run("put", now, *_arguments_for(records))
 
     def touch(self, ids: list[str], now: float) -> list[str]:
         return [id.decode() for id in self._run("touch", now, *ids)]
@@ -178,6 +199,15 @@ class RedisBackend:
     def attending(self) -> list[str]:
         return [relay.decode() for relay in self._run("attending")]
 
+    def upgrade(self) -> Upgrade:
+        if (progress := self._run("progress").decode()) in ("", "done"):
+            return Upgrade.DONE if progress else Upgrade.NEVER_NEEDED
+        with self._guard():
+            cursor, uses = cast(Any, self._client.zscan(PREFIX + "uses", int(progress), count=_BATCH))
+        records = [upgraded(*row) for row in self._run("rows", *(id for id, _ in uses))]
+        self._run("upgrade", progress, cursor or "done", *_arguments_for(filter(None, records)))
+        return Upgrade.UNDER_WAY
+
     def stats(self) -> Stats:
         replies, texts, size, *oldest = self._run("stats")
         return Stats(replies, int(texts), int(size), float(oldest[0]) if oldest else None)
@@ -200,3 +230,10 @@ class RedisBackend:
                 raise newer_format(self.where, int(str(error).split()[1])) from None
             # An unknown-command error repeats the command's arguments, which may be the password.
             raise StoreUnavailable(str(error).partition(", with args")[0][:200]) from None
+
+
+def _arguments_for(records: Iterable[Record]) -> Iterator[str | bytes | float]:
+    """Those that the scripts' `add` takes, for one record after another."""
+    for record in records:
+        yield from (record.id, " ".join(record.addresses), record.created, record.user, record.chat)
+        yield from (pack(record), *pack_text(record))

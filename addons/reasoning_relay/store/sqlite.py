@@ -8,14 +8,14 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from ..core.matching.record import TWINS, Found, Record
-from .backend import Selection, Stats, StoreRefused, StoreSetAside, StoreUnavailable, newer_format
-from .packing import FORMAT, pack, pack_text, unpack
+from .backend import Selection, Stats, StoreRefused, StoreSetAside, StoreUnavailable, Upgrade, newer_format
+from .packing import FORMAT, describe_packed, pack, pack_text, unpack, upgraded
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )
+_ADD_KEY, _DROP_KEY = "INSERT OR IGNORE INTO keys VALUES (?, ?)", "DELETE FROM keys WHERE key = ? AND reply = ?"
+_DROP_UNUSED_TEXT = "DELETE FROM texts WHERE n = :text AND NOT EXISTS (SELECT 1 FROM replies WHERE text = :text)"
 _KEY_SIZE = 12  # bytes
 # `:keys` is all the keys in one blob, as JSON cannot hold bytes. It gives pairs of a key's position and a reply.
 _NEWEST = f"""
@@ -54,11 +56,11 @@ class SqliteBackend:
         self._inode = 0
         self.records_read = 0
 
-    def find(self, keys: list[str], known: Collection[str] = ()) -> Found:
+    def find(self, addresses: list[str], known: Collection[str] = ()) -> Found:
         rows = """SELECT r.n, packed, body FROM replies r JOIN texts t ON t.n = r.text
                   WHERE r.n IN (SELECT value FROM json_each(?))"""
         with self._transaction("DEFERRED") as db:
-            numbers = self._newest(db, keys)
+            numbers = self._newest(db, addresses)
             wanted = {n for found in numbers.values() for n in found}
             wanted -= {n for found in self._newest(db, list(known)).values() for n in found}
             records = {}
@@ -70,21 +72,15 @@ class SqliteBackend:
     def put(self, records: list[Record], now: float) -> None:
         rows = [(record, pack(record), *pack_text(record)) for record in records]
         with self._transaction() as db:
-            if db.execute("PRAGMA user_version").fetchone()[0] < FORMAT:  # older releases must now keep out
-                db.execute(f"PRAGMA user_version = {FORMAT}")
+            self._take_over(db)
             for record, packed, digest, body in rows:
                 self._remove(db, self._numbers(db, record.id))
-                known = db.execute("SELECT n FROM texts WHERE digest = ?", (digest,)).fetchone()
-                text = (
-                    known[0] if known else db.execute("INSERT INTO texts VALUES (NULL, ?, ?)", (digest, body)).lastrowid
-                )
+                text = self._add_text(db, digest, body)
                 n = db.execute(
                     "INSERT INTO replies VALUES (NULL, ?, ?, ?, ?)", (text, record.user, record.chat, packed)
                 ).lastrowid
                 db.execute("INSERT INTO uses VALUES (?, ?)", (n, now))
-                db.executemany(
-                    "INSERT OR IGNORE INTO keys VALUES (?, ?)", [(bytes.fromhex(key), n) for key in record.keys]
-                )
+                db.executemany(_ADD_KEY, _key_rows(record.addresses, n))
 
     def touch(self, ids: list[str], now: float) -> list[str]:
         update = "UPDATE uses SET used = ? WHERE reply IN (SELECT reply FROM keys WHERE key = ?)"
@@ -132,7 +128,7 @@ class SqliteBackend:
 
     def epoch(self) -> str:
         with self._guard() as db:
-            return str((db.execute("SELECT value FROM facts WHERE name = 'epoch'").fetchall() or [("",)])[0][0])
+            return self._fact(db, "epoch")
 
     def attend(self, relay: str, seconds: float) -> None:
         with self._transaction() as db:
@@ -144,6 +140,43 @@ class SqliteBackend:
         query = "SELECT substr(name, 7) FROM facts WHERE name LIKE 'relay %' AND CAST(value AS REAL) > ?"
         with self._guard() as db:
             return [relay for (relay,) in db.execute(query, (time.time(),))]
+
+    def upgrade(self) -> Upgrade:
+        with self._guard() as db:
+            is_current, progress = self._version(db) == FORMAT, self._fact(db, "upgrade")
+        if is_current and progress in ("", "done"):
+            return Upgrade.DONE if progress else Upgrade.NEVER_NEEDED
+        batch = """SELECT r.n, packed, text, body FROM replies r JOIN texts t ON t.n = r.text
+                   WHERE r.n > ? ORDER BY r.n LIMIT ?"""
+        with self._transaction() as db:
+            self._take_over(db)
+            progress = self._fact(db, "upgrade")  # another relay may have got further
+            rows = [] if progress == "done" else db.execute(batch, (int(progress), _BATCH)).fetchall()
+            for row in rows:
+                self._upgrade_reply(db, *row)
+            db.execute("REPLACE INTO facts VALUES ('upgrade', ?)", (rows[-1][0] if rows else "done",))
+        if rows:
+            return Upgrade.UNDER_WAY
+        with self._guard() as db:
+            db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")  # the log has the old pages
+        return Upgrade.DONE
+
+    def _take_over(self, db: sqlite3.Connection) -> None:
+        """From now on older releases keep out, and the fact `upgrade` has the last reply that has been sealed."""
+        if self._version(db) < FORMAT:
+            db.execute(f"PRAGMA user_version = {FORMAT}")
+            db.execute("REPLACE INTO facts VALUES ('upgrade', 0)")
+
+    def _upgrade_reply(self, db: sqlite3.Connection, n: int, packed: bytes, old_text: int, body: bytes) -> None:
+        record, described = upgraded(packed, body), describe_packed(packed)
+        if not (record and described):
+            return
+        text = old_text if record.payload == body else self._add_text(db, *pack_text(record))
+        db.execute("UPDATE replies SET packed = ?, text = ? WHERE n = ?", (pack(record), text, n))
+        db.execute(_DROP_UNUSED_TEXT, {"text": old_text})
+        old, new = set(described[0]), set(record.addresses)
+        db.executemany(_DROP_KEY, _key_rows(old - new, n))
+        db.executemany(_ADD_KEY, _key_rows(new - old, n))
 
     def stats(self) -> Stats:
         with self._transaction("DEFERRED") as db:
@@ -167,6 +200,20 @@ class SqliteBackend:
         return found
 
     @staticmethod
+    def _version(db: sqlite3.Connection) -> int:
+        return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+    @staticmethod
+    def _fact(db: sqlite3.Connection, name: str) -> str:
+        rows = db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchall()
+        return str(rows[0][0]) if rows else ""
+
+    @staticmethod
+    def _add_text(db: sqlite3.Connection, digest: bytes, body: bytes) -> int | None:
+        known = db.execute("SELECT n FROM texts WHERE digest = ?", (digest,)).fetchone()
+        return known[0] if known else db.execute("INSERT INTO texts VALUES (NULL, ?, ?)", (digest, body)).lastrowid
+
+    @staticmethod
     def _numbers(db: sqlite3.Connection, id: str) -> list[int]:
         return [n for (n,) in db.execute("SELECT reply FROM keys WHERE key = ?", (bytes.fromhex(id),))]
 
@@ -176,13 +223,9 @@ class SqliteBackend:
             db.execute("DELETE FROM uses WHERE reply = ?", (n,))
             for text, packed in db.execute("SELECT text, packed FROM replies WHERE n = ?", (n,)).fetchall():
                 db.execute("DELETE FROM replies WHERE n = ?", (n,))
-                db.execute(
-                    "DELETE FROM texts WHERE n = ? AND NOT EXISTS (SELECT 1 FROM replies WHERE text = ?)", (text, text)
-                )
-                if record := unpack(packed, None):
-                    db.executemany(
-                        "DELETE FROM keys WHERE key = ? AND reply = ?", [(bytes.fromhex(key), n) for key in record.keys]
-                    )
+                db.execute(_DROP_UNUSED_TEXT, {"text": text})
+                if described := describe_packed(packed):
+                    db.executemany(_DROP_KEY, _key_rows(described[0], n))
                 else:  # its number will be used again, so no key may be left to point at it
                     db.execute("DELETE FROM keys WHERE reply = ?", (n,))
 
@@ -280,6 +323,10 @@ class SqliteBackend:
             return StoreUnavailable(f"the file is corrupt, and cannot be set aside: {error.strerror}")
         finally:
             self.close()
+
+
+def _key_rows(addresses: Iterable[str], reply: int | None) -> list[tuple[bytes, int | None]]:
+    return [(bytes.fromhex(address), reply) for address in addresses]
 
 
 def _code(error: sqlite3.Error) -> int:

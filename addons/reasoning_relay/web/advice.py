@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from ..core.capture import Capture
+from ..core.exchange import Capture
 from ..core.healing.healer import lesson_as_rule
-from ..core.remedies import OWN_NOT_CARRIED, explanation_of
+from ..core.reasons import OWN_NOT_CARRIED, SET_THE_PROVIDER, UNPROVEN, explanation_of
 from ..core.rules.policy import Target
 from .changes import Translation, is_bridged, name_steps
 from .lines import entry
@@ -23,7 +23,10 @@ def losses(capture: Capture) -> list[str]:
         sentences.append("A filler went in its place." if is_filled else "The request went without it.")
         if had_its_own:
             sentences.append(OWN_NOT_CARRIED)
-        sentences.append(explanation_of(reason, may_reassure=not had_its_own and not _was_refused(capture)))
+        if capture.report.needs_provider and reason in UNPROVEN:
+            sentences.append(SET_THE_PROVIDER)
+        else:
+            sentences.append(explanation_of(reason, may_reassure=not had_its_own and not _was_refused(capture)))
         if capture.outcome.lesson:
             sentences.append("LEARNED, below, says what mends the refusal.")
         lines += entry("LOST", " ".join(filter(None, sentences)))

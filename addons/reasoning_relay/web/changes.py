@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 
-from ..core.capture import Capture
 from ..core.dialects import DIALECTS, Dialect, dialect_for
 from ..core.dialects.chat.forms.text import Tags
+from ..core.exchange import Capture
 from ..core.model import Json, Message, Object, Thought
+from ..core.open_webui.thoughts import brought_in, without_tickets
 from ..core.report import Verdict
 from ..core.text import format_size
-from ..core.tickets import take_tickets
 from ..core.wire.jsontext import dumps
 from ..fixtures.differences import ABSENT, Difference, differences
 from ..fixtures.exchanges import bodies_of
@@ -34,7 +34,7 @@ class Translation:
 
     def __init__(self, capture: Capture) -> None:
         (sent, forwarded), dialect = bodies_of(capture), clients_dialect(capture)
-        self._sent = dialect.read(take_tickets(dialect, sent)[0], capture.policy)
+        self._sent = dialect.read(without_tickets(sent, dialect.history_key), capture.policy)
         self._forwarded = DIALECTS[capture.report.dialect].read(forwarded, capture.policy)
 
     def steps_without_their_own_reasoning(self) -> list[int]:
@@ -72,7 +72,7 @@ def changes(capture: Capture) -> list[str]:
     sent, forwarded = bodies_of(capture)
     found = [f"sent to {capture.forwarded.path} in place of {capture.sent.path}"] if is_bridged(capture) else []
     found += _of_reasoning(capture.report.verdicts)
-    if count := sum(map(len, take_tickets(clients_dialect(capture), sent)[1])):
+    if count := sum(len(one.tickets) for one in brought_in(clients_dialect(capture).items(sent) or [])):
         found.append(f"took out {_counted(count, 'ticket')}")
     found += capture.report.notes
     old, new = _without(sent, _PROMPT), _without(forwarded, _PROMPT)
@@ -115,7 +115,7 @@ def _of_reasoning(verdicts: list[Verdict]) -> Iterator[str]:
             steps[verdict.reason.partition("moved ")[2]].append(step)
     size = format_size(sum(verdict.size for verdict in verdicts))
     wordings = {
-        "restored": f"added {size} of reasoning to",
+        "restored": f"restored {size} of reasoning to",
         "filled": "added a filler to",
         "stripped": "removed reasoning from",
     }

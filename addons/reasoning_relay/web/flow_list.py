@@ -11,7 +11,7 @@ from mitmproxy import ctx, exceptions, http
 from mitmproxy.addons.view import View
 from mitmproxy.flow import Flow
 
-from ..core.capture import Capture
+from ..core.exchange import Capture
 from ..core.responses.reader import Outcome
 from ..core.rules.reader import LiveRules
 from ..core.wire import limits

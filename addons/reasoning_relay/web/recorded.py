@@ -11,8 +11,8 @@ from mitmproxy import connection, ctx, http
 from mitmproxy.flow import Flow
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
-from ..core.capture import Capture
 from ..core.dialects import dialect_for
+from ..core.exchange import Capture
 from ..core.healing.lessons import Lesson
 from ..core.model import Object
 from ..core.open_webui.headers import name_of

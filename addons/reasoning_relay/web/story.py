@@ -3,8 +3,8 @@
 from mitmproxy import http
 from mitmproxy.flow import Error, Flow
 
-from ..core.capture import Capture
 from ..core.dialects import dialect_for
+from ..core.exchange import Capture
 from ..core.report import Report
 from ..core.responses.reader import Outcome, Reading, read_body
 from ..core.text import printable

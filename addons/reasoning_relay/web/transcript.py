@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..core.capture import Capture
 from ..core.dialects import inline
 from ..core.dialects.chat.forms.details import Mirror
 from ..core.dialects.chat.forms.text import Tags
+from ..core.exchange import Capture
 from ..core.model import Message, is_signed, text_of
 from ..core.report import Report, Verdict
 from ..core.text import format_size, printable
@@ -56,7 +56,7 @@ def _heading(message: Message, verdict: Verdict | None) -> str:
         return f"assistant, with {form}" if form else "assistant"
     sign = "🔶 " if verdict.lost else "✅ " if verdict.action == "restored" else ""
     what = [sign + verdict.action.upper(), verdict.size and format_size(verdict.size), form and f"as {form}"]
-    why = f"{'evidence' if verdict.action == 'restored' else 'why'}: {verdict.reason}"
+    why = f"{'by' if verdict.action == 'restored' else 'why'}: {verdict.reason}"
     return f"{' '.join(word for word in what if word)} · {why} · rule: {printable(verdict.rule)}"
 
 

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from mitmproxy import contentviews, ctx, http
 
-from ..core.capture import Capture
 from ..core.dialects import Dialect, dialect_for
+from ..core.exchange import Capture
 from ..core.rules.policy import Policy
 from ..core.wire.jsontext import Document, encode
 from ..fixtures.exchanges import body_of

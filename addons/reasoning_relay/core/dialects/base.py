@@ -90,7 +90,6 @@ class Dialect(ABC):
     streamed_texts: Collection[str]  # the members whose text goes on from event to event. Redaction joins them.
     history_key = "messages"
     preamble_keys: tuple[str, ...] = ("tools",)  # the rest of the prompt
-    carries_tickets = False  # its messages have a member in which a client keeps one
     drops_foreign_signatures = False  # the provider itself discards those of its other models
 
     def model(self, body: Object, path: str) -> str:
@@ -118,8 +117,12 @@ class Dialect(ABC):
         return ()
 
     def move_to_field(self, sent: Thoughts, policy: Policy) -> Thoughts | None:
-        """The client's own reasoning under the name that the provider reads, if it came under another."""
+        """The client's own reasoning, with its text where the provider reads it, if that came in another form."""
         return None
+
+    def from_text(self, text: str, usual_form: str, policy: Policy) -> Thoughts:
+        """A bare text as the provider takes it, if it does. Its replies have theirs in `usual_form`."""
+        return {}
 
     def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         """Stored reasoning, in the forms in which it may go onto this message."""

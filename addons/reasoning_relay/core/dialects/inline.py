@@ -5,12 +5,17 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ..model import Object
-from ..open_webui.replies import REASONING_TAGS
 from ..rules.keys import TAGS
 from ..rules.policy import Policy
 
 type Pairs = tuple[tuple[str, str], ...]
 
+# The pairs that Open WebUI removes from an answer by default, and shows as a thought.
+REASONING_TAGS = (
+    *((f"<{name}>", f"</{name}>") for name in ("think", "thinking", "reason", "reasoning", "thought", "Thought")),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("◁think▷", "◁/think▷"),
+)
 _SPACE = re.compile(r"\s*")
 
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..model import Call, Json, Message, Object, Reply, Thought, Thoughts, by_form
+from ..model import Call, Json, Message, Object, Reply, Thought, Thoughts, by_form, text_of
 from ..rules import parsers
 from ..rules.keys import ON_MISS, UNSIGNED_BLOCKS, Key
 from ..rules.policy import Policy
@@ -97,9 +97,11 @@ class Messages(Dialect):
             return {}  # a message may not end in a thinking block
         return _thoughts(layout.keep(_layout(stored), lambda block: policy[UNSIGNED_BLOCKS] or has_signature(block)))
 
+    def from_text(self, text: str, usual_form: str, policy: Policy) -> Thoughts:
+        return _thoughts([{"item": {"type": "thinking", "thinking": text}}]) if policy[UNSIGNED_BLOCKS] else {}
+
     def fill(self, thoughts: Thoughts, message: Message, filler: str, policy: Policy) -> Thoughts | None:
-        can_fill = policy[UNSIGNED_BLOCKS] and not thoughts
-        return _thoughts([{"item": {"type": "thinking", "thinking": filler}}]) if can_fill else None
+        return None if thoughts else self.from_text(filler, "", policy) or None
 
     def write(self, items: list[Json], message: Message, thoughts: Thoughts, policy: Policy) -> list[Json]:
         others = [block for block in _blocks(items[0].get("content")) if not is_thinking(block)]
@@ -186,4 +188,6 @@ class _MessagesAssembler(Assembler):
             if at in self._closed or not is_thinking(block):
                 blocks.append(block)
         message = _read_assistant(blocks, 0)
-        return [Reply(message.text, message.calls, message.thoughts, self._stop)] if blocks else []
+        shown = text_of(message.thoughts)
+        reply = Reply(message.text, message.calls, message.thoughts, self._stop, shown, shown and ContentBlocks.name)
+        return [reply] if blocks else []

@@ -20,7 +20,6 @@ class OllamaChat(ChatCompletions):
     endpoint = "/api/chat"
     other_endpoints = tuple(f"/api/{name}" for name in _OTHER_ENDPOINTS.split())
     framer = JsonLines
-    carries_tickets = False
     text_field = "thinking"
 
     def error(self, message: str, kind: str, param: str | None = None) -> Object:

@@ -5,7 +5,6 @@ import logging
 import re
 from dataclasses import replace
 
-from ..clients import Client
 from ..exchange import Exchange
 from ..model import Json, Response
 from ..responses.reader import Outcome
@@ -14,9 +13,8 @@ from ..rules.policy import Target
 from ..text import describe, printable
 from ..wire.jsontext import integer, mapping, to_bytes
 from .lessons import Lesson
-from .redirects import location
 from .refusals import Complaint, error_to_show, next_trial, read_complaint
-from .trials import MAX_RETRIES, Trial, Trials
+from .trials import MAX_RETRIES, Trial, Trials, location
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +28,8 @@ _COMPLAINTS = {
 
 
 class Healer:
-    def __init__(self, trials: Trials, exchange: Exchange, client: Client) -> None:
-        self._trials, self._exchange, self._client = trials, exchange, client
+    def __init__(self, trials: Trials, exchange: Exchange, may_redirect: bool) -> None:
+        self._trials, self._exchange, self._may_redirect = trials, exchange, may_redirect
         self._is_settled = not exchange.learns
         self._next: Trial | None = None
         self._advice = ""
@@ -60,7 +58,7 @@ class Healer:
         self._is_settled = True
 
     def told(self, outcome: Outcome) -> Outcome:
-        outcome = replace(outcome, advice=self._advice, follows_redirects=self._client.follows_redirects)
+        outcome = replace(outcome, advice=self._advice, follows_redirects=self._may_redirect)
         return replace(outcome, complaint=self._next.cause, lesson=self._next.lesson) if self._next else outcome
 
     def _read(self, status: int, error: bytes) -> Complaint:
@@ -73,7 +71,7 @@ class Healer:
         if exchange.trial:
             self._trials.end(exchange.trial)
         try:
-            trial = next_trial(exchange, complaint, self._client.follows_redirects, for_client)
+            trial = next_trial(exchange, complaint, self._may_redirect, for_client)
         except Exception as fault:  # the client must get its error all the same
             log.warning("a response passes unread: %s", describe(fault))
             return None
@@ -90,7 +88,7 @@ def about_refusal(trial: Trial, target: Target) -> str:
 
 def about_success(trial: Trial, exchange: Exchange) -> str:
     """With the rule that makes the lesson hold for every conversation."""
-    target, ages = exchange.plan.target, exchange.history.reply_ages()
+    target, ages = exchange.plan.target, exchange.history.ages
     kept = sum(verdict.size for verdict, age in zip(exchange.restored.verdicts, ages, strict=False) if age)
     if not (rule := lesson_as_rule(trial.lesson, target, kept)):
         return f"{_complaint(trial, target)}, and took the request without that reasoning"

@@ -7,6 +7,7 @@ from functools import lru_cache
 from ..matching.history import History
 from ..matching.matcher import Match
 from ..model import Json, Object
+from ..rules.keys import UNTOUCHED
 from ..rules.reader import parse_rules
 from ..wire.jsontext import integer, mapping
 
@@ -20,6 +21,7 @@ class Lesson:
     given_up: int = 0  # so many replies, from the first on, have no room for their reasoning
     guess: Object = field(default_factory=dict)  # more keys, which no wording has asked for
     guessed_at: int = 0
+    without_label: bool = False  # a part of the guess: the provider refuses what Open WebUI sends for the label
 
     def __bool__(self) -> bool:
         return bool(self.settings or self.banned or self.given_up or self.guess)
@@ -29,7 +31,14 @@ class Lesson:
         return merged(self.settings, self.guess)
 
     def without_guess(self) -> "Lesson":
-        return replace(self, guess={}, guessed_at=0)
+        return replace(self, guess={}, guessed_at=0, without_label=False)
+
+    def guessing(self, settings: Object, now: float) -> "Lesson":
+        return replace(self, guess=merged(self.guess, settings), guessed_at=int(now))
+
+    def as_sent(self, now: float, without_label: bool = False) -> "Lesson":
+        """The last resorts: the client's own request, and then that as it would be had the relay never been there."""
+        return replace(self.without_guess().guessing({UNTOUCHED.name: True}, now), without_label=without_label)
 
     def as_json(self) -> Object:
         return {name: value for name, value in vars(self).items() if value}
@@ -43,9 +52,8 @@ class Lesson:
             rule.settings for rule in parse_rules(json.dumps({"rules": rules}).encode(), "`lesson`").rules
         )
         banned = value["banned"] if isinstance(value.get("banned"), list) else []
-        return Lesson(
-            settings, tuple(map(str, banned)), integer(value.get("given_up")), guess, integer(value.get("guessed_at"))
-        )
+        given_up, guessed_at = integer(value.get("given_up")), integer(value.get("guessed_at"))
+        return Lesson(settings, tuple(map(str, banned)), given_up, guess, guessed_at, bool(value.get("without_label")))
 
 
 def merged(old: Object, new: Object) -> Object:
@@ -57,20 +65,20 @@ def merged(old: Object, new: Object) -> Object:
 
 def lesson_in(history: History, matches: list[Match]) -> Lesson:
     """That of the newest reply which is surely this conversation's own."""
-    for n, found in reversed(list(enumerate(matches))):
-        record = found.record
-        if record and history.is_from_this_model(record) and (found.is_secret or _all_agree(history, found)):
-            lesson = _parsed(record.lesson)
-            lesson = lesson if history.now - lesson.guessed_at < GUESS_LIFETIME else lesson.without_guess()
-            dropped = max(record.depth - n, 0)  # messages that the client has since compacted or deleted
+    for number, match in reversed(list(enumerate(matches))):
+        reply = match.replies[-1] if match.replies else None
+        if reply and history.is_from_this_model(reply.record) and (match.is_secret or _all_agree(history, match)):
+            lesson = _parsed(reply.contents.lesson)
+            lesson = lesson if history.request.time - lesson.guessed_at < GUESS_LIFETIME else lesson.without_guess()
+            dropped = max(reply.contents.depth - number, 0)  # messages that the client has since compacted or deleted
             return replace(lesson, given_up=max(lesson.given_up - dropped, 0))
     return Lesson()
 
 
-def _all_agree(history: History, found: Match) -> bool:
+def _all_agree(history: History, match: Match) -> bool:
     """Without a secret, any of the twins may be this conversation's, and the others someone else's."""
-    records = [one.record for one in (*found.replies, *found.twins)]
-    return len({record.lesson for record in records}) == 1 and records[0].chat == history.scope.chat
+    lessons = {reply.contents.lesson for reply in (*match.replies, *match.twins)}
+    return len(lessons) == 1 and match.replies[0].record.chat == history.scope.chat
 
 
 @lru_cache(256)

@@ -12,8 +12,11 @@ from ..dialects.responses import ASK_ENCRYPTED
 from ..exchange import Exchange
 from ..matching.scope import digest
 from ..model import Json, Object, Response, Thoughts
+from ..open_webui.label import gets_the_label
+from ..open_webui.thoughts import without_what_the_label_caused
+from ..requests.choosing import signature_digests
 from ..requests.plan import read_request
-from ..requests.restore import Restored, restore, signature_digests
+from ..requests.restore import Restored, restore
 from ..rules.keys import SET, SET_IF_THINKING, TURNS, UNTOUCHED
 from ..rules.policy import ErrorPattern, RuleBook
 from ..wire.jsontext import dumps
@@ -90,14 +93,14 @@ def _texts_in(value: Json) -> Iterator[str]:
 def next_trial(exchange: Exchange, complaint: Complaint, may_guess: bool, error: Response | None) -> Trial | None:
     """None if nothing is left that would make the request a new one. `error` is None if the client has seen it."""
     last = exchange.trial
-    if exchange.retries >= MAX_RETRIES or (last and exchange.plan.policy[UNTOUCHED]):
+    if exchange.retries >= MAX_RETRIES:
         return None
     tried = (last.tried if last else frozenset()) | {digest(dumps(exchange.restored.body))}
     for cause, lesson in _candidates(exchange, complaint, may_guess):
         if digest(dumps(_body_under(lesson, exchange))) in tried:
             continue
-        keys = [request_key(*exchange.untaught)]
-        keys += [] if error else conversation_keys(exchange.plan, exchange.history, exchange.matches)
+        keys = [request_key(*exchange.without_lesson)]
+        keys += [] if error else conversation_keys(exchange.plan, exchange.history, exchange.recall.matches)
         now = max(exchange.plan.request.time, time.time())  # the refusal may come long after the request
         expires, first_error = (
             now + (REDIRECT_WINDOW if error else WINDOW),
@@ -117,30 +120,32 @@ def error_to_show(last: Trial | None, complaint: Complaint, error: Response) -> 
 
 
 def _candidates(exchange: Exchange, complaint: Complaint, may_guess: bool) -> Iterator[tuple[str, Lesson]]:
-    """Each with what the complaint is taken to mean. The last retry is kept for the client's own request."""
-    known, now, is_last = exchange.plan.lesson, exchange.plan.request.time, exchange.retries >= MAX_RETRIES - 1
+    """Each with what the complaint is taken to mean. The last retries are kept for the client's own request."""
+    plan, known, now = exchange.plan, exchange.plan.lesson, exchange.plan.request.time
+    has_label = _has_what_the_label_caused(exchange)
+    is_last = exchange.retries >= MAX_RETRIES - 1 - has_label or bool(exchange.trial and plan.policy[UNTOUCHED])
     for pattern in () if is_last else complaint.patterns:
         yield pattern.means, _taught(pattern, complaint, exchange)
-    if exchange.plan.bridge and complaint.is_about_the_endpoint:
-        yield "no_endpoint", _guessing(known, {BRIDGE.name: False}, now)
-        yield "no_endpoint", as_sent(known, now)  # the user's own rule has turned the bridge on
-    if not (may_guess and complaint.is_invalid) or exchange.is_as_sent:
+    if plan.bridge and complaint.is_about_the_endpoint:
+        yield "no_endpoint", known.guessing({BRIDGE.name: False}, now)
+        yield "no_endpoint", known.as_sent(now)  # the user's own rule has turned the bridge on
+    if not (may_guess and complaint.is_invalid) or known.without_label:
         return
     if any(pattern.means == "too_long" for pattern in complaint.patterns):
-        yield from [] if is_last else [("too_long", replace(known, given_up=len(exchange.matches)))]
-    elif not is_last:
-        without_flags = _guessing(known, _without_flags(exchange), now)
+        yield from [] if is_last else [("too_long", replace(known, given_up=len(exchange.history.replies)))]
+    elif not is_last and (has_label or not exchange.is_as_sent):
+        without_flags = known.guessing(_without_flags(exchange), now)
         yield "unknown", without_flags
-        yield "unknown", _guessing(without_flags, {TURNS.name: "current"}, now)
-    yield "unknown", as_sent(known, now)
+        yield "unknown", without_flags.guessing({TURNS.name: "current"}, now)
+    yield "unknown", known.as_sent(now)
+    if has_label:
+        yield "unknown", known.as_sent(now, without_label=True)
 
 
-def as_sent(lesson: Lesson, now: float) -> Lesson:
-    return _guessing(lesson.without_guess(), {UNTOUCHED.name: True}, now)
-
-
-def _guessing(lesson: Lesson, settings: Object, now: float) -> Lesson:
-    return replace(lesson, guess=merged(lesson.guess, settings), guessed_at=int(now))
+def _has_what_the_label_caused(exchange: Exchange) -> bool:
+    plan = exchange.without_lesson[0]
+    is_labelled = exchange.history.is_open_webui and gets_the_label(plan.policy)
+    return is_labelled and without_what_the_label_caused(plan.as_sent) is not plan.as_sent
 
 
 def _body_under(lesson: Lesson, exchange: Exchange) -> Object:
@@ -148,9 +153,11 @@ def _body_under(lesson: Lesson, exchange: Exchange) -> Object:
     plan, history = read_request(
         old.request, old.client_dialect, old.document, old.book, lesson, exchange.history.clocks
     )
-    if len(history.replies) != len(exchange.matches):  # it has gained or lost a message, which is change enough
+    if (
+        len(history.replies) != len(exchange.history.replies) and not plan.policy[UNTOUCHED]
+    ):  # it has gained or lost a message, which is change enough
         return plan.body
-    return restore(plan, history, exchange.matches).body
+    return restore(plan, history, exchange.recall).body
 
 
 def _with(lesson: Lesson, settings: Object) -> Lesson:
@@ -200,7 +207,7 @@ def _without_flags(exchange: Exchange) -> Object:
 
 def _replies_to_give_up(exchange: Exchange) -> int:
     """Whole finished turns, from the oldest on. Halving leaves room to grow, so that the cut can stay where it is."""
-    ages, verdicts = exchange.history.reply_ages(), exchange.restored.verdicts
+    ages, verdicts = exchange.history.ages, exchange.restored.verdicts
     sizes = [verdict.size for verdict, age in zip(verdicts, ages, strict=True) if age]
     room = sum(sizes) // 2 if exchange.retries < _HALVINGS else 0
     left = sum(sizes)

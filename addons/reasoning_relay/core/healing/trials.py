@@ -1,15 +1,18 @@
 """The requests that were refused and are about to come again, each with the lesson to try on it."""
 
+import re
 import threading
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..matching.history import History
 from ..matching.matcher import Match
 from ..matching.scope import digest
-from ..model import Response
+from ..model import Headers, Request, Response
+from ..open_webui.headers import may_be_open_webui
 from ..open_webui.prompts import is_background_task
 from ..requests.plan import Plan
+from ..rules.keys import UNTOUCHED
 from ..wire.jsontext import dumps
 from .lessons import Lesson
 
@@ -19,6 +22,10 @@ WINDOW = 600  # likewise, where a person has to press Regenerate
 _MOST = 2000
 _MOST_BYTES = 32 * 2**20  # of first errors, which can quote a whole request
 _LISTED = 10
+_OFFICIAL_SDKS = re.compile(r"(OpenAI|Anthropic\w*)/(Python|JS) |^ollama-(python|js)/")  # by their User-Agent
+# From the second retry on, the count travels in the URL. Otherwise each replica would begin a series of its own.
+_COUNT, _AS_SENT, _WITHOUT_LABEL = "reasoning-relay-retry", "last", "unlabelled"
+_COUNT_IN_URL = re.compile(rf"[?&]{_COUNT}=(\d|{_AS_SENT}|{_WITHOUT_LABEL})$")
 
 
 @dataclass(frozen=True)
@@ -67,10 +74,12 @@ class Trials:
 
 def request_key(plan: Plan, history: History) -> str:
     """The same for one request each time that it comes, even if a clock in its system prompt has moved on."""
-    dialect, inputs = plan.client_dialect, history.place(history.end).inputs
+    dialect, place = plan.client_dialect, history.next_place
     prompt = dialect.history_key, *dialect.preamble_keys
     options = {name: value for name, value in plan.document.value.items() if name not in prompt}
-    return digest(plan.scope.secret, plan.scope.chat, history.source, dumps([inputs.lasting(), options, plan.tickets]))
+    inputs = place.system.without_clocks, place.tools, place.earlier, place.question, place.documents
+    thoughts = [step.thought.address for step in history.steps]
+    return digest(plan.scope.secret, plan.scope.chat, history.source, dumps(options), *inputs, *thoughts)
 
 
 def conversation_keys(plan: Plan, history: History, matches: list[Match]) -> list[str]:
@@ -79,5 +88,35 @@ def conversation_keys(plan: Plan, history: History, matches: list[Match]) -> lis
         return []
     if history.scope.chat:
         return [digest(history.scope.secret, history.scope.chat, history.source)]
-    proven = [found.record.id for found in matches if found.record and found.is_secret]
+    proven = [match.replies[-1].record.id for match in matches if match.replies and match.is_secret]
     return [digest(id, history.source) for id in proven[-1:]]
+
+
+def follows_redirects(headers: Headers) -> bool:
+    """Whether the client is known to send a request again after a 307."""
+    return may_be_open_webui(headers) or bool(_OFFICIAL_SDKS.search(headers.get("user-agent", "")))
+
+
+def location(target: str, trial: Trial) -> str:
+    count = _last_resort_of(trial.lesson) or trial.count
+    return target if trial.count == 1 else f"{target}{'&' if '?' in target else '?'}{_COUNT}={count}"
+
+
+def _last_resort_of(lesson: Lesson) -> str:
+    return _WITHOUT_LABEL if lesson.without_label else _AS_SENT if UNTOUCHED.name in lesson.guess else ""
+
+
+def take_count(request: Request) -> tuple[Request, str]:
+    """The request as the client first sent it, and what its redirect had added."""
+    found = _COUNT_IN_URL.search(request.target)
+    return (replace(request, target=request.target[: found.start()]), found[1]) if found else (request, "")
+
+
+def counted(trial: Trial, count: str, now: float) -> Trial:
+    """This process's trial, brought up to the count that another may have reached."""
+    if count.isdecimal():
+        return replace(trial, count=max(trial.count, int(count)))
+    if count == _last_resort_of(trial.lesson):
+        return trial
+    lesson = trial.lesson.as_sent(now, without_label=count == _WITHOUT_LABEL)
+    return replace(trial, lesson=lesson, cause="unknown", count=MAX_RETRIES - (count == _AS_SENT))

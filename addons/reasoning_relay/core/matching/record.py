@@ -1,66 +1,155 @@
-"""A remembered reply, as the store holds it."""
+"""A reply as the store holds it, and its seal.
 
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+The contents are encrypted under a random key. The record has one lock for each secret that can prove the reply, and
+each lock holds that key.
+"""
 
-from .format1 import Prompt
-from .place import Inputs
+import hashlib
+import hmac
+import json
+import secrets
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol
 
-TWINS = 16  # a store gives at most this many records for a key, the newest
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from ..dialects import join_thoughts, thoughts_from
+from ..model import Json, Object, Thoughts, originals
+from ..wire.jsontext import to_bytes
+
+TWINS = 16  # a store gives at most this many records for an address, the newest
+_NONCE = 12  # bytes
+_TAG = 8  # hex digits that tell which lock a secret fits
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What is sealed."""
+
+    reasoning: Object = field(default_factory=dict)  # by form
+    why_empty: str = ""  # set if it had reasoning that could never go back
+    shown: str = ""  # a digest of the thought that the client was shown, if any
+    answers: Sequence[str] = ()  # digests of its answer, as a client may send that back
+    opening: str = ""  # how the answer begins, to know it by if it is cut short or added to
+    made_from: Sequence[str] = ()  # digests of its inputs: as they were, and without the clock
+    utc_offsets: Sequence[int] = ()  # those of the clocks in its system prompt
+    lacks_question: bool = False  # the provider held the start of its turn
+    is_continued: bool = False  # it goes on with an earlier reply, and the client joins the two
+    earlier: Object = field(default_factory=dict)  # the reasoning of that, or of steps that a client may fuse it with
+    replaces: Sequence[str] = ()  # the ids of the records of an older format that it is a copy of
+    loop: str = ""  # shared by the replies of one conversation
+    depth: int = 0  # how many replies came before it
+    lesson: str = ""  # as JSON: what its conversation had learned from refusals
+    prefix: str = ""  # a digest of the request that a signature may be bound to
+    memo: Json = None  # what a bridge wants to know at the next request
 
 
 @dataclass(frozen=True)
 class Record:
+    """Whoever reads the store sees all of this."""
+
     id: str
-    keys: tuple[str, ...]  # it is found under each of these digests; the id is one of them
+    addresses: tuple[str, ...]  # it is found under each of these digests; the id is one of them
     created: float
     source: str  # a digest of the host, the path and the model
-    loop: str  # shared by the replies of one conversation
     user: str  # these two are what `forget` goes by
     chat: str
-    payload: bytes  # the reasoning, sealed; as plain JSON in a record of format 1
-    locks: tuple[str, ...] = ()  # the payload's key, sealed under each secret that can prove the reply
-    question: str = ""  # a digest of the user's text
-    inputs: Inputs | None = None  # None if no request can be said to hold them
-    given: tuple[str, ...] = ()  # records whose reasoning was in its prompt, less those that others of them were given
-    parent: str = ""  # the record that the reply before it was proven to be
-    joined: tuple[str, ...] = ()  # earlier records that the client may have made one message with this one
-    fused_earlier: str = ""  # `inputs.earlier` as it looks once the client has fused the turn's steps
-    previous: str = ""  # these three are those of its Place
-    results: str = ""
-    depth: int = 0
-    lesson: str = ""  # as JSON: what its conversation had learned from refusals
-    length: int = 0  # of its visible text, unless that was cut short
-    has_own_long_text: bool = False
-    has_ticket: bool = False
-    follows_tickets: bool = False  # an earlier message of its request brought one
-    format1: Prompt | None = None  # in place of `inputs`, in a record that has not been sealed yet
-    prefix: str = ""  # in such a record too; later ones have it under their seal
+    payload: bytes  # its sealed contents
+    locks: tuple[str, ...] = ()
+    hints: str = ""  # a byte for each part of its inputs: enough to explain a miss, and too little to test a guess
+    shown_as: str = ""  # that of its Reply
+    client_brings: bool | None = None  # whether its request showed that the connection brings thoughts, or does not
+    older: Object | None = field(default=None, hash=False)  # set if an earlier release wrote it; see older.py
     is_temporary: bool = False  # it stays in memory
-    unlocked: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # by secret; never stored
+    opened: dict[str, "Opened"] = field(default_factory=dict, compare=False, repr=False)  # by secret; never stored
+
+    def open(self, secret: str) -> "Opened | None":
+        """None if the secret fits none of its locks, or the record is damaged."""
+        if secret not in self.opened:
+            if not (data := unseal(self.payload, self.locks, secret)):
+                return None
+            self.opened[secret] = next(iter(self.opened.values()), None) or Opened(self, Contents(**json.loads(data)))
+        return self.opened[secret]
 
 
-type Found = dict[str, list[Record]]
+class Opened:
+    """A record that a request has proven its right to."""
+
+    def __init__(self, record: Record, contents: Contents) -> None:
+        self.record, self.contents = record, contents
+        self.thoughts: Thoughts = thoughts_from(contents.reasoning)
+        as_json = to_bytes(contents.reasoning) if contents.reasoning else b""
+        self.size, self.reasoning_digest = len(as_json), hashlib.sha256(as_json).hexdigest()
+
+    @cached_property
+    def with_earlier(self) -> "Opened":
+        """For a message that the client has made of this reply and those before it."""
+        thoughts = join_thoughts(thoughts_from(self.contents.earlier), self.thoughts)
+        return Opened(self.record, replace(self.contents, reasoning=originals(thoughts), earlier={}))
 
 
-class Finder(Protocol):
-    """What the matcher needs of a store."""
+type Found = dict[str, list[Record]]  # by address
+
+
+class Records(Protocol):
+    """What the core needs of a store."""
 
     @property
     def is_complete(self) -> bool:
         """False while part of the store cannot be read, so that a reply's twin may be out of sight."""
 
-    async def find(self, keys: list[str], unique: bool = False) -> Found:
-        """With `unique`, a key cannot have two records, so the first place that has one will do."""
-
-
-class Records(Finder, Protocol):
-    """What the core needs of a store."""
+    @property
+    def has_older(self) -> bool:
+        """Whether it may hold records that an earlier release wrote."""
 
     async def is_shared(self) -> bool:
         """Whether another process may be about to write a reply."""
+
+    async def find(self, addresses: list[str]) -> Found: ...
 
     def put(self, record: Record) -> None:
         """Findable at once. It replaces a record with the same id."""
 
     def touch(self, records: list[Record]) -> None: ...
+
+
+def seal(value: Object, opened_by: Iterable[str]) -> tuple[bytes, tuple[str, ...]]:
+    """The encrypted value, and a lock for each secret that is to open it."""
+    key, nonce = secrets.token_bytes(16), secrets.token_bytes(_NONCE)
+    payload = nonce + AESGCM(key).encrypt(nonce, compress(to_bytes(value)), None)
+    masks = [_mask(secret, nonce) for secret in opened_by]
+    return payload, tuple(f"{tag}{int.from_bytes(key) ^ pad:032x}" for tag, pad in masks)
+
+
+def unseal(payload: bytes, locks: Iterable[str], secret: str) -> bytes | None:
+    """The value as JSON."""
+    nonce = payload[:_NONCE]
+    tag, pad = _mask(secret, nonce)
+    for lock in locks:
+        if lock.startswith(tag):
+            key = (int(lock[_TAG:], 16) ^ pad).to_bytes(16)
+            data = decrypt(key, payload)
+            return data and zlib.decompress(data)
+    return None
+
+
+def _mask(secret: str, nonce: bytes) -> tuple[str, int]:
+    """A lock's tag, and the one-time pad that hides the key in it. The nonce makes both new for each record."""
+    made = hmac.digest(secret.encode(), nonce, "sha256").hex()
+    return made[:_TAG], int(made[-32:], 16)
+
+
+def decrypt(key: bytes, sealed: bytes, context: bytes | None = None) -> bytes | None:
+    try:
+        return AESGCM(key).decrypt(sealed[:_NONCE], sealed[_NONCE:], context)
+    except (InvalidTag, ValueError):
+        return None
+
+
+def compress(data: bytes) -> bytes:
+    compressor = zlib.compressobj(1, zlib.DEFLATED, 12, 4)  # a small window: the set-up is most of the cost
+    return compressor.compress(data) + compressor.flush()

@@ -1,4 +1,4 @@
-"""Who is asking. Nothing stored under one scope can be found from another."""
+"""Who is asking. Only a thought or a ticket finds a reply from another scope."""
 
 import hashlib
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ def digest(*parts: str, size: int = 24) -> str:
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:size]
 
 
-def label(identifier: str) -> str:
-    """What the store holds of a user or chat id, so that `forget` can find it."""
+def id_digest(identifier: str) -> str:
+    """What the store holds of a user or chat id, so that `forget` can find it. No key is made from this."""
     return digest(identifier.strip().lower(), size=16) if identifier else ""
 
 
@@ -30,25 +30,28 @@ def lasting_part(authorization: str) -> str:
     return f"jwt {digest(issuer, subject, size=64)}" if issuer and subject else authorization
 
 
+def account_of(request: Request, authorization: str) -> str:
+    """A digest of the upstream and the credentials, with `authorization` in place of that header."""
+    credentials = [authorization, *(request.headers.get(name, "") for name in CREDENTIAL_HEADERS[1:])]
+    query = parse_qsl(request.target.partition("?")[2])
+    credentials += [f"{key}={value}" for key, value in query if key not in PUBLIC_QUERY]
+    return digest(request.host.lower(), str(request.port), *credentials, size=64)
+
+
 @dataclass(frozen=True, slots=True)
 class Scope:
-    account: str  # the upstream and the credential
-    secret: str  # those and the user. It salts every stored digest and is never stored itself.
-    user: str
+    account: str
+    secret: str  # made from the account and the user's id. It is never stored, and nor is the next.
+    chat_secret: str  # made from those and the chat's id; empty without one
+    user: str  # the digests of those two ids
     chat: str
 
     @staticmethod
-    def of(request: Request, project: str = "", as_format1: bool = False) -> "Scope":
+    def of(request: Request, project: str = "") -> "Scope":
         """`project` stands for the bearer token, on a host whose tokens say nothing and change all the time."""
-        query = parse_qsl(request.target.partition("?")[2])
-        credentials = [request.headers.get(name, "") for name in CREDENTIAL_HEADERS]
-        if not as_format1:
-            credentials[0] = f"project {project}" if project and credentials[0] else lasting_part(credentials[0])
-        credentials += [f"{key}={value}" for key, value in query if key not in PUBLIC_QUERY]
-        account = digest(request.host.lower(), str(request.port), *credentials, size=64)
-        user = label(user_of(request.headers))
-        return Scope(account, digest(account, user, size=32), user, label(chat_of(request.headers)))
-
-    def key(self, *parts: str) -> str:
-        """Only the last part may be free text."""
-        return hashlib.sha256(" ".join((self.secret, *parts)).encode("utf-8", "surrogatepass")).hexdigest()[:24]
+        token = request.headers.get("authorization", "")
+        account = account_of(request, f"project {project}" if project and token else lasting_part(token))
+        user, chat = user_of(request.headers), chat_of(request.headers)
+        secret = digest("scope", account, user.strip().lower(), size=32)
+        chat_secret = digest("chat", secret, chat.strip().lower(), size=32) if chat else ""
+        return Scope(account, secret, chat_secret, id_digest(user), id_digest(chat))

@@ -2,9 +2,10 @@
 
 from urllib.parse import unquote
 
-from ..model import Headers
+from ..model import Headers, Request
 from ..wire.jsontext import jwt_claims, string
 
+USER_AGENT = "aiohttp"  # by default nothing names it but its HTTP library
 USER_HEADER = "x-openwebui-user-id"
 CHAT_HEADER = "x-openwebui-chat-id"
 
@@ -35,5 +36,9 @@ def is_temporary(headers: Headers) -> bool:
 
 
 def may_be_open_webui(headers: Headers) -> bool:
-    """By default nothing names it but its HTTP library."""
-    return "aiohttp" in headers.get("user-agent", "") or any(name.startswith("x-openwebui-") for name in headers)
+    return USER_AGENT in headers.get("user-agent", "") or any(name.startswith("x-openwebui-") for name in headers)
+
+
+def can_take_another_provider(request: Request) -> bool:
+    """A connection to Azure works only with that as its Provider."""
+    return "api-key" not in request.headers and "/openai/deployments/" not in request.path

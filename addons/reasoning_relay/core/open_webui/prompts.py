@@ -5,7 +5,7 @@ import re
 from ..model import Message, Object
 from ..wire.jsontext import mapping, string
 
-SOURCES_END = "</context>"
+_SOURCES_END = "</context>"
 # From here on a system prompt is someone's own, and a date in it is a fact about them.
 _PERSONAL_PART = re.compile(r"<memory_context>|<context>|User Context:|\[CONVERSATION SUMMARY\]")
 _TASK = "### Task:"
@@ -31,7 +31,7 @@ def take_off_templates(text: str, may_cite_results: bool = False) -> tuple[str, 
 def _take_off_sources(text: str, may_cite_results: bool) -> tuple[str, list[str]]:
     """The template for retrieved documents and citations is instructions, then the sources, then the question."""
     instructions, _, rest = text.partition("<context>")
-    sources, _, question = (part.strip() for part in rest.partition(SOURCES_END))
+    sources, _, question = (part.strip() for part in rest.partition(_SOURCES_END))
     is_known = not instructions or instructions.startswith(_TASK) or sources.startswith("<source")
     if not (question and is_known):
         return text, []
@@ -48,10 +48,6 @@ def with_templates_of(question: str, other: str) -> str:
     """The question as it stood while the code interpreter's prompt, which now follows `other`, followed it."""
     before, heading, instructions = other.partition(_CODE_INTERPRETER)
     return question + before[len(before.rstrip()) :] + heading + instructions if heading else question
-
-
-def as_repeated(question: str) -> str:
-    return f"<user_query>\n{question}\n</user_query>\n{question}"
 
 
 def opens_turn(message: Message, before: Message | None) -> bool:
@@ -71,6 +67,6 @@ def background_task(body: Object) -> str:
         return ""
     asked = [message for message in map(mapping, messages) if message.get("role") != "system"]
     text = string(asked[0].get("content")) if len(asked) == 1 else ""
-    if not text.startswith(_TASK) or SOURCES_END in text.partition("<chat_history>")[0]:
+    if not text.startswith(_TASK) or _SOURCES_END in text.partition("<chat_history>")[0]:
         return ""
     return found[0].lower() if (found := _PURPOSE.search(text, 0, 300)) else "other"

@@ -6,47 +6,35 @@ import re
 import warnings
 from collections.abc import Sequence
 
-from ..model import Call, Json, Message, Object
-from ..wire.jsontext import mapping, string
+from ..dialects import inline
+from ..model import Call, Json, Message
 
-# The tag pairs that it removes from an answer by default, with all that stands between them.
-REASONING_TAGS = (
-    *((f"<{name}>", f"</{name}>") for name in ("think", "thinking", "reason", "reasoning", "thought", "Thought")),
-    ("<|begin_of_thought|>", "<|end_of_thought|>"),
-    ("◁think▷", "◁/think▷"),
-)
-FOLDED_THOUGHT = ('<details type="reasoning"', "</details>")  # what 0.9.5 can leave of a thought
+_FOLDED_THOUGHT = ('<details type="reasoning"', "</details>")  # what 0.9.5 can leave of a thought
 
 _MARKUP = re.compile(r"<\|(?:begin|end)_of_solution\|>|<code_interpreter\s[^<>]{0,200}(?=>)")
 _CODE_START = "<code_interpreter"  # its attributes come and go
-_CODE_END, _OUTPUT_START, _OUTPUT_END = "</code_interpreter>", "<code_interpreter_output>", "</code_interpreter_output>"
+_OUTPUT_START, _OUTPUT_END = b"<code_interpreter_output>", b"</code_interpreter_output>"
 _PYTHON_LITERAL = 100_000  # characters; the parser's memory grows fast
 
 
-def lasting_text(answer: str) -> str:
-    """What is left of an answer without the markup, spacing and code output that it adds or removes."""
-    text = _MARKUP.sub(lambda found: "" if found[0].endswith(">") else _CODE_START, answer)
-    text = without_spaces(text)
+def visible_text(answer: str, tags: inline.Pairs) -> bytes:
+    """What is left of an answer without its reasoning, and the markup, spacing and code output that come and go."""
+    if not answer:
+        return b""
+    answer = inline.split(answer, (*tags, _FOLDED_THOUGHT))[0]
+    text = without_spaces(_MARKUP.sub(lambda found: "" if found[0].endswith(">") else _CODE_START, answer))
     return text.rpartition(_OUTPUT_START)[0] if text.endswith(_OUTPUT_END) else text
 
 
-def without_spaces(text: str) -> str:
-    """Nor NUL, which it drops. The common ones go first, as bytes: `split` would make a string of every word."""
-    thinned = text.encode("utf-8", "surrogatepass").translate(None, b" \n\0")
-    return "".join(thinned.decode("utf-8", "surrogatepass").split())
+def without_spaces(text: str) -> bytes:
+    """It trims texts, joins them with line breaks, and drops NUL."""
+    return text.strip().encode("utf-8", "surrogatepass").translate(None, b" \t\r\n\0")
 
 
-def altered_versions(text: str, calls: Sequence[Call]) -> list[tuple[str, Sequence[Call]]]:
-    """The texts and calls that a reply may come back with, other than its own."""
-    found: list[tuple[str, Sequence[Call]]] = []
+def with_confused_calls(calls: Sequence[Call]) -> Sequence[Call] | None:
+    """On 0.9.5, calls that share an id all get the last one's arguments. None if no two do."""
     last = {call.id: call for call in calls}
-    if len(last) < len(calls):  # on 0.9.5, calls that share an id all get the last one's arguments
-        found.append((text, [last[call.id] for call in calls]))
-    if calls and text:  # after Stop, the calls are dropped
-        found.append((text, ()))
-    if _CODE_END in text and _OUTPUT_START not in text:  # what follows the code is cut
-        found.append((text.partition(_CODE_END)[0] + _CODE_END, ()))
-    return found
+    return [last[call.id] for call in calls] if len(last) < len(calls) else None
 
 
 def will_be_fused(step: Sequence[Call], next_step: Sequence[Call]) -> bool:
@@ -93,14 +81,3 @@ def _python_literal(arguments: str) -> Json:
             return _scan(json.dumps(ast.literal_eval(arguments)))[0]
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return arguments
-
-
-def shown_reasoning(message: Object, is_streamed: bool) -> str:
-    """The text of a delta or message that it shows as a thought."""
-    text = message.get("reasoning_content") or message.get("reasoning") or (is_streamed and message.get("thinking"))
-    return string(text)
-
-
-def details_read(message: Object) -> Json:
-    """The `reasoning_details` that it reads. Those of the message itself hide those that LiteLLM has nested."""
-    return message.get("reasoning_details") or mapping(message.get("provider_specific_fields")).get("reasoning_details")

@@ -1,15 +1,33 @@
-"""Changes that make a request valid, other than putting its reasoning back. Each is written once, for every dialect."""
+"""What the rules change in a request, other than its reasoning. Each change is written once, for every dialect."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ..dialects import Dialect
 from ..model import Call, Json, Message, Object
 from ..report import Verdict
-from ..rules.keys import DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS
+from ..rules.keys import (
+    DROP_EMPTY,
+    FAIL_UNANSWERED,
+    SET,
+    SET_IF_THINKING,
+    THINKING_OFF,
+    THINKING_OFF_IF_FORCED,
+    THINKING_OFF_ON_MISS,
+    TURNS,
+    UNLESS_SENT,
+)
 from ..rules.policy import Policy
 from ..wire.jsontext import mapping, with_member
 
 NO_RESULT = "No result."
+# These say who may see or keep a chat.
+PRIVACY_FIELDS = (
+    *("store", "prompt_cache_retention"),  # OpenAI
+    "provider",  # OpenRouter
+    "providerOptions",  # Vercel
+    "inference_geo",  # Anthropic
+    "no-log",  # LiteLLM
+)
 
 
 def mend(dialect: Dialect, body: Object, messages: Sequence[Message], policy: Policy) -> tuple[Object, list[str]]:
@@ -99,3 +117,39 @@ def _off(dialect: Dialect, body: Object, policy: Policy) -> Object:
     for path, value in switches.items():
         body = with_member(body, path.split("."), value)
     return body
+
+
+def with_rule_fields(body: Object, policy: Policy, only: Collection[str] = ()) -> Object:
+    always, if_thinking = (
+        {path: value for path, value in policy[key].items() if not only or path.partition(".")[0] in only}
+        for key in (SET, SET_IF_THINKING)
+    )
+    body = _with_defaults(body, always)
+    thinks = policy[TURNS] != "none" and mapping(body.get("thinking")).get("type") != "disabled"
+    clashes = any(body.get(name) is not None for name in policy[UNLESS_SENT])
+    return _with_defaults(body, {**if_thinking, **always}) if if_thinking and thinks and not clashes else body
+
+
+def _with_defaults(body: Object, fields: Mapping[str, Json]) -> Object:
+    """A null cancels the paths below it that come before it."""
+    wanted: Object = {}
+    for path, value in fields.items():
+        wanted = {
+            other: kept for other, kept in wanted.items() if value is not None or not other.startswith(f"{path}.")
+        }
+        wanted |= {} if value is None else {path: value}
+    for path, value in wanted.items():
+        keys = path.split(".")
+        body = _with_default(body, keys, value, fills_null=keys[0] in PRIVACY_FIELDS)
+    return body
+
+
+def _with_default(holder: Object, path: list[str], value: Json, fills_null: bool) -> Object:
+    key, *rest = path
+    is_set = holder.get(key) is not None if fills_null else key in holder
+    if not rest:
+        return holder if is_set else holder | {key: value}
+    inner = holder[key] if is_set else {}
+    if not isinstance(inner, dict) or (edited := _with_default(inner, rest, value, fills_null)) is inner:
+        return holder
+    return holder | {key: edited}

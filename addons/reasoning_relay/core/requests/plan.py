@@ -3,16 +3,17 @@
 from dataclasses import dataclass, replace
 
 from ..bridges import Bridge, Untranslatable, bridge_for
-from ..dialects import Dialect, dialect_for
+from ..dialects import DIALECTS, Dialect, dialect_for
 from ..healing.lessons import Lesson
+from ..matching.clock import Clocks
 from ..matching.history import History
-from ..matching.place import Clocks
 from ..matching.scope import Scope
 from ..model import Object, Request
-from ..rules.keys import ACCOUNT_AFTER, UNTOUCHED
+from ..open_webui.headers import may_be_open_webui
+from ..open_webui.thoughts import Brought, brought_in, without_continue_flags, without_lone_thoughts, without_tickets
+from ..rules.keys import ACCOUNT_AFTER, DROP_CONTINUE_FLAGS, UNTOUCHED
 from ..rules.policy import Policy, RuleBook, Target
 from ..text import printable
-from ..tickets import take_tickets
 from ..wire import limits
 from ..wire.inflate import inflate_whole
 from ..wire.jsontext import Document
@@ -29,7 +30,7 @@ class Plan:
     provider_dialect: Dialect  # another one only if there is a bridge
     bridge: Bridge | None
     body: Object  # in the provider's dialect, before any reasoning is put back
-    tickets: list[list[str]]  # what each of its replies came with
+    brought: list[Brought]  # what each of its replies came with
     notes: list[str]  # what the bridge or a mend has changed
     scope: Scope
     target: Target
@@ -57,21 +58,25 @@ def document_of(request: Request) -> Document:
 def read_request(
     request: Request, dialect: Dialect, document: Document, book: RuleBook, lesson: Lesson, clocks: Clocks
 ) -> tuple[Plan, History]:
-    body, tickets = take_tickets(dialect, document.value)
+    body = without_tickets(document.value, dialect.history_key)
+    brought = brought_in(dialect.items(document.value) or [])
     target = Target(request.host, request.port, request.path, dialect.model(body, request.path))
     policy = book.policy(target, lesson.rule)
     marker = policy[ACCOUNT_AFTER]
     scope = Scope.of(request, project=request.path.partition(marker)[2].partition("/")[0] if marker else "")
-    plan = Plan(request, document, body, dialect, dialect, None, body, tickets, [], scope, target, book, lesson, policy)
+    plan = Plan(request, document, body, dialect, dialect, None, body, brought, [], scope, target, book, lesson, policy)
     if policy[UNTOUCHED]:
-        return plan, history_of(plan, clocks)
-    plan = _bridged(plan)
-    history = history_of(plan, clocks)
+        return plan, _history_of(plan, clocks)
+    body = without_continue_flags(body) if policy[DROP_CONTINUE_FLAGS] else body
+    if dialect is DIALECTS["chat"] and may_be_open_webui(request.headers):
+        body = without_lone_thoughts(body)
+    plan = _bridged(plan if body is plan.body else replace(plan, body=body))
+    history = _history_of(plan, clocks)
     body, notes = mend(plan.provider_dialect, plan.body, history.messages, plan.policy)
     if not notes:
         return plan, history
     plan = replace(plan, body=body, notes=[*plan.notes, *notes])
-    return plan, history_of(plan, clocks)
+    return plan, _history_of(plan, clocks)
 
 
 def _bridged(plan: Plan) -> Plan:
@@ -85,6 +90,6 @@ def _bridged(plan: Plan) -> Plan:
     return replace(plan, bridge=bridge, provider_dialect=bridge.provider_dialect, body=body, notes=notes, policy=policy)
 
 
-def history_of(plan: Plan, clocks: Clocks) -> History:
+def _history_of(plan: Plan, clocks: Clocks) -> History:
     messages, tools = plan.provider_dialect.read(plan.body, plan.policy), plan.provider_dialect.tools(plan.body)
-    return History(messages, tools, plan.scope, plan.target, plan.policy, clocks, plan.request.time, plan.tickets)
+    return History(plan.request, messages, tools, plan.brought, plan.scope, plan.target, plan.policy, clocks)

@@ -5,20 +5,15 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from ..clients import Client
-from ..dialects.base import Rewriter
 from ..exchange import Exchange
 from ..healing.healer import Healer
 from ..healing.trials import Trials
 from ..matching.record import Record, Records
 from ..model import Headers, Reply, Response
-from ..offload import runner_for
+from ..offload import Runner
 from ..requests.plan import Plan
-from ..rules.keys import TICKET
 from ..text import describe
-from ..tickets import TicketWriter
 from ..wire.inflate import is_encoded
-from ..wire.jsontext import integer
 from .reader import Outcome, Reading, ResponseReader
 from .storing import can_come_back, record_of
 
@@ -33,29 +28,23 @@ class Delivery:
         store: Records,
         trials: Trials,
         exchange: Exchange,
-        client: Client,
+        may_redirect: bool,
         status: int,
         headers: Headers,
         keep: bool,
     ) -> None:
         self._store, self._exchange, self._status, self._headers = store, exchange, status, headers
         self._put: Callable[[Record], None] = store.put
-        self._healer = Healer(trials, exchange, client)
+        self._healer = Healer(trials, exchange, may_redirect)
         self._stored: dict[int, tuple[str, Reply]] = {}  # the choice -> its record's id, and the reply as last stored
         self._store_fault = ""
         self._remembers = can_come_back(exchange)
-        plan = exchange.plan
-        wants_ticket = plan.client_dialect.carries_tickets and plan.policy[TICKET] and self._remembers
-        writer = (
-            TicketWriter(client.tickets, integer(plan.as_sent.get("n"), 1)) if client.tickets and wants_ticket else None
-        )
-        self._tickets = writer.issued if writer else {}
-        reading = _reading_of(plan, headers, [writer] if writer else [])
+        reading = _reading_of(exchange.plan, headers)
         # A rewriter must see a whole body before headers that state its length or coding.
         has_fixed_form = "content-length" in headers or is_encoded(headers.get("content-encoding", ""))
         self.streams = (reading.expects_stream or not has_fixed_form) if 200 <= status < 300 else status < 400
         keep = keep or not self.streams
-        self._reader = ResponseReader(reading, status, headers, asked_at=plan.request.time, keep=keep)
+        self._reader = ResponseReader(reading, status, headers, asked_at=exchange.plan.request.time, keep=keep)
         self.rewrites = self._reader.rewrites
 
     def feed(self, chunk: bytes) -> bytes:
@@ -77,17 +66,19 @@ class Delivery:
             self._healer.failed_in_a_200(self._reader.opening_error)
         elif 200 <= self._status < 300:
             self._healer.passed()
-        stored, tickets = [id for id, _ in self._stored.values()], list(self._tickets.values())
-        outcome = replace(outcome, stored=stored, tickets=tickets, fault=outcome.fault or self._store_fault)
+        stored = [id for id, _ in self._stored.values()]
+        outcome = replace(outcome, stored=stored, fault=outcome.fault or self._store_fault)
         return delivered, self._healer.told(outcome)
 
     async def take_whole(self, body: bytes) -> tuple[Response, Outcome]:
         """As `whole`, but on a thread if that is heavy work. Healing goes through the request again."""
         exchange, is_refusal = self._exchange, self._status >= 400
-        size, length = (len(exchange.forwarded.body), exchange.history.end) if is_refusal else (0, 0)
+        size, length = (len(exchange.forwarded.body), len(exchange.history.messages)) if is_refusal else (0, 0)
         records: list[Record] = []
         self._put = records.append  # the store belongs to the event loop, and no reply follows this one
-        result = await runner_for(size + len(body), length).run(self.whole, [body])
+        run = Runner()
+        run.weigh(size + len(body), length)
+        result = await run(self.whole, [body])
         for record in records:
             self._store.put(record)
         return result
@@ -128,8 +119,7 @@ class Delivery:
         try:
             for choice, reply in enumerate(replies):
                 id, before = self._stored.get(choice) or (secrets.token_hex(12), None)
-                ticket = self._tickets.get(choice, "")
-                if reply != before and (record := record_of(self._exchange, reply, id, ticket, are_whole)):
+                if reply != before and (record := record_of(self._exchange, reply, id, are_whole)):
                     self._put(record)
                     self._stored[choice] = id, reply
         except Exception as error:  # the client must get its bytes all the same
@@ -137,10 +127,10 @@ class Delivery:
             log.warning("a reply could not be stored: %s", self._store_fault)
 
 
-def _reading_of(plan: Plan, headers: Headers, last: list[Rewriter]) -> Reading:
+def _reading_of(plan: Plan, headers: Headers) -> Reading:
     dialect = plan.provider_dialect
     streamed = dialect.expects_stream(plan.body, headers.get("content-type", "").lower())
     if plan.bridge:
         translator = plan.bridge.translator(plan.document.value, plan.request.time)
-        return Reading(dialect, plan.policy, streamed, [translator, *last], plan.client_dialect)
-    return Reading(dialect, plan.policy, streamed, dialect.repairs(plan.policy, streamed) + last)
+        return Reading(dialect, plan.policy, streamed, [translator], plan.client_dialect)
+    return Reading(dialect, plan.policy, streamed, dialect.repairs(plan.policy, streamed))

@@ -42,7 +42,6 @@ class Outcome:
     error: Json = None  # one that came inside a 200
     usage: Object = field(default_factory=dict)
     stored: Sequence[str] = ()  # the ids of the records that were made of the replies
-    tickets: Sequence[str] = ()  # those that went to the client with them
     follows_redirects: bool = False  # the client is known to
     complaint: str = ""  # what a refusal meant, if the next try will differ
     lesson: Lesson | None = None  # what the next try is to have

@@ -1,16 +1,20 @@
 """Decides what the store keeps of a reply."""
 
-import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 
+from ..dialects import join_thoughts
 from ..exchange import Exchange
-from ..matching.filing import Filing, file_reply
-from ..matching.record import Record
-from ..matching.seal import Extras
-from ..model import Message, Reply, Thoughts, is_signed
+from ..matching.filing import file_reply
+from ..matching.record import Contents, Record
+from ..model import Call, Message, Reply, Thoughts, is_signed, originals, text_of
 from ..open_webui.headers import is_temporary
 from ..open_webui.prompts import is_background_task
+from ..open_webui.replies import will_be_fused
+from ..open_webui.thoughts import Brought
+from ..requests.choosing import BROUGHT, why_nothing_fits
 from ..requests.prefix import Prefix
-from ..requests.restore import why_nothing_fits
 from ..rules.keys import ON_MISS, PREFIX_BOUND, TURNS, UNTOUCHED
 from ..wire.jsontext import dumps
 
@@ -22,32 +26,68 @@ def can_come_back(exchange: Exchange) -> bool:
     return exchange.learns and is_of_use and not is_background_task(plan.document.value)
 
 
-def record_of(exchange: Exchange, reply: Reply, id: str, ticket: str, is_whole: bool) -> Record | None:
-    """None for a reply that was cut off while the model was still reasoning."""
-    plan, history, body, matches = exchange.plan, exchange.history, exchange.restored.body, exchange.matches
-    if not (is_whole or reply.calls or history.visible(reply.text)):
+def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets: Sequence[str] = ()) -> Record | None:
+    """None for a reply that was cut off while the model was still reasoning. Only old recordings have `tickets`."""
+    history, recall = exchange.history, exchange.recall
+    text, shown = _with_whole_characters(reply.text), _with_whole_characters(reply.shown)
+    calls = [Call(call.id, call.name, _with_whole_characters(call.arguments)) for call in reply.calls]
+    step = history.step_of(Message("assistant", 0, 0, text, calls=calls), Brought(shown, tickets=tickets))
+    if not (is_whole or calls or step.text):
         return None
-    dialect, (thoughts, why_empty) = plan.provider_dialect, _worth_keeping(exchange, reply)
-    pairs = zip(matches, exchange.restored.verdicts, strict=False)
-    given = [one.record for found, verdict in pairs if verdict.action == "restored" for one in found.replies]
-    at, text = history.end, reply.text
+    thoughts, why_empty = _worth_keeping(exchange, reply)
+    is_fusable = _may_be_fused(exchange, reply)
+    earlier = _reasoning_of_the_last_message(exchange) if history.continues or is_fusable else {}
     if history.continues:  # the client will make one message of the two
-        at, text = at - 1, history.messages[-1].text + text
-    prefix = exchange.restored.prefix
-    if plan.policy[PREFIX_BOUND] and not prefix:
-        prefix = Prefix(dialect, body, dialect.items(body) or ()).digest()
-    filing = Filing(
-        *(id, Reply(text, reply.calls, thoughts), at, time.time(), exchange.report.loop),
-        before=matches[:-1] if history.continues else matches,
-        given=given,
-        continued=matches[-1].replies if history.continues else (),
-        ticket=ticket,
-        extras=Extras(why_empty=why_empty, prefix=prefix, memo=exchange.restored.memo),
+        first_half = history.steps[-1]
+        thought = step.brought._replace(text=(first_half.brought.text or text_of(earlier)) + shown)
+        step = history.step_of(step.message._replace(text=f"{first_half.message.text}\n{text}"), thought)
+    contents = Contents(
+        reasoning=originals(thoughts),
+        why_empty=why_empty,
+        is_continued=history.continues,
+        earlier=originals(earlier),
+        loop=exchange.report.loop,
         lesson=dumps(lesson.as_json()) if (lesson := exchange.lesson_to_keep) else "",
-        is_whole=is_whole,
-        is_temporary=is_temporary(plan.request.headers),
+        prefix=_prefix_of(exchange),
+        memo=exchange.restored.memo,
     )
-    return file_reply(history, filing)
+    fused = step.at(history.fused_place(step.place, len(history.messages))) if is_fusable else None
+    record = file_reply(id, history, step, contents, recall.given[-1], fused).record
+    # Later requests, of any conversation, learn the model's and the connection's habits from the newest replies.
+    habits = [history.model_address] * bool(reply.shown_as)
+    habits += [history.connection_address] * (recall.client_brings is not None)
+    return replace(
+        record,
+        addresses=(*record.addresses, *habits),
+        shown_as=reply.shown_as,
+        client_brings=recall.client_brings,
+        is_temporary=is_temporary(exchange.plan.request.headers),
+    )
+
+
+def _with_whole_characters(text: str) -> str:
+    """An emoji can come in two halves, in two events."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def _reasoning_of_the_last_message(exchange: Exchange) -> Thoughts:
+    if exchange.restored.verdicts[-1].reason == BROUGHT:
+        return exchange.restored.carried[-1][1]
+    replies = [one for one in exchange.recall.matches[-1].usable if exchange.history.is_from_this_model(one.record)]
+    return reduce(join_thoughts, [reply.thoughts for reply in replies], {})
+
+
+def _may_be_fused(exchange: Exchange, reply: Reply) -> bool:
+    history, matches = exchange.history, exchange.recall.matches
+    follows_a_known_step = bool(matches and matches[-1].usable) and history.messages[-1].role == "tool"
+    return follows_a_known_step and will_be_fused(history.steps[-1].message.calls, reply.calls)
+
+
+def _prefix_of(exchange: Exchange) -> str:
+    dialect, restored = exchange.plan.provider_dialect, exchange.restored
+    if restored.prefix or not exchange.plan.policy[PREFIX_BOUND]:
+        return restored.prefix
+    return Prefix(dialect, restored.body, dialect.items(restored.body) or ()).digest()
 
 
 def _worth_keeping(exchange: Exchange, reply: Reply) -> tuple[Thoughts, str]:
@@ -60,7 +100,5 @@ def _worth_keeping(exchange: Exchange, reply: Reply) -> tuple[Thoughts, str]:
         return thoughts, ""
     message = Message("assistant", 0, 1, "", calls=reply.calls)
     by_rule = plan.book.policy(plan.target)  # a later lesson can take the place of the present one
-    why = why_nothing_fits(dialect, thoughts, message, by_rule) and why_nothing_fits(
-        dialect, thoughts, message, plan.policy
-    )
-    return ({}, why) if why else (thoughts, "")
+    whys = [why_nothing_fits(dialect, thoughts, message, policy) for policy in (by_rule, plan.policy)]
+    return ({}, whys[-1]) if all(whys) else (thoughts, "")

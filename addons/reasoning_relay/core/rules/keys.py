@@ -74,7 +74,7 @@ UNTOUCHED = Key(
     "untouched",
     parsers.flag,
     False,
-    "Send each request as it came, less its tickets and plus your [privacy fields](healing.md#what-is-tried). Healing "
+    "Send each request as it came, plus your [privacy fields](healing.md#what-is-tried), and give no label. Healing "
     "ends with that, unless you set `false`.",
 )
 DROP_EMPTY = Key("drop_empty", parsers.flag, False, "Leave out an earlier assistant message that says nothing.")
@@ -99,12 +99,25 @@ THINKING_OFF = Key[Mapping[str, Json] | None](
     "The request fields that switch thinking off, such as `{enable_thinking: false}`. `null` removes a field.",
     if_unset="the API's usual ones",
 )
+RETIRED_KEYS = {"ticket": "the relay hands out no tickets now"}  # they still load, and `check` gives the reason
 KEYS_FOR_ALL_DIALECTS = (
     *(TURNS, SET, SET_IF_THINKING, UNLESS_SENT, TAGS, BUDGET, PREFIX_BOUND, ACCOUNT_AFTER, UNTOUCHED),
     *(DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS, THINKING_OFF),
 )
 
-TICKET = Key("ticket", parsers.flag, True, "Give Open WebUI a [ticket](matching.md#tickets) with each thought.")
+LABEL = Key(
+    "label",
+    parsers.flag,
+    True,
+    "Give the model [the label](matching.md#the-label) in Open WebUI's list, so that it sends its thoughts back.",
+)
+DROP_CONTINUE_FLAGS = Key(
+    "drop_continue_flags",
+    parsers.flag,
+    False,
+    "Remove `continue_final_message` and `add_generation_prompt`, which Open WebUI adds on Continue if the "
+    "connection's Provider is `llama.cpp`.",
+)
 ON_MISS = Key[str | None](
     "on_miss",
     parsers.filler,

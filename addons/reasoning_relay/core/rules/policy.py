@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Any
 
 from ..model import Json, Object
 from .keys import Key
@@ -97,6 +98,14 @@ class RuleBook:
 
     def policy(self, target: Target, lesson: Object | None = None) -> Policy:
         return self._layer(target, lesson) if lesson else self._plain_policy(target)
+
+    def about(self, *keys: Key[Any]) -> "RuleBook":
+        """Only the rules that set one of these keys. They are few, and so quick to try on many models."""
+        files = [
+            RuleFile(tuple(rule for rule in file.rules if any(key.name in rule.settings for key in keys)))
+            for file in (self.shipped, self.user)
+        ]
+        return RuleBook(*files)
 
     def _layer(self, target: Target, lesson: Object | None = None) -> Policy:
         own = [rule for rule in self.user.rules if rule.matches(target)]

@@ -12,7 +12,7 @@ from yaml import Node
 from ..bridges import BRIDGE, BRIDGES
 from ..dialects import DIALECTS, Dialect, api_for
 from . import parsers
-from .keys import KEYS_FOR_ALL_DIALECTS, Key
+from .keys import KEYS_FOR_ALL_DIALECTS, RETIRED_KEYS, Key
 from .parsers import Invalid
 from .policy import Rule, RuleBook
 
@@ -90,7 +90,9 @@ def idle_keys(rule: Rule, book: RuleBook) -> Iterator[tuple[str, str]]:
     may_bridge = any(other.settings.get(BRIDGE.name) and _share_a_host(rule, other) for other in book.rules)
     endpoints = " or ".join(dialect.endpoint for dialect in dialects)
     for name in rule.settings:
-        if name not in read | read_if_bridged:
+        if name in RETIRED_KEYS:
+            yield name, RETIRED_KEYS[name]
+        elif name not in read | read_if_bridged:
             yield name, f"its `path` matches only {endpoints}"
         elif name not in read and not may_bridge:
             yield name, "it needs a bridge, and no rule turns one on for its hosts"

@@ -11,6 +11,7 @@ from ...paths import SHIPPED_RULES
 from ..model import Object
 from ..text import printable
 from . import parsers
+from .keys import RETIRED_KEYS, Key
 from .parsers import Invalid
 from .policy import MEANINGS, ErrorPattern, Rule, RuleBook, RuleFile
 from .reach import all_keys, read_globs
@@ -92,7 +93,7 @@ def _check_extent(root: Node) -> None:
 
 
 def _rule(node: Node, file: str) -> Rule:
-    fields = parsers.fields(node, ("name", "match", *all_keys()), "a rule")
+    fields = parsers.fields(node, ("name", "match", *all_keys(), *RETIRED_KEYS), "a rule")
     name = parsers.text(fields.pop("name")) if "name" in fields else f"{file}:{node.start_mark.line + 1}"
     match = parsers.fields(fields.pop("match"), parsers.MATCHED, "`match`") if "match" in fields else {}
     globs = {key: read_globs(key, value) for key, value in match.items()}
@@ -111,7 +112,9 @@ def _error_pattern(node: Node) -> ErrorPattern:
         pattern = re.compile(parsers.text(fields["text"]), re.IGNORECASE)
     except (re.error, OverflowError) as error:
         raise Invalid(fields["text"], f"not a regular expression: {error}") from None
-    learn = _settings(parsers.fields(fields["learn"], all_keys(), "`learn`")) if "learn" in fields else {}
+    learn = (
+        _settings(parsers.fields(fields["learn"], (*all_keys(), *RETIRED_KEYS), "`learn`")) if "learn" in fields else {}
+    )
     return ErrorPattern(pattern, parsers.one_of(*MEANINGS)(fields["means"]), learn)
 
 
@@ -120,7 +123,7 @@ def _settings(fields: dict[str, Node]) -> Object:
     for key, node in fields.items():
         if parsers.is_null(node) and not node.value:
             raise Invalid(node, f"`{key}` has no value; to go back to its default, write null")
-    keys = all_keys()
+    keys = all_keys() | {name: Key(name, parsers.flag, False, why) for name, why in RETIRED_KEYS.items()}
     return {
         name: keys[name].default if parsers.is_null(node) else keys[name].parse(node) for name, node in fields.items()
     }

@@ -70,5 +70,5 @@ def inflater(coding: str, limit: int) -> Callable[[bytes], bytes]:
     return inflate
 
 
-def inflate_whole(coding: str, body: bytes) -> bytes:
-    return inflater(coding, limits.BODY)(body)
+def inflate_whole(coding: str, body: bytes, limit: int | None = None) -> bytes:
+    return inflater(coding, limit or limits.BODY)(body)

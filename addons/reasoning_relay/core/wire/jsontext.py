@@ -48,6 +48,14 @@ def loads(data: bytes) -> Json:
     return value
 
 
+def parse_at_any_depth(data: bytes) -> Object:
+    """Empty if it is no JSON object, or too deep even for Python."""
+    try:
+        return mapping(json.loads(data))
+    except (ValueError, RecursionError):
+        return {}
+
+
 def _check_nesting(value: Json) -> None:
     level: list[Json] = [[value]]
     for _ in range(limits.NESTING + 1):

@@ -2,6 +2,7 @@
 
 BODY = 128 * 2**20  # one request or response, after decompression
 EVENT = 32 * 2**20  # one line of a stream; generated images arrive in one event
+MODEL_LIST = 16 * 2**20  # the longest known, of several thousand models, have a few MB
 NESTING = 200
 
 

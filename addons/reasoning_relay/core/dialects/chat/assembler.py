@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ...model import Call, Json, Object, Reply, Thought, Thoughts, by_form, text_of
+from ...model import SUMMARY, Call, Json, Object, Reply, Thought, Thoughts, by_form, text_of
 from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, objects, string
 from ..base import Assembler, arguments_text, split_content
-from ..inline import imply_opening, tag_pairs
+from ..inline import REASONING_TAGS, imply_opening, tag_pairs
 from .forms import FORMS
 from .forms.base import ChatForm, Draft
+from .forms.blocks import ReasoningItems, ThinkingChunks
 from .forms.carried import Carried
 from .forms.details import Details, Mirror
-from .forms.text import Tags
+from .forms.text import TEXT_FIELDS, Tags
 from .repairs import REPAIR, finish_of
 
 _MAY_END = re.compile(rb'"(?:finish_reason|error)"(?!: ?null)')
@@ -102,7 +103,20 @@ class Choice:
             for form, thought in _assembled(replace(draft, pieces=nested), members, policy).items():
                 received[form] = max(received.get(form, thought), thought, key=_richness)
         calls = [Call(call["id"], call["name"], "".join(call["arguments"])) for call in self._calls]
-        return Reply(text, calls, _without_repeats(received, policy), self.finish)
+        shown = self._shown(received, policy)
+        return Reply(text, calls, _without_repeats(received, policy), self.finish, *shown)
+
+    def _shown(self, received: Thoughts, policy: Policy) -> tuple[str, str]:
+        """The text that Open WebUI makes a thought of, with the help of the repairs, and its form."""
+        texts = {name: "".join(map(string, self._pieces.get(name, ()))) for name in TEXT_FIELDS}
+        if ThinkingChunks.name in received and policy[REPAIR].get("list_content"):
+            texts[ThinkingChunks.name] = received[ThinkingChunks.name].text
+        if Tags.name in received:
+            texts[Tags.name] = _shown_of_blocks(received[Tags.name].original, self._is_streamed, policy)
+        form = next((form for form, text in texts.items() if text.strip()), "")
+        if not form:
+            return "", ""
+        return texts[form], SUMMARY if any(map(_is_a_summary, received.values())) else form
 
     def _nested_pieces(self) -> dict[str, list[Json]]:
         """Gateways repeat members under `provider_specific_fields`, and at times only that copy is signed."""
@@ -111,6 +125,23 @@ class Choice:
             for member, value in piece.items():
                 nested[member] += [] if value is None else [value]
         return {member: values for member, values in nested.items() if values}
+
+
+def _shown_of_blocks(blocks: list[Object], is_streamed: bool, policy: Policy) -> str:
+    """Open WebUI finds its own pairs of tags in a stream. Any other block is a thought only if a repair moves it."""
+    is_moved = policy[REPAIR].get("own_tags" if is_streamed else "think_tags")
+    closings = {closing for _, closing in REASONING_TAGS} if is_streamed else set()
+    return "".join(
+        block["text"]
+        for number, block in enumerate(blocks)
+        if block["close"] in closings or not block["close"] or (is_moved and number == block["at"] == 0)
+    )
+
+
+def _is_a_summary(thought: Thought) -> bool:
+    """Details or items that have a summary stand for reasoning that is not shown."""
+    has_entries = thought.form in (Details.name, ReasoningItems.name)
+    return has_entries and any(entry.get("summary") for entry in objects(thought.original))
 
 
 def _assembled(draft: Draft, forms: Iterable[ChatForm], policy: Policy) -> dict[str, Thought]:

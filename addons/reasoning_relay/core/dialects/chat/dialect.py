@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from ...model import Call, Json, Message, Object, Thought, Thoughts, by_form, text_of
 from ...rules import parsers
-from ...rules.keys import ON_MISS, SUMMARY_ONLY, TICKET, Key
+from ...rules.keys import DROP_CONTINUE_FLAGS, LABEL, ON_MISS, SUMMARY_ONLY, Key
 from ...rules.policy import Policy
 from ...wire.jsontext import mapping, objects, string
 from ..base import Assembler, Dialect, Form, Rewriter, split_content
@@ -26,7 +26,7 @@ FIELD = Key[str | None](
     lambda node: parsers.one_of(*(name for name, form in FORMS.items() if form.can_be_the_field))(node),
     None,
     "Where text reasoning goes: `reasoning_content`, `reasoning`, `thinking`, `tags` or `thinking_chunks`. A client's "
-    "text in another field is moved there, unless `strip` names that field. `reasoning_details` sends details without "
+    "text in another form goes there too. `reasoning_details` sends details without "
     "the text field that repeats them. `extra_content` makes `on_miss` a thought signature.",
     if_unset="the form it arrived in",
 )
@@ -49,7 +49,6 @@ class ChatCompletions(Dialect):
     other_endpoints += ("/audio/transcriptions", "/images/generations", "/images/edits")
     text_field = "reasoning_content"
     streamed_texts = ("content", "refusal", "arguments", "input")
-    carries_tickets = True
 
     @property
     def forms(self) -> Sequence[Form]:  # type: ignore[override]
@@ -57,7 +56,7 @@ class ChatCompletions(Dialect):
 
     @property
     def keys(self) -> Sequence[Key[Any]]:  # type: ignore[override]
-        own = FIELD, STRIP, ON_MISS, SUMMARY_ONLY, REPAIR, *([TICKET] if self.carries_tickets else [])
+        own = FIELD, STRIP, ON_MISS, SUMMARY_ONLY, REPAIR, LABEL, DROP_CONTINUE_FLAGS
         return [*own, *(key for form in FORMS.values() for key in form.keys)]
 
     def streamed_members(self, policy: Policy) -> Collection[str]:
@@ -77,16 +76,24 @@ class ChatCompletions(Dialect):
         return policy[STRIP]
 
     def move_to_field(self, sent: Thoughts, policy: Policy) -> Thoughts | None:
-        field, texts = self.field(policy), [sent[form] for form in TEXT_FIELDS if form in sent]
-        if not field or field not in TEXT_FIELDS or not texts:
+        field = self.field(policy)
+        if not field or policy[SUMMARY_ONLY] or (field in sent and not sent[field].is_blank):
             return None
-        best = min(texts, key=lambda text: (text.is_blank, text.form != field))  # a blank never hides real text
-        if best.form == field:
+        # A host that reads a text field reads no other form. One that reads tags or parts may take them as they came.
+        forms = [form for form in sent if field in TEXT_FIELDS or form in TEXT_FIELDS or form in policy[STRIP]]
+        texts = [sent[form] for form in forms if sent[form].text.strip() or form in TEXT_FIELDS]
+        best = min(texts, key=lambda text: (text.is_blank, text.form != field, text.form == Tags.name), default=None)
+        if not best or best.form == field or not (moved := FORMS[field].from_text(best.text, policy)):
             return None
-        return {
-            **{form: thought for form, thought in sent.items() if thought is not best},
-            field: FORMS[field].thought(best.original),
-        }
+        is_kept = not FORMS[best.form].is_plain_text  # it may be signed
+        return {**{form: thought for form, thought in sent.items() if is_kept or thought is not best}, field: moved}
+
+    def from_text(self, text: str, usual_form: str, policy: Policy) -> Thoughts:
+        usable = usual_form in FORMS and FORMS[usual_form].is_plain_text
+        for form in filter(None, (self.field(policy), usual_form if usable else "", self.text_field)):
+            if form not in policy[STRIP] and (thought := FORMS[form].from_text(text, policy)):
+                return by_form(thought)
+        return {}
 
     def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         fitted = [fit for form in stored if form in FORMS and (fit := FORMS[form].fit(stored[form], message))]

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from ...model import Object
-from ...open_webui.replies import REASONING_TAGS
 from ...rules.keys import TAGS
 from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, string
 from ..base import Event, Rewriter
-from ..inline import Pairs
+from ..inline import REASONING_TAGS, Pairs
 from .forms.text import TEXT_FIELDS
 from .repairs import REPAIR, choices_of, finish_of
 

@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 
-from ...model import Object, Reply, by_form
+from ...model import SUMMARY, Object, Reply, by_form
 from ...rules.policy import Policy
-from ...wire.jsontext import integer, mapping, objects, string
+from ...wire.jsontext import integer, mapping, objects, string, strings
 from ..base import Assembler
-from .items import is_message, is_reasoning, read_output
+from .items import OutputItems, is_message, is_reasoning, read_output
 from .labels import Labels, labels_of
 
 _MAY_END = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
@@ -72,4 +72,13 @@ class ResponsesAssembler(Assembler):
             message = read_output(items := [item for item in items if not is_message(item)], 0)
         is_labelled = message.thoughts or any(item.get("phase") for item in items)
         thoughts = {**message.thoughts, **(by_form(Labels().thought(labels_of(items))) if is_labelled else {})}
-        return [Reply(message.text, message.calls, thoughts, self._status)] if items else []
+        return [Reply(message.text, message.calls, thoughts, self._status, *self._shown(items))] if items else []
+
+    def _shown(self, items: list[Object]) -> tuple[str, str]:
+        """What a bridge has passed on as the thought, and whether that is a summary."""
+        summaries = [objects(item.get("summary")) for item in items if is_reasoning(item)]
+        contents = [objects(item.get("content")) for item in items if is_reasoning(item)]
+        parts = [part for summary, content in zip(summaries, contents, strict=True) for part in summary or content]
+        streamed = "".join(piece for pieces in self._thinking.values() for piece in pieces)
+        shown = streamed or "".join(strings(parts, "text"))
+        return shown, shown and (SUMMARY if any(summaries) else OutputItems.name)

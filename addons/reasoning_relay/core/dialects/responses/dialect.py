@@ -99,11 +99,13 @@ class Responses(Dialect):
     def lacking(self, sent: Thoughts, stored: Thoughts) -> Thoughts:
         return {form: Labels().thought(phases_only(one.original)) for form, one in _labels_in(stored).items()}
 
+    def from_text(self, text: str, usual_form: str, policy: Policy) -> Thoughts:
+        item = {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": text}]}
+        return thoughts_of([{"item": item}]) if policy[UNSIGNED_BLOCKS] else {}
+
     def fill(self, thoughts: Thoughts, message: Message, filler: str, policy: Policy) -> Thoughts | None:
-        if OutputItems.name in thoughts or not policy[UNSIGNED_BLOCKS]:
-            return None
-        item = {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": filler}]}
-        return {**thoughts, **thoughts_of([{"item": item}])}
+        added = {} if OutputItems.name in thoughts else self.from_text(filler, "", policy)
+        return {**thoughts, **added} if added else None
 
     def write(self, items: list[Json], message: Message, thoughts: Thoughts, policy: Policy) -> list[Json]:
         others = [item for item in items if not is_reasoning(item)]

@@ -1,0 +1,218 @@
+"""The keys of an assistant message. A reply is filed under them, and the same code makes them again to find it.
+
+| Key         | Made from                                                                       |
+|-------------|---------------------------------------------------------------------------------|
+| Its thought | The text that the client was shown, unless that is short enough to guess        |
+| Call id     | The scope, an unguessable id and the call; in a finished turn also the question |
+| Chat id     | The scope, the forwarded chat id, the question and the position                 |
+| Same inputs | The scope, and all that the reply was made from                                 |
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from ..dialects.inline import Pairs
+from ..model import Call, Message
+from ..open_webui.replies import parsed_arguments, visible_text, without_spaces
+from ..open_webui.thoughts import Brought
+from .clock import SystemPrompt
+from .record import Contents
+from .scope import Scope, digest
+
+THOUGHT, CALL_ID, CHAT_ID, SAME_INPUTS, TICKET = "its thought", "call id", "chat id", "same inputs", "ticket"
+LONG_THOUGHT = 200  # bytes, spaces aside: too long to guess
+_OPENING = 100  # bytes of an answer, spaces aside
+_ADDRESS = 24  # hex digits of a digest that the store gets. The rest is the secret.
+_WORD = re.compile(r"[A-Za-z0-9]{8,}")
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
+
+class Key(NamedTuple):
+    proof: str  # what reports call it
+    address: str  # finds the record
+    secret: str  # opens it
+
+
+class Place(NamedTuple):
+    """Where a reply stands in a history. The first five are digests of its inputs, other than reasoning."""
+
+    system: SystemPrompt
+    tools: str
+    earlier: str  # all other messages before it, but for the text of the question
+    question: str
+    documents: str
+    depth: int  # how many replies came before it
+    turn: int  # how many turns have begun
+    turn_start: int  # the position after the question
+    before_turn: str  # `earlier` as it was there
+
+
+class Inputs(NamedTuple):
+    """One reading of all that a reply was made from."""
+
+    mark: str  # is sealed with the reply, to compare
+    secret: str
+    ignores_clocks: bool
+
+
+def _key(proof: str, *parts: str) -> Key:
+    made = digest(proof, *parts, size=64)
+    return Key(proof, made[:_ADDRESS], made[_ADDRESS:])
+
+
+def ticket_key(ticket: str) -> Key:
+    """Release 0.2.0 handed out a random ticket with each thought, and chats still hold those."""
+    return _key(TICKET, "copy", ticket)
+
+
+class Step:
+    """An assistant message at its place."""
+
+    def __init__(
+        self, scope: Scope, place: Place, message: Message, tags: Pairs, brought: Brought, next_place: Place
+    ) -> None:
+        self.scope, self.place, self.message, self.brought = scope, place, message, brought
+        self._tags, self._next_place = tags, next_place
+        thought = without_spaces(brought.text)
+        made = hashlib.sha256(b"thought " + thought).hexdigest() if thought else ""
+        self.thought = Key(THOUGHT, made[:_ADDRESS], made[_ADDRESS:])  # empty if it has none
+        self.has_long_thought = len(thought) >= LONG_THOUGHT
+
+    def at(self, place: Place) -> "Step":
+        return Step(self.scope, place, self.message, self._tags, self.brought, self._next_place)
+
+    def with_thought(self, text: str) -> "Step":
+        brought = self.brought._replace(text=text)
+        return Step(self.scope, self.place, self.message, self._tags, brought, self._next_place)
+
+    def with_calls(self, calls: Sequence[Call]) -> "Step":
+        message = self.message._replace(calls=calls)
+        return Step(self.scope, self.place, message, self._tags, self.brought, self._next_place)
+
+    # The keys that no one could guess.
+
+    @cached_property
+    def call_keys(self) -> list[Key]:
+        return self._call_keys(self.place.question)
+
+    @property
+    def questionless_call_keys(self) -> list[Key]:
+        """In mid-turn the question may be rewritten or compacted away."""
+        return self._call_keys("")
+
+    def _call_keys(self, question: str) -> list[Key]:
+        return [
+            _key(CALL_ID, self.scope.secret, question, call.id, calls)
+            for call in self.message.calls
+            if is_unguessable(call.id, call.name)
+            for calls in [self.answer if len(self.message.calls) == 1 else _digest_of_calls([call])]
+        ]
+
+    @property
+    def chat_keys(self) -> list[Key]:
+        chat, place = self.scope.chat_secret, self.place
+        return [_key(CHAT_ID, chat, place.question, str(place.depth))] if chat else []
+
+    # The same inputs.
+
+    @cached_property
+    def _prompt(self) -> str:
+        place = self.place
+        return digest(
+            self.scope.secret, place.system.without_dates, place.tools, place.earlier, place.question, size=64
+        )
+
+    @property
+    def prompt_address(self) -> str:
+        """Of all answers to this prompt."""
+        return self._prompt[:_ADDRESS]
+
+    @cached_property
+    def exact_address(self) -> str:
+        """Of those with this very answer. A common question has more answers than a lookup gives."""
+        return digest(self._prompt, self.answer)
+
+    @property
+    def answer_address(self) -> str:
+        """Of this answer to any prompt. It opens nothing, and serves only to explain a miss."""
+        return digest("answer", self.scope.secret, self.answer)
+
+    def inputs(self, given: str, may_have_moved: bool = False) -> list[Inputs]:
+        """`given` is a digest of the reasoning in the prompt. A client moves documents on to its newest question."""
+        system, documents = self.place.system, [self.place.documents]
+        if may_have_moved and (self.place.documents or self._next_place.documents):
+            documents = list(dict.fromkeys([*documents, self._next_place.documents, ""]))
+        prompts = [system.exact, system.without_clocks] if system.utc_offsets else [system.exact]
+        return [
+            Inputs(made[:16], made[16:], ignores_clocks=prompt != system.exact)
+            for prompt in prompts
+            for held in documents
+            for made in [digest(self._prompt, prompt, held, given, size=64)]
+        ]
+
+    def exact_key(self, inputs: Inputs) -> Key:
+        return Key(SAME_INPUTS, self.exact_address, inputs.secret + self.answer)
+
+    def prompt_key(self, inputs: Inputs) -> Key:
+        return Key(SAME_INPUTS, self.prompt_address, inputs.secret)
+
+    def was_made_from(self, contents: Contents, inputs: Inputs) -> bool:
+        has_its_clocks = not inputs.ignores_clocks or self.place.system.has_clocks_like(contents.utc_offsets)
+        return has_its_clocks and inputs.mark in contents.made_from
+
+    def hints(self, given: str) -> list[str]:
+        place = self.place
+        parts = place.question, place.earlier, place.system.without_clocks, place.tools, given, place.documents
+        return [digest(self.scope.secret, part, size=2) for part in parts]
+
+    # The answer.
+
+    @cached_property
+    def text(self) -> bytes:
+        return visible_text(self.message.text, self._tags)
+
+    @cached_property
+    def answer(self) -> str:
+        """A digest of its calls, or else of its text. It outlasts the ways in which clients respell them."""
+        calls = self.message.calls
+        return _digest_of_calls(calls) if calls else hashlib.sha256(b"text " + self.text).hexdigest()[:32]
+
+    @property
+    def opening(self) -> str:
+        return self.text[:_OPENING].decode("latin-1")
+
+    def begins_like(self, contents: Contents) -> bool:
+        """Whether it can be that answer, cut short by Stop or with a filter's footer."""
+        ours, theirs = self.opening, contents.opening
+        if self.message.calls or not (ours and theirs):
+            return False
+        if theirs.startswith(ours):
+            return True
+        # A short answer, such as "No.", may just be how another one begins. So a footer must start a new line.
+        line_ends = accumulate(len(without_spaces(line)) for line in self.message.text.splitlines())
+        return ours.startswith(theirs) and len(theirs) in line_ends
+
+
+def _digest_of_calls(calls: Sequence[Call]) -> str:
+    parts = [[call.name, arguments] for call in calls for arguments in parsed_arguments(call.arguments)]
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
+
+
+def is_unguessable(id: str, name: str) -> bool:
+    """Whether an id holds a random run, as opposed to names, counters and timestamps. When in doubt, it does not."""
+    return any(map(_is_random, _WORD.findall(id[:200].replace(name, "_") if len(name) > 3 else id[:200])))
+
+
+@lru_cache(4096)  # each id comes again at every step of its chat
+def _is_random(word: str) -> bool:
+    if word.isdigit():
+        return len(word) >= 17 and not word.startswith(("1", "20"))  # 64 random bits, and no clock
+    kinds = ["0" if letter.isdigit() else "A" if letter.isupper() else "a" for letter in word]
+    changes = sum(a != b for a, b in pairwise(kinds))
+    # Without a digit, a few changes of case are only a camelCase name.
+    return changes >= (3 if "0" in kinds else len(word) * 0.45) and len(set(word)) >= 6

@@ -1,0 +1,152 @@
+"""Asks the store for the replies of a history, and judges which of them the user has edited or deleted."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .. import reasons
+from ..model import is_signed
+from ..offload import Runner
+from .history import History
+from .matcher import Match, Search, is_proven_without_its_question
+from .older import OlderSearch
+from .record import Record, Records
+
+_PAUSES = (0.005, 0.015, 0.04, 0.1)  # seconds
+
+
+class Habits(NamedTuple):
+    """What earlier exchanges, of any conversation, have shown."""
+
+    client_brings: bool = False  # this connection of Open WebUI sends each thought back
+    shown_as: str = ""  # the form that this model's thoughts come in, or SUMMARY
+
+
+@dataclass(frozen=True)
+class Recall:
+    matches: list[Match]  # one for each assistant message
+    given: list[str]  # before each of those and after the last, a digest of the reasoning that counts as an input
+    running_from: int  # the first step of the running turn, which the user cannot have edited
+    client_brings: bool | None  # what this request shows of its connection, if anything
+    habits: Habits
+
+
+async def recall(history: History, store: Records, run: Runner, may_wait: bool, habits: Habits | None) -> Recall:
+    """`habits` is given only by replay, as a recording does not hold the other conversations."""
+    search, older = await _search(history, store, run)
+    result = await run(_judge, search, older, habits)
+    if may_wait and _may_lack_its_last_reply(history, result) and await store.is_shared():
+        # The client has had the last reply before the store has, and another process may still be writing it.
+        addresses = await run(search.all_addresses, history.steps[-1:])
+        for pause in _PAUSES:
+            await asyncio.sleep(pause)
+            if not _ids_in(await store.find(addresses), addresses) <= _ids_in(search.found, addresses):
+                search, older = await _search(history, store, run)
+                result = await run(_judge, search, older, habits)
+            if not store.is_complete or not _may_lack_its_last_reply(history, result):
+                break
+    for copy in older.copies if older else ():
+        store.put(copy)
+    store.touch([reply.record for match in result.matches for reply in match.usable])
+    return result
+
+
+async def _search(history: History, store: Records, run: Runner) -> tuple[Search, OlderSearch | None]:
+    search, older = Search(history), None
+
+    async def find(addresses: list[str]) -> None:
+        search.found |= await store.find(addresses) if addresses else {}
+        search.is_complete &= store.is_complete
+
+    await find(await run(search.likeliest_addresses))
+    doubtful = await run(search.doubtful_steps)
+    await find([*await run(search.all_addresses, doubtful), *_addresses_of_habits(history, bool(doubtful))])
+    if doubtful and store.has_older:
+        older = OlderSearch(search, doubtful)
+        await find(await run(older.first_addresses))
+        await find(await run(older.further_addresses))
+    return search, older
+
+
+def _addresses_of_habits(history: History, has_doubts: bool) -> Iterator[str]:
+    if history.is_open_webui and history.replies:
+        yield from [history.model_address] if has_doubts else []
+        yield from [] if history.brings_thoughts else [history.connection_address]
+
+
+def _ids_in(found: dict[str, list[Record]], addresses: list[str]) -> set[str]:
+    return {record.id for address in addresses for record in found.get(address, ())}
+
+
+def _may_lack_its_last_reply(history: History, result: Recall) -> bool:
+    if not result.matches:
+        return False
+    last = result.matches[-1]
+    # An id that is a hash of the call seems unique for as long as the asker's own record is missing.
+    return not last.replies or is_proven_without_its_question(history.steps[-1], last)
+
+
+def _judge(search: Search, older: OlderSearch | None, habits: Habits | None) -> Recall:
+    history = search.history
+    matches, given = search.matches(older.match if older else None)
+    _keep_the_twins_in_use(history, matches)
+    running_from = _start_of_the_running_steps(history, matches)
+    client_brings = _shown_of_the_connection(history, matches[running_from:])
+    habits = habits or _habits_in(search)
+    if client_brings is not None:
+        habits = habits._replace(client_brings=client_brings)
+    for number, (step, match) in enumerate(zip(history.steps, matches, strict=True)):
+        shown = match.replies[-1].contents.shown if len(match.replies) == 1 else None
+        if shown == step.thought.address:
+            continue
+        is_running = number >= running_from
+        if not step.thought.address:
+            if shown and habits.client_brings and not is_running:
+                matches[number] = match._replace(why=reasons.THOUGHT_DELETED, is_withheld=True)
+        elif search.is_only_known_from_other_models(step):
+            matches[number] = Match(reasons.ANOTHER_MODEL)
+        elif shown is not None and not (is_running and is_signed(match.replies[-1].thoughts)):
+            # A running step needs its signature, and only a filter can have changed its thought.
+            matches[number] = match._replace(why=reasons.THOUGHT_EDITED, is_withheld=True)
+    return Recall(matches, given, running_from, client_brings, habits)
+
+
+def _keep_the_twins_in_use(history: History, matches: list[Match]) -> None:
+    """A twin that is newer than the chat's next reply cannot be its own, and would change the history's prefix."""
+    for number in reversed(range(len(matches) - 1)):
+        match, following = matches[number], matches[number + 1].replies
+        if not match.twins or match.is_secret or history.steps[number].brought.text or not following:
+            continue
+        own = [one for one in (*match.twins, *match.replies) if history.is_from_this_model(one.record)]
+        if older := [one for one in own if one.record.created <= following[0].record.created]:
+            matches[number] = match._replace(replies=older[-1:], twins=[one for one in own if one is not older[-1]])
+
+
+def _start_of_the_running_steps(history: History, matches: list[Match]) -> int:
+    """Continue opens a finished turn again. Until then the user could edit it."""
+    start = len(matches)
+    while start and history.is_in_the_running_turn(history.steps[start - 1]):
+        start -= 1
+        if any(reply.contents.is_continued for reply in matches[start].replies):
+            break
+    return start
+
+
+def _shown_of_the_connection(history: History, running: list[Match]) -> bool | None:
+    if not history.is_open_webui:
+        return None
+    if history.brings_thoughts:
+        return True
+    lacks_a_thought = any(reply.contents.shown for match in running for reply in match.replies)
+    return False if lacks_a_thought else None
+
+
+def _habits_in(search: Search) -> Habits:
+    """Those of the newest replies that had something to tell."""
+
+    def newest(address: str) -> Record | None:
+        return max(search.found.get(address, ()), key=lambda record: record.created, default=None)
+
+    of_connection, of_model = newest(search.history.connection_address), newest(search.history.model_address)
+    return Habits(bool(of_connection and of_connection.client_brings), of_model.shown_as if of_model else "")

@@ -1,0 +1,58 @@
+"""The label: a model whose entry in the model list says `"provider": "llama.cpp"` gets its thoughts sent back."""
+
+from ..dialects import DIALECTS
+from ..model import Json, Object, Request
+from ..rules.keys import LABEL, TURNS, UNTOUCHED
+from ..rules.policy import Policy, RuleBook, Target
+from ..wire import limits
+from ..wire.inflate import inflate_whole
+from ..wire.jsontext import loads, mapping, string, to_bytes
+from .headers import may_be_open_webui
+
+_LIST, _LIST_OF_VOICES = "/models", "/audio/models"
+# It hides these itself, but only if the connection's URL has this very host. A base URL has the relay's.
+_OPENAI, _NOT_FOR_CHATS = "api.openai.com", ("babbage", "dall-e", "davinci", "embedding", "tts", "whisper")
+
+
+def asks_for_models(request: Request) -> bool:
+    path = request.path.rstrip("/")
+    return path.endswith(_LIST) and not path.endswith(_LIST_OF_VOICES) and may_be_open_webui(request.headers)
+
+
+def gets_the_label(policy: Policy) -> bool:
+    """Not if the relay would pass its thoughts on unread, or drop them all."""
+    return policy[LABEL] and not policy[UNTOUCHED] and policy[TURNS] != "none"
+
+
+def labelled(request: Request, body: bytes, coding: str, book: RuleBook) -> bytes | None:
+    """The list that answers this request, not compressed. None if it is no list, or needs no change."""
+    if len(body) > limits.MODEL_LIST:
+        return None
+    try:
+        listing = loads(inflate_whole(coding, body, limits.MODEL_LIST))
+    except ValueError:
+        return None
+    entries = listing if isinstance(listing, list) else mapping(listing).get("data")
+    if not isinstance(entries, list):
+        return None
+    book = book.about(LABEL, UNTOUCHED, TURNS)
+    chat_path = request.path.rstrip("/").removesuffix(_LIST) + DIALECTS["chat"].endpoint
+
+    def with_label(entry: Json) -> Json:
+        target = Target(request.host, request.port, chat_path, _id_of(entry))
+        if not target.model or not gets_the_label(book.policy(target)):
+            return entry
+        return {"status": None} | entry | {"provider": "llama.cpp"}  # with no status it would show as loaded
+
+    changed = [with_label(entry) for entry in entries if not _is_hidden(request.host, entry)]
+    if changed == entries:
+        return None
+    return to_bytes(changed if listing is entries else listing | {"data": changed})
+
+
+def _id_of(entry: Object) -> str:
+    return string(mapping(entry).get("id") or mapping(entry).get("name"))
+
+
+def _is_hidden(host: str, entry: Json) -> bool:
+    return host.lower() == _OPENAI and any(word in _id_of(entry) for word in _NOT_FOR_CHATS)

@@ -1,0 +1,115 @@
+"""What it sends back of a reply's thought, and how to make a request of that which it would have sent without.
+
+It brings each thought as `reasoning_content` to a model that has the label (see `label.py`), and as `thinking` to
+Ollama. Chats of release 0.2.0 also hold tickets, which are entries of `reasoning_details`. No provider may see one.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..dialects.base import split_content
+from ..dialects.chat.forms.blocks import is_chunk
+from ..dialects.chat.forms.text import TEXT_FIELDS
+from ..model import Json, Object
+from ..wire.jsontext import mapping, objects, string
+
+TICKET_PREFIX = "rrt_"
+# It adds these on Continue, if the connection's Provider is set to llama.cpp.
+CONTINUE_FLAGS = ("continue_final_message", "add_generation_prompt")
+_LABELS_FIELD, _DETAILS = "reasoning_content", "reasoning_details"
+
+
+class Brought(NamedTuple):
+    """What came on one assistant message."""
+
+    text: str = ""  # its thought
+    form: str = ""  # the field that held it
+    tickets: Sequence[str] = ()
+
+
+NOTHING = Brought()
+
+
+def brought_in(items: list[Json]) -> list[Brought]:
+    """An entry for each assistant message that says something. Empty if none of them has brought anything."""
+    found = [_brought_on(item) for item in objects(items) if item.get("role") == "assistant" and _says_something(item)]
+    return found if any(one.text or one.tickets for one in found) else []
+
+
+def _brought_on(item: Object) -> Brought:
+    tickets = _tickets_on(item) if _DETAILS in item else ()
+    for field in TEXT_FIELDS:
+        if (text := string(item.get(field))) and not text.isspace():
+            return Brought(text, field, tickets)
+    return Brought(tickets=tickets)
+
+
+def _says_something(item: Object) -> bool:
+    if objects(item.get("tool_calls")):
+        return True
+    text, parts = split_content(item.get("content"))
+    return bool(text.strip()) or not all(map(is_chunk, parts))
+
+
+def _is_only_a_thought(item: Json) -> bool:
+    """It was stopped while reasoning. Without the label, Open WebUI leaves such a message out."""
+    has_one = isinstance(item, dict) and _LABELS_FIELD in item and item.get("role") == "assistant"
+    return has_one and not _says_something(item)
+
+
+def without_lone_thoughts(body: Object) -> Object:
+    """A last one stays if the request says that it is to be continued."""
+    items = body["messages"]
+    end = len(items) - bool(items and body.get(CONTINUE_FLAGS[0]))
+    if not any(map(_is_only_a_thought, items[:end])):
+        return body
+    return body | {"messages": [item for item in items[:end] if not _is_only_a_thought(item)] + items[end:]}
+
+
+def without_continue_flags(body: Object) -> Object:
+    return _without(body, CONTINUE_FLAGS) if not body.keys().isdisjoint(CONTINUE_FLAGS) else body
+
+
+def without_what_the_label_caused(body: Object) -> Object:
+    """The same object if that is nothing."""
+    if not isinstance(body.get("messages"), list):
+        return body
+    body = without_lone_thoughts(without_continue_flags(body))
+    if not any(_LABELS_FIELD in item for item in objects(body["messages"])):
+        return body
+    items = [_without(item, [_LABELS_FIELD]) if isinstance(item, dict) else item for item in body["messages"]]
+    return body | {"messages": items}
+
+
+def _without(holder: Object, names: Sequence[str]) -> Object:
+    return {name: value for name, value in holder.items() if name not in names}
+
+
+def without_tickets(body: Object, history_key: str) -> Object:
+    """The same object if it has none."""
+    if not any(_DETAILS in item and _tickets_on(item) for item in objects(body.get(history_key))):
+        return body
+    kept = []
+    for item in body[history_key]:
+        if _tickets_on(mapping(item)):
+            others = [entry for entry in _details_on(item) if not is_ticket(entry)]
+            item = item | {_DETAILS: others} if others else _without(item, [_DETAILS])
+            if item.get("role") == "assistant" and item.keys() <= {"role", "content"} and not _says_something(item):
+                continue  # Open WebUI would have left it out but for the ticket
+        kept.append(item)
+    return body | {history_key: kept}
+
+
+def is_ticket(entry: Json) -> bool:
+    """Either mark will do, so that a damaged ticket is removed too."""
+    format, data = (string(mapping(entry).get(name)) for name in ("format", "data"))
+    return format.startswith("reasoning-relay") or data.startswith(TICKET_PREFIX)
+
+
+def _details_on(item: Object) -> list[Json]:
+    details = item.get(_DETAILS)
+    return details if isinstance(details, list) else [details]
+
+
+def _tickets_on(item: Object) -> list[str]:
+    return [string(entry.get("data")) for entry in _details_on(item) if is_ticket(entry)]

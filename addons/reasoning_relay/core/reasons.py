@@ -1,0 +1,61 @@
+"""Why a message went without its reasoning, and what the operator can do about it."""
+
+NEVER_SEEN = "never seen"
+STORE_DOWN = "the store cannot be read"
+SAME_CALL_ID = "another reply has the same call id"
+QUESTION_DIFFERS = "the question differs"
+SYSTEM_DIFFERS = "the system prompt differs"
+TOOLS_DIFFER = "the tools differ"
+EARLIER_DIFFERS = "an earlier message differs"
+DOCUMENTS_DIFFER = "the documents around the question differ"
+GIVEN_UNPROVEN = "it was made from reasoning that is not proven here"
+PART_OF_AN_EARLIER = "part of an earlier message"
+ANOTHER_MODEL = "another model"
+THOUGHT_EDITED = "the user edited its thought"
+THOUGHT_DELETED = "the user deleted its thought"
+PREFIX_CHANGED = "the prompt that its signature is bound to has changed"
+REFUSED = "the provider refused its signature"
+OVER_BUDGET = "over the size budget"
+NO_ROOM = "the context has no room for it"
+
+_IN_DOUBT = (
+    *(SAME_CALL_ID, QUESTION_DIFFERS, SYSTEM_DIFFERS, TOOLS_DIFFER),
+    *(EARLIER_DIFFERS, DOCUMENTS_DIFFER, GIVEN_UNPROVEN),
+)
+UNPROVEN = (NEVER_SEEN, *_IN_DOUBT)  # a thought that the client had brought would have done
+
+SET_THE_PROVIDER = (
+    "Open WebUI has this reasoning, but does not send it over this connection. Under Admin Settings > Connections, "
+    "set the connection's Provider to llama.cpp."
+)
+OWN_NOT_CARRIED = (
+    "The client sent its own copy, but over this bridge the provider takes back only what it has signed or encrypted."
+)
+_NOTHING = "Nothing needs mending."
+_EXPLANATIONS = {
+    **dict.fromkeys(
+        _IN_DOUBT,
+        "A reply like it is stored, but it could be someone else's. With ENABLE_FORWARD_USER_INFO_HEADERS=true in "
+        "Open WebUI, the chat's id tells them apart.",
+    ),
+    NEVER_SEEN: (
+        "The reply is older than the store, came under another key or past the relay, or was edited. "
+        "If it happens in new chats, check whether a filter in Open WebUI changes answers."
+    ),
+    STORE_DOWN: "Mend the store; `reasoning-relay doctor` says what is wrong with it.",
+    ANOTHER_MODEL: "The chat changed its model, and no model can use another's reasoning.",
+    PREFIX_CHANGED: (
+        "This model takes a thought back only while all before it is unchanged. To keep it, take the clock or "
+        "memories out of the system prompt, and turn off citations for this model."
+    ),
+    REFUSED: "The provider would not take it back, so this conversation goes on without it.",
+}
+_REASSURANCES = {NEVER_SEEN: "Otherwise nothing needs mending.", ANOTHER_MODEL: _NOTHING, REFUSED: _NOTHING}
+
+
+def explanation_of(reason: str, may_reassure: bool = True) -> str:
+    if reason not in _EXPLANATIONS:
+        return _NOTHING if may_reassure else ""
+    if may_reassure and reason in _REASSURANCES:
+        return f"{_EXPLANATIONS[reason]} {_REASSURANCES[reason]}"
+    return _EXPLANATIONS[reason]

@@ -1,0 +1,226 @@
+"""Chooses the reasoning that each assistant message goes with: the store's, the client's, a filler or none."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from .. import reasons
+from ..dialects import Dialect, join_thoughts
+from ..matching.history import History
+from ..matching.recall import Recall
+from ..matching.record import Opened
+from ..matching.scope import digest
+from ..model import SUMMARY, Message, Thought, Thoughts, is_signed
+from ..open_webui.replies import without_spaces
+from ..report import Action, Verdict
+from ..rules.keys import BUDGET, ON_MISS, SUMMARY_ONLY, TURNS
+from ..rules.policy import Policy
+from ..wire.jsontext import encode
+from .plan import Plan
+from .prefix import Prefix
+
+BROUGHT = "brought by the client"
+_ONLY_A_SUMMARY, _FORM_STRIPPED = "only a summary", "this host must not get its form"
+_KEY_FOR = {_ONLY_A_SUMMARY: "summary_only", _FORM_STRIPPED: "strip"}  # the rule key that is behind a reason
+
+type _Choice = tuple[Thoughts, Verdict]
+
+
+class Chooser:
+    """Open WebUI sends a thought only because the relay has asked for it, so that is treated like stored reasoning.
+
+    What any other client sends is its own wish, and is kept.
+    """
+
+    def __init__(self, plan: Plan, history: History, recall: Recall) -> None:
+        self._plan, self._history, self._recall = plan, history, recall
+        self._dialect, self._policy = plan.provider_dialect, plan.policy
+        self._brought = [step.brought.text if history.is_open_webui else "" for step in history.steps]
+        self._oldest_affordable = self._oldest_affordable_turn()
+        signed = [step.message.start for step in history.steps if is_signed(step.message.thoughts)]
+        self._last_signed = max(signed, default=-1)
+        self._why_not_restorable = self._dialect.why_not_restorable(plan.body, plan.policy)
+        self._stripped, self._banned = self._dialect.stripped_forms(plan.policy), set(plan.lesson.banned)
+        self._turns, self._filler = plan.policy[TURNS], plan.policy[ON_MISS]
+        self._usual_rule = plan.policy.rule_for("field", "turns", "on_miss")
+
+    def choose(self, number: int, prefix: Prefix | None) -> _Choice:
+        message = self._history.steps[number].message
+        sent = self._beside_its_thought(number) if self._brought[number] else message.thoughts
+        own = self._screen(number, sent) if sent else None
+        if why := self._why_not_restorable or _why_left_out(self._turns, message, self._history.ages[number]):
+            return own or ({}, self._verdict(message, "skipped", why, "turns"))
+        stored, from_store = self._restorable(number, prefix)
+        thoughts, verdict = self._combine(number, own, stored, from_store) if own else (stored, from_store)
+        return self._fill(message, thoughts, verdict, from_store) or (thoughts, verdict)
+
+    def _beside_its_thought(self, number: int) -> Thoughts:
+        """Open WebUI keeps a reply's details as they came, even when the user has edited their text away."""
+        step, match = self._history.steps[number], self._recall.matches[number]
+        others = {form: thought for form, thought in step.message.thoughts.items() if form != step.brought.form}
+        if not others or self._own_replies(number):
+            return others
+        is_stale = bool(match.replies) or match.why == reasons.ANOTHER_MODEL
+        could_be_edited = number < self._recall.running_from
+
+        def is_outdated(thought: Thought) -> bool:
+            differs = bool(thought.text.strip()) and without_spaces(thought.text) != without_spaces(step.brought.text)
+            return is_stale or (could_be_edited and differs)
+
+        return {form: thought for form, thought in others.items() if form == "tags" or not is_outdated(thought)}
+
+    def _screen(self, number: int, sent: Thoughts) -> _Choice:
+        """The client's own reasoning, less what the provider would refuse."""
+        message, match = self._history.steps[number].message, self._recall.matches[number]
+        others = [reply for reply in match.replies if not self._history.is_from_this_model(reply.record)]
+        foreign = signature_digests(thought for reply in others for thought in reply.thoughts.values())
+        foreign = set() if self._dialect.drops_foreign_signatures else foreign
+        kept, verdict = {}, self._verdict(message, "kept", "sent by the client")
+        for form, thought in sent.items():
+            digests = signature_digests([thought]) if foreign or self._banned else set()
+            if form in self._stripped:
+                verdict = self._verdict(message, "stripped", f"this host must not get {form}", "strip")
+            elif digests & foreign:
+                verdict = self._verdict(message, "stripped", f"signed by {reasons.ANOTHER_MODEL}")
+            elif digests & self._banned:
+                verdict = Verdict(message.start, "stripped", reasons.REFUSED, "learned", lost=True)
+            else:
+                kept[form] = thought
+        return kept, verdict
+
+    def _combine(self, number: int, own: _Choice, stored: Thoughts, from_store: Verdict) -> _Choice:
+        thoughts, verdict = own
+        if self._brought[number]:
+            has_the_text = from_store.reason == BROUGHT and any(
+                one.text for form, one in thoughts.items() if form != "tags"
+            )
+            return own if has_the_text or not stored else ({**thoughts, **stored}, from_store)
+        if self._dialect.is_a_repaired_copy(thoughts, stored):
+            return stored, from_store
+        if lacking := self._dialect.lacking(thoughts, stored):
+            thoughts = {form: thought for form, thought in thoughts.items() if not thought.is_blank} | dict(lacking)
+            verdict = from_store
+        return self._with_text_moved(number, thoughts, verdict)
+
+    def _with_text_moved(self, number: int, thoughts: Thoughts, verdict: Verdict) -> _Choice:
+        """The host may read another form than the client has sent, or refuse that one."""
+        sent = self._history.steps[number].message.thoughts
+        refused = {form: thought for form, thought in sent.items() if form in self._stripped and thought.text.strip()}
+        if not (moved := self._dialect.move_to_field({**refused, **thoughts}, self._policy)):
+            return thoughts, verdict
+        allowed = {form: thought for form, thought in moved.items() if form not in self._stripped}
+        fields = [form for form, thought in allowed.items() if thought is not thoughts.get(form)]
+        if fields and verdict.action != "restored":
+            verdict = replace(verdict, action="kept", reason=f"sent by the client, moved to {', '.join(fields)}")
+        return allowed, verdict
+
+    def _restorable(self, number: int, prefix: Prefix | None) -> _Choice:
+        """What may go back of its reply, or else of its brought thought."""
+        message, match = self._history.steps[number].message, self._recall.matches[number]
+        replies = self._own_replies(number)
+        if not replies and (match.usable or match.why == reasons.ANOTHER_MODEL):
+            return {}, self._verdict(message, "missed", reasons.ANOTHER_MODEL, lost=True)
+        if not (replies or self._brought[number]):
+            return {}, self._without_its_reply(number)
+        thinking = [reply for reply in replies if reply.thoughts]
+        if replies and not thinking:
+            why = replies[-1].contents.why_empty
+            return {}, self._verdict(message, "skipped", why or "the reply had no reasoning", _KEY_FOR.get(why, ""))
+        if self._history.ages[number] > self._oldest_affordable:
+            return {}, self._verdict(message, "skipped", reasons.OVER_BUDGET, "budget")
+        if number < self._plan.lesson.given_up:
+            return {}, Verdict(message.start, "skipped", reasons.NO_ROOM, "learned")
+        if not replies:
+            return self._as_text(number)
+        stored = reduce(join_thoughts, [reply.thoughts for reply in thinking])
+        # Adding a block would also change the prefix of each later block that the client sent itself.
+        has_moved = prefix and (message.start < self._last_signed or thinking[-1].contents.prefix != prefix.digest())
+        if has_moved and is_signed(stored):
+            return {}, self._verdict(message, "skipped", reasons.PREFIX_CHANGED, "prefix_bound", lost=True)
+        return self._fit(message, stored, match.why)
+
+    def _own_replies(self, number: int) -> Sequence[Opened]:
+        return [one for one in self._recall.matches[number].usable if self._history.is_from_this_model(one.record)]
+
+    def _without_its_reply(self, number: int) -> Verdict:
+        message, why = self._history.steps[number].message, self._recall.matches[number].why
+        is_the_users_wish = why in (reasons.THOUGHT_EDITED, reasons.THOUGHT_DELETED)
+        return self._verdict(message, "skipped" if is_the_users_wish else "missed", why, lost=not is_the_users_wish)
+
+    def _as_text(self, number: int) -> _Choice:
+        """A thought that the store does not know: it is old or edited, or the store has been lost."""
+        usual_form = self._recall.habits.shown_as
+        is_a_summary = self._policy[SUMMARY_ONLY] or usual_form == SUMMARY
+        thoughts = {} if is_a_summary else self._dialect.from_text(self._brought[number], usual_form, self._policy)
+        if not thoughts:
+            return {}, self._without_its_reply(number)
+        return thoughts, self._restored(self._history.steps[number].message, thoughts, BROUGHT)
+
+    def _fit(self, message: Message, stored: Thoughts, proof: str) -> _Choice:
+        """The stored reasoning in the forms that this provider takes."""
+        sendable = self._dialect.sendable(stored, message, self._plan.body, self._policy)
+        allowed = {form: thought for form, thought in sendable.items() if form not in self._stripped}
+        if not allowed:
+            why = _why_not_sent(stored, sendable, self._policy)
+            return {}, self._verdict(message, "skipped", why, _KEY_FOR.get(why, ""))
+        if self._banned and signature_digests(allowed.values()) & self._banned:
+            return {}, Verdict(message.start, "skipped", reasons.REFUSED, "learned", lost=True)
+        return allowed, self._restored(message, allowed, proof)
+
+    def _fill(self, message: Message, thoughts: Thoughts, verdict: Verdict, from_store: Verdict) -> _Choice | None:
+        """Adds the rule's filler, if the message still lacks what the provider demands."""
+        if self._filler is None or not (filled := self._dialect.fill(thoughts, message, self._filler, self._policy)):
+            return None
+        if verdict.action == "kept" and all(thought.is_blank for thought in thoughts.values()):
+            verdict = from_store
+        if verdict.action == "restored":
+            return filled, verdict
+        reason = "the client's reasoning is in another form" if verdict.action == "kept" else verdict.reason
+        return filled, self._verdict(message, "filled", reason, "on_miss", lost=from_store.lost)
+
+    def _restored(self, message: Message, thoughts: Thoughts, how: str) -> Verdict:
+        return Verdict(message.start, "restored", how, self._usual_rule, sum(map(_size, thoughts.values())))
+
+    def _verdict(self, message: Message, action: Action, reason: str, key: str = "", lost: bool = False) -> Verdict:
+        return Verdict(message.start, action, reason, self._policy.rule_for(key) if key else self._usual_rule, 0, lost)
+
+    def _oldest_affordable_turn(self) -> int:
+        """The running turn does not count, or the cut could move in mid-loop and change its blocks' prefix."""
+        budget, ages, spent = self._policy[BUDGET], self._history.ages, 0
+        for number in reversed(range(len(ages))) if budget is not None else ():
+            size = sum(reply.size for reply in self._own_replies(number)) or len(encode(self._brought[number]))
+            spent += size if ages[number] else 0
+            if spent > (budget or 0):
+                return ages[number] - 1
+        return max(ages, default=0)
+
+
+def signature_digests(thoughts: Iterable[Thought]) -> set[str]:
+    """How signed reasoning is named once a provider has refused it. An item that is only an id counts too."""
+    return {digest(name) for thought in thoughts for name in (*thought.signatures, *thought.ids)}
+
+
+def why_nothing_fits(dialect: Dialect, thoughts: Thoughts, message: Message, policy: Policy) -> str:
+    """Why no later request under this policy could get any of a new reply's thoughts, if so."""
+    if why := _why_left_out(policy[TURNS], message, age=0) if policy[TURNS] in ("tool_calls", "none") else "":
+        return why
+    sendable = dialect.could_ever_send(thoughts, message, policy)
+    return "" if sendable.keys() - set(dialect.stripped_forms(policy)) else _why_not_sent(thoughts, sendable, policy)
+
+
+def _why_not_sent(stored: Thoughts, sendable: Thoughts, policy: Policy) -> str:
+    if sendable:
+        return _FORM_STRIPPED
+    return _ONLY_A_SUMMARY if policy[SUMMARY_ONLY] and not is_signed(stored) else "nothing in it can go back here"
+
+
+def _size(thought: Thought) -> int:
+    text_size = len(thought.text) if thought.text.isascii() else len(encode(thought.text))
+    return text_size + sum(map(len, thought.signatures))
+
+
+def _why_left_out(turns: str, message: Message, age: int) -> str:
+    if turns == "all":
+        return ""
+    included = {"current": not age, "tool_calls": message.calls, "current_silent": not (age or message.text.strip())}
+    return "" if included.get(turns) else f"turns: {turns}"
