@@ -82,6 +82,21 @@ def test_a_proxied_url_that_only_looks_like_one_goes_to_its_own_host(shared):
     assert [received.host for received in upstream.received] == ["reader.test", "10.1.2.3:3000"]
 
 
+def test_in_regular_mode_only_the_request_line_tells_the_two_apart(start_proxy, upstream):
+    upstream.respond = lambda _: b"{}"
+    proxy, path = start_proxy(), f"/{upstream.url}/v1/models"
+    headers = {"Host": upstream.url.removeprefix("http://")}
+    for url in (upstream.url + path, path):
+        assert proxy.send(url, headers=headers).status == 200
+    assert [received.target for received in upstream.received] == [path, "/v1/models"]
+
+
+def test_in_reverse_mode_doctor_goes_by_the_name_that_the_client_gave(start_proxy, upstream):
+    proxy = start_proxy("--mode", f"reverse:{upstream.url}")
+    assert proxy.send("/reasoning-relay/doctor").status == 200
+    assert proxy.send("/reasoning-relay/doctor", headers={"Host": "rebound.example.com"}).status == 403
+
+
 def test_another_server_may_have_the_relays_port_number(start_proxy):
     proxy = start_proxy("--listen-host", "127.0.0.1")
     with Upstream(address="127.0.0.2", port=proxy.port) as server:

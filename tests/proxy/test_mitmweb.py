@@ -132,6 +132,14 @@ def test_replay_sends_the_same_bytes_and_teaches_nothing(kind, proxy, upstream):
     assert upstream.received[-1].raw.count(THOUGHT.encode()) == 2
 
 
+def test_replay_of_a_request_that_came_by_base_url_goes_to_its_provider(proxy, upstream):
+    upstream.respond = lambda _: chat_stream()
+    proxy.chat(f"/{URL}", [user("a")])
+    proxy.web("POST", f"/flows/{flows(proxy)[0]['id']}/replay")
+    assert flows(proxy)[0]["response"]["status_code"] == 200
+    assert [(received.host, received.target) for received in upstream.received] == [("llm.test", CHAT)] * 2
+
+
 def test_the_list_is_bounded_and_what_leaves_it_is_freed(start_proxy, upstream, tmp_path):
     (tmp_path / "census.py").write_text(CENSUS)
     settings = {"reasoning_web_flows": 5, "reasoning_web_size": "1MB"}

@@ -33,7 +33,9 @@ class FrontDoor:
         self._layers, self._status = layers, status
 
     async def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if flow.response or flow.error or (called := await self._what_the_client_calls_us(flow)) is None:
+        if flow.response or flow.error or flow.is_replay:  # Replay sends a request that has been routed already
+            return
+        if (called := await self._what_the_client_calls_us(flow)) is None:
             return
         path = flow.request.path.partition("?")[0]
         if path == HEALTH:
@@ -54,10 +56,10 @@ class FrontDoor:
     async def _what_the_client_calls_us(self, flow: http.HTTPFlow) -> str | None:
         """The relay's host and port as the client wrote them. None if the request is for another server."""
         request, client = flow.request, flow.client_conn
-        if (host_header := self._layers.direct_hosts.get(client)) is not None:
+        if (host_header := self._layers.direct_hosts.get(request)) is not None:
             return host_header
         # A client that has the proxy variables too sends its requests for the relay through the relay.
-        if request.port != client.sockname[1] or request.scheme != "http" or flow.is_replay:
+        if request.port != client.sockname[1] or request.scheme != "http":
             return None
         addresses = await self._resolver.addresses(request.host)
         if proxy_address_among(addresses, client) and not _is_an_api_call(request):

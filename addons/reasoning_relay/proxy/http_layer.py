@@ -23,8 +23,8 @@ class HttpLayers:
 
     def __init__(self, answer_failure: Callable[[http.HTTPFlow], http.Response | None], masks: Masks) -> None:
         self.answer_failure, self.masks = answer_failure, masks
-        # For a client whose latest request was sent to the relay as to a server: the Host header that it gave.
-        self.direct_hosts: WeakKeyDictionary[connection.Client, str] = WeakKeyDictionary()
+        # For each request that was sent to the relay as to a server: the Host header that the client gave.
+        self.direct_hosts: WeakKeyDictionary[http.Request, str] = WeakKeyDictionary()
 
     def next_layer(self, data: layer.NextLayer) -> None:
         ctx.master.addons.get("nextlayer").next_layer(data)  # mitmproxy's own choice would come after this hook
@@ -57,13 +57,15 @@ class _Stream(layers.HttpStream):
         self._addon, self._parent = addon, parent
 
     def state_wait_for_request_headers(self, event: http_events.RequestHeaders) -> layer.CommandGenerator[None]:
-        client, request = self.context.client, event.request
-        is_reverse = isinstance(client.proxy_mode, mode_specs.ReverseMode)
+        """Notes a direct request, before mitmproxy erases the signs of it.
+
+        To a hook, `GET /a` with `Host: b` looks the same as `GET http://b/a`. In reverse mode its Host is replaced.
+        """
+        request = event.request
+        is_reverse = isinstance(self.context.client.proxy_mode, mode_specs.ReverseMode)
         names_a_server = request.authority or self.mode is layers.HTTPMode.transparent  # as a tunnel does
-        if (is_reverse or not names_a_server) and not event.replay_flow:
-            self._addon.direct_hosts[client] = request.host_header or ""
-        else:
-            self._addon.direct_hosts.pop(client, None)
+        if is_reverse or not names_a_server:
+            self._addon.direct_hosts[request] = request.host_header or ""
         return super().state_wait_for_request_headers(event)  # type: ignore[no-any-return]
 
     def make_server_connection(self) -> layer.CommandGenerator[bool]:
