@@ -1,12 +1,17 @@
 """mitmweb shows no secret, keeps its chats, and destroys nothing."""
 
+import gzip
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPException
+from io import BytesIO
 
 import pytest
+from mitmproxy.io import FlowReader, FlowWriter
+from mitmproxy.test import tflow
 
 from tests.proxy.test_mitmweb import DEMAND, URL, opened
 from tests.support.loops import loop, record
@@ -14,7 +19,7 @@ from tests.support.proxy import until
 from tests.support.stores import health, metrics
 from tests.support.upstream import Answer, held
 from tests.support.web import command, flows, open_file, view
-from tests.support.wire import OPEN_WEBUI, assistant, chat_stream, error, tickets_in, user
+from tests.support.wire import assistant, chat_stream, error, user
 
 SECRETS = {
     "Authorization": "Bearer sk-secret-1",
@@ -35,13 +40,34 @@ def all_that_is_shown(proxy):
     for flow in listed:
         shown += [view(proxy, flow, name=name) for name in ("auto", "Diff", "As the client sent it")]
         shown += [view(proxy, flow, "response", name) for name in ("auto", "raw") if "response" in flow]
-        shown += [command(proxy, "export", kind, f"@{flow['id']}") for kind in ("curl", "raw")]
-        if flow.get("response", {}).get("contentLength"):
-            shown.append(str(proxy.web("GET", f"/flows/{flow['id']}/response/content.data")))
+        shown += [command(proxy, "export", kind, f"@{flow['id']}") for kind in ("curl", "httpie", "raw")]
+        for side in ("request", "response"):
+            if flow.get(side, {}).get("contentLength"):
+                shown.append(str(body_of(proxy, flow, side)))
+                shown.append(str(bytes.fromhex(view(proxy, flow, side, "hex stream"))))
     return "".join(shown)
 
 
-def test_secrets_are_masked_once_they_have_left_and_replay_still_has_them(proxy, upstream):
+def body_of(proxy, flow, side="request"):
+    return proxy.web("GET", f"/flows/{flow['id']}/{side}/content.data")
+
+
+def replayed(proxy, upstream, flow):
+    count = len(upstream.received)
+    proxy.web("POST", f"/flows/{flow['id']}/replay")
+    until(lambda: len(upstream.received) > count, "the replay")
+    flows(proxy)
+    return upstream.received[-1]
+
+
+def saved(*listed):
+    writer = FlowWriter(file := BytesIO())
+    for flow in listed:
+        writer.add(flow)
+    return file.getvalue()
+
+
+def test_secrets_are_masked_and_replay_still_has_them(proxy, upstream):
     released, quoting = threading.Event(), Answer(error("Incorrect key sk-secret-1 or query-secret-6."), 401)
     upstream.respond = lambda _: released.wait(30) and quoting
     with ThreadPoolExecutor() as pool:
@@ -56,7 +82,7 @@ def test_secrets_are_masked_once_they_have_left_and_replay_still_has_them(proxy,
         released.clear()
         proxy.web("POST", f"/flows/{id}/replay")
         until(lambda count=count: len(upstream.received) == count, "the replay")
-        until(lambda: "secret-" not in json.dumps(proxy.web("GET", "/flows")), "it to be masked again")
+        assert "secret-" not in all_that_is_shown(proxy)
         released.set()
         flows(proxy)
         first, again = upstream.received[0], upstream.received[-1]
@@ -65,18 +91,20 @@ def test_secrets_are_masked_once_they_have_left_and_replay_still_has_them(proxy,
     assert "secret-" not in shown and "api-version=1" in shown and "Incorrect key [masked-" in shown
     assert all(flow["marked"] == "❌" and "refused with 401" in flow["comment"] for flow in flows(proxy))
     proxy.web("PUT", "/options", {"reasoning_web_secrets": True})
-    assert "Bearer sk-secret-1" in json.dumps(flows(proxy))
+    assert "Bearer sk-secret-1" in json.dumps(flows(proxy)) and "[masked-" not in all_that_is_shown(proxy)
+    proxy.web("PUT", "/options", {"reasoning_web_secrets": False})
+    assert "secret-" not in all_that_is_shown(proxy)
 
 
 def test_so_are_those_of_other_traffic_of_refused_requests_and_tickets(proxy, upstream):
-    upstream.script(b"{}", chat_stream("R", "Hi."), chat_stream())
+    upstream.script(b"{}", chat_stream())
     proxy.send("http://search.test/?q=cats&token=secret-7", headers=SECRETS)
     assert proxy.send("/v1/models", headers=SECRETS).status >= 400
-    [ticket] = tickets_in(proxy.chat(URL, [user("a")], OPEN_WEBUI).body)
+    ticket = {"type": "reasoning.encrypted", "format": "reasoning-relay-v1", "data": "rrt_" + "5a" * 16}
     proxy.chat(URL, [user("a"), assistant("Hi.", reasoning_details=[ticket]), user("b")])
     flows(proxy)
     shown = all_that_is_shown(proxy)
-    assert "secret-" not in shown and "q=cats" in shown and ticket["data"] not in shown
+    assert "secret-" not in shown and "q=cats" in shown and ticket["data"] not in shown and "rrt_[masked-" in shown
 
 
 def test_no_quote_of_a_secret_is_shown_or_saved(proxy, upstream):
@@ -128,16 +156,114 @@ def headers_of(flow):
     return flow["response"]["headers"]
 
 
-def test_a_key_in_a_body_is_not_saved_and_replay_of_the_opened_file_has_it(proxy, upstream):
-    upstream.respond = lambda _: b"{}"
-    proxy.send("http://search.test/search", {"api_key": "sk-secret-1"}, SECRETS)
+def test_a_request_that_has_not_left_is_masked_and_goes_out_as_edited_with_its_secrets(proxy, upstream):
+    proxy.web("PUT", "/options", {"intercept": "~q"})
+    upstream.script(chat_stream())
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(proxy.chat, URL + QUERY, [user("Cats? sk-secret-1")], SECRETS)
+        [flow] = until(lambda: [one for one in proxy.web("GET", "/flows") if one["intercepted"]], "the intercept")
+        proxy.web("POST", f"/flows/{flow['id']}/duplicate")
+        shown = all_that_is_shown(proxy)
+        edits = {
+            "path": flow["request"]["path"] + "&more=1",
+            "headers": [*flow["request"]["headers"], ["X-Mine", "1"]],
+            "content": body_of(proxy, flow).decode().replace("Cats", "Dogs"),
+        }
+        proxy.web("PUT", f"/flows/{flow['id']}", {"request": edits})
+        shown += all_that_is_shown(proxy)
+        proxy.web("POST", f"/flows/{flow['id']}/resume")
+        assert sending.result().status == 200
+    [received] = upstream.received
+    assert "secret-" not in shown and received.target.endswith(QUERY + "&more=1")
+    assert all(received.headers[name.lower()] == value for name, value in (SECRETS | {"X-Mine": "1"}).items())
+    assert received.body["messages"] == [user("Dogs? sk-secret-1")]
+
+
+def test_an_edit_unmasks_neither_another_flows_secret_nor_a_mask_that_was_pasted(proxy, upstream):
+    upstream.respond = lambda _: chat_stream()
+    proxy.chat(URL, [user("a")], SECRETS)
+    mask = dict(flows(proxy)[0]["request"]["headers"])["Authorization"].removeprefix("Bearer ")
+    proxy.chat(URL, [user(f"Repeat {mask}")], SECRETS)
+    proxy.chat(URL, [user("b")])
+    _, pasted, other = flows(proxy)
+    proxy.web("PUT", f"/flows/{pasted['id']}", {"request": {"content": body_of(proxy, pasted).decode()}})
+    assert replayed(proxy, upstream, pasted).body["messages"] == [user(f"Repeat {mask}")]
+    proxy.web("PUT", f"/flows/{other['id']}", {"request": {"headers": [["X-Key", mask]], "content": f'"{mask}"'}})
+    again = replayed(proxy, upstream, other)
+    assert (again.headers["x-key"], again.raw.decode()) == (mask, f'"{mask}"')
+
+
+def test_a_key_that_an_edit_has_replaced_stays_masked(proxy, upstream):
+    upstream.script(Answer(error("Bad sk-secret-1."), 401))
+    proxy.chat(URL, [user("a")], SECRETS)
+    [flow] = flows(proxy)
+    proxy.web("PUT", f"/flows/{flow['id']}", {"request": {"headers": [["Authorization", "Bearer sk-secret-new"]]}})
+    proxy.web("POST", f"/flows/{flow['id']}/duplicate")  # which knows the old key only from its backup
+    assert "secret-" not in all_that_is_shown(proxy)
+
+
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_a_key_that_was_pasted_into_the_chat_is_masked_even_where_a_view_cuts_it(proxy, upstream, is_compressed):
+    upstream.script(chat_stream("Hm.", "Yes."))
+    cut_at_300 = "x" * 289 + " sk-secret-1"
+    history = [user(cut_at_300), assistant("b", reasoning="x" * 588 + " sk-secret-1"), user("sk-secret-1")]
+    body = json.dumps({"model": "deepseek sk-secret-1", "stream": True, "messages": history}).encode()
+    body, coding = (gzip.compress(body), {"Content-Encoding": "gzip"}) if is_compressed else (body, {})
+    proxy.send("https://api.deepseek.com/chat/completions", body, SECRETS | coding)
+    [flow] = flows(proxy)
+    assert "sk-secret" not in all_that_is_shown(proxy) and "[masked-" in flow["comment"]
+    assert "Edited" not in view(proxy, flow) and "[masked-" in view(proxy, flow, name="Diff")
+    assert upstream.received[0].body["messages"][0] == user(cut_at_300)
+
+
+def test_a_key_that_the_model_repeats_token_by_token_is_masked_in_the_reply(proxy, upstream):
+    upstream.script(chat_stream("Hm.", "It is sk-secret-1.", size=3))
+    proxy.chat(URL, [user("a")], SECRETS)
+    assert re.search(r"It is \[masked-\w+\]\.", view(proxy, flows(proxy)[0], "response"))
+
+
+def test_no_command_or_option_writes_a_secret(start_proxy, upstream, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    proxy = start_proxy("-w", out / "stream", via=upstream, web=True, hardump=out / "hardump")
+    upstream.script(Answer(error("Bad sk-secret-1."), 401, {"Set-Cookie": "s=secret-7"}))
+    proxy.chat(URL + QUERY, [user("sk-secret-1")], SECRETS)
     flows(proxy)
-    saved = proxy.web("GET", "/flows/dump")
-    assert b"secret-" not in saved
-    open_file(proxy, saved)
-    proxy.web("POST", f"/flows/{flows(proxy)[0]['id']}/replay")
-    until(lambda: len(upstream.received) == 2, "the replay")
-    assert upstream.received[1].raw == upstream.received[0].raw
+    command(proxy, "flow.comment", "@all", "It was sk-secret-1.")
+    command(proxy, "save.file", "@all", out / "flows")
+    command(proxy, "save.har", "@all", out / "har")
+    command(proxy, "export.file", "raw", "@all", out / "raw")
+    command(proxy, "cut.save", "@all", "request.content,response.content,response.headers", out / "cut")
+    [cuts] = command(proxy, "cut", "@all", "request.url,request.header[authorization],request.text,comment")
+    texts = [*cuts, flows(proxy)[0]["comment"]]
+    proxy.stop()
+    texts += [(out / name).read_text("latin-1") for name in ("stream", "hardump", "flows", "har", "raw", "cut")]
+    assert [text for text in texts if "secret-" in text or "[masked-" not in text] == []
+
+
+def test_a_websockets_messages_are_masked(proxy):
+    flow = tflow.twebsocketflow(close_reason="Bad sk-secret-1.")
+    flow.request.headers["Authorization"] = SECRETS["Authorization"]
+    flow.websocket.messages[0].content = b"sk-secret-1"
+    open_file(proxy, saved(flow))
+    first, *_ = proxy.web("GET", f"/flows/{flow.id}/messages/content/hex%20stream.json")
+    assert bytes.fromhex(first["text"]).startswith(b"[masked-") and "secret-" not in all_that_is_shown(proxy)
+
+
+def test_replay_of_an_opened_file_has_its_secrets_but_not_for_another_server(proxy, upstream):
+    upstream.respond = lambda _: b"{}"
+    proxy.send("http://search.test/search" + QUERY, {"api_key": "sk-secret-1"}, SECRETS)
+    flows(proxy)
+    file = proxy.web("GET", "/flows/dump")
+    assert b"secret-" not in file
+    open_file(proxy, file)
+    open_file(proxy, proxy.web("GET", "/flows/dump"))
+    first, again = upstream.received[0], replayed(proxy, upstream, flows(proxy)[0])
+    assert (again.target, again.headers, again.raw) == (first.target, first.headers, first.raw)
+    [altered] = FlowReader(BytesIO(file)).stream()
+    altered.request.host = "other.test"
+    open_file(proxy, saved(altered))
+    again = replayed(proxy, upstream, flows(proxy)[0])
+    assert "secret-" not in f"{again.target} {again.headers} {again.raw}"
 
 
 def test_revert_after_a_comment_on_a_running_flow_gives_the_finished_one(proxy, upstream):

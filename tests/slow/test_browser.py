@@ -160,6 +160,46 @@ def test_a_request_is_intercepted_edited_and_resumed(page, proxy, upstream):
     expect(page.locator("td.col-comment").last).to_contain_text("edited")
 
 
+def test_no_update_holds_the_key_and_edits_at_an_intercept_keep_it(page, proxy, upstream, tmp_path):
+    updates, pane = [], page.locator(".contentview pre")
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: updates.append(str(frame))))
+    page.reload()
+    expect(page.locator("td.col-comment")).to_have_count(8)
+    proxy.web("PUT", "/options", {"intercept": "~q"})
+    upstream.script(chat_stream("Hm.", "Yes."))
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(proxy.chat, URL + "?key=sk-example-query", [user("Cats? sk-example-key")], KEY)
+        page.locator("tr.intercepted td.col-comment").click()
+        expect(pane).to_contain_text("Cats? [masked-")
+        for shown, typed in (("?key=[masked-", "&alt=sse"), ("Ada", " L.")):
+            field = page.locator(".flow-detail .inline-input", has_text=shown)
+            field.click()
+            expect(field).to_be_focused()
+            page.keyboard.press("ControlOrMeta+End")
+            page.keyboard.type(typed)
+            with page.expect_response(lambda response: response.request.method == "PUT"):
+                page.locator(".flow-detail nav").get_by_text("Request").click()
+        with page.expect_file_chooser() as chooser:
+            page.locator(".contentview").get_by_text("Replace").click()
+        downloaded = proxy.web("GET", f"/flows/{proxy.web('GET', '/flows')[-1]['id']}/request/content.data")
+        (tmp_path / "body").write_bytes(downloaded.replace(b"Cats", b"Dogs"))
+        chooser.value.set_files(tmp_path / "body")
+        expect(pane).to_contain_text("Dogs? [masked-")
+        page.get_by_text("Resume", exact=True).click()
+        assert sending.result().status == 200
+    received = upstream.received[-1]
+    assert received.target.endswith("?key=sk-example-query&alt=sse")
+    assert [received.headers[name.lower()] for name in KEY] == [KEY["Authorization"], "Ada L."]
+    assert received.body["messages"] == [user("Dogs? sk-example-key")]
+    assert "[masked-" in "".join(updates) and "sk-example" not in "".join(updates) + page.content()
+
+    proxy.web("PUT", "/options", {"reasoning_web_secrets": True})
+    expect(page.locator(".headers")).to_contain_text(KEY["Authorization"])
+    expect(pane).to_contain_text("Dogs? sk-example-key")
+    proxy.web("PUT", "/options", {"reasoning_web_secrets": False})
+    expect(page.locator("body")).not_to_contain_text("sk-example")
+
+
 def test_the_command_bar_saves_the_selected_conversation(page, tmp_path):
     page.get_by_text("Options", exact=True).click()
     page.get_by_text("Display Command Bar").click()

@@ -31,7 +31,7 @@ def build_addons() -> list[object]:
     """
     settings, metrics, journal, resolver = Settings(), Metrics(), Journal(), Resolver()
     failures, masks = Failures(journal), Masks()
-    layers = HttpLayers(failures.answer, masks)
+    layers = HttpLayers(failures.answer)
     front_door = FrontDoor(settings, journal, resolver, layers, Status(settings, metrics, journal, resolver))
     flow_list = FlowList(settings)
     return [
@@ -39,6 +39,7 @@ def build_addons() -> list[object]:
         Defaults(),
         layers,
         Offline(),
+        masks,
         Access(settings, journal),
         Drain(settings),
         front_door,
@@ -46,10 +47,9 @@ def build_addons() -> list[object]:
         ContainerHost(resolver),
         Tunnels(settings, journal),
         failures,
-        Chats(settings, metrics, journal, flow_list, masks),
+        Chats(settings, metrics, journal, flow_list),
         Redirects(),
         flow_list,
-        masks,  # after the flow list, which gives a streamed response its body
-        Views(settings, flow_list, masks),
-        Saving(settings, flow_list),
+        Views(flow_list, masks),
+        Saving(settings, flow_list, masks),
     ]

@@ -17,7 +17,6 @@ from ..core.text import describe, printable
 from ..core.tickets import cut_tickets
 from ..core.wire.limits import Unreadable
 from ..web.flow_list import FlowList
-from ..web.masks import Masks
 from . import messages
 from .journal import Journal
 from .metrics import Metrics
@@ -49,10 +48,7 @@ class _Chat:
 class Chats:
     name = "reasoning-chats"
 
-    def __init__(
-        self, settings: Settings, metrics: Metrics, journal: Journal, flow_list: FlowList, masks: Masks
-    ) -> None:
-        self._masks = masks
+    def __init__(self, settings: Settings, metrics: Metrics, journal: Journal, flow_list: FlowList) -> None:
         self._settings, self._metrics, self._journal, self._flow_list = settings, metrics, journal, flow_list
         self._chats: WeakKeyDictionary[http.HTTPFlow, _Chat] = WeakKeyDictionary()
 
@@ -101,8 +97,8 @@ class Chats:
         if not (chat := self._chats.get(flow)):
             self._flow_list.keep_body(flow)
             return
-        if _identity(sent := self._masks.as_sent(flow)) != chat.as_forwarded:
-            chat.exchange = chat.exchange.as_edited(messages.request_of(sent))
+        if _identity(flow.request) != chat.as_forwarded:
+            chat.exchange = chat.exchange.as_edited(messages.request_of(flow.request))
         self._journal.chat(chat.exchange.plan.target, chat.exchange.report, response.status_code)
         chat.delivery = self._settings.relay.receive(
             chat.exchange, response.status_code, messages.headers_of(response), chat.keep

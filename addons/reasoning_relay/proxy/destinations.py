@@ -1,10 +1,11 @@
 """Where a client may not go. The relay must not open a way to something that was closed without it."""
 
-from mitmproxy import connection, ctx, http
+from mitmproxy import connection, http
 from mitmproxy.proxy import mode_specs, server_hooks
 
 from ..core.open_webui.web_fetch import may_fetch_a_page
 from ..core.text import printable
+from ..internals import close_sockets_of
 from ..network import CONTAINER_HOST_NAMES, Address, is_loopback, parse_address
 from .hosts import how_to_name
 from .journal import Journal, Kind
@@ -63,10 +64,7 @@ class Destinations:
         if _operator_chose_server(client) or not is_remote(client):
             return
         if is_loopback(parse_address(server.peername[0])) and self._refuse_unless_named(host, port, LOOPBACK):
-            handler = ctx.master.addons.get("proxyserver").connections.get(client.id)
-            for transport in handler.transports.values() if handler else ():
-                if transport.writer:
-                    transport.writer.close()
+            close_sockets_of(client)
 
     async def _refusal(self, client: connection.Client, host: str, port: int, for_a_page: bool) -> str | None:
         if not (is_remote(client) or for_a_page):

@@ -8,6 +8,7 @@ from mitmproxy import connection, tls
 from mitmproxy.proxy import mode_specs, server_hooks
 
 from ..core.text import printable
+from ..internals import set_address
 from ..network import CONTAINER_HOST_NAMES
 from .journal import Journal
 from .names import Resolver
@@ -79,11 +80,7 @@ class ContainerHost:
 
     def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
         """Puts the name back. mitmproxy finds a connection by it, and would otherwise open one for each request."""
-        server = data.server
-        if name := self._names.pop(server, None):
-            state = server.state
-            server.state = connection.ConnectionState.CLOSED  # the address of an open connection is read-only
-            server.address = name
-            server.state = state
+        if name := self._names.pop(data.server, None):
+            set_address(data.server, name)
 
     server_connect_error = server_connected

@@ -1,11 +1,5 @@
-"""What mitmproxy's hooks cannot do is added by a subclass of its HTTP layer.
+"""A subclass of mitmproxy's HTTP layer, for the four things that no hook can do. Each override gives its reason."""
 
-No hook can tell a request that is meant for this server from one that is to be proxied. None can replace the HTML
-page that mitmproxy sends when a server cannot be reached. None sees both a request and the connection that it
-will take. And none runs after a message has been sent.
-"""
-
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -15,14 +9,12 @@ from mitmproxy.proxy import context, events, layer, mode_specs
 from mitmproxy.proxy.layers import http as layers
 from mitmproxy.proxy.layers.http import _events as http_events
 
-from ..web.masks import Masks
-
 
 class HttpLayers:
     name = "reasoning-http-layers"
 
-    def __init__(self, answer_failure: Callable[[http.HTTPFlow], http.Response | None], masks: Masks) -> None:
-        self.answer_failure, self.masks = answer_failure, masks
+    def __init__(self, answer_failure: Callable[[http.HTTPFlow], http.Response | None]) -> None:
+        self.answer_failure = answer_failure
         # For each request that was sent to the relay as to a server: the Host header that the client gave.
         self.direct_hosts: WeakKeyDictionary[http.Request, str] = WeakKeyDictionary()
 
@@ -37,7 +29,7 @@ class HttpLayers:
         yield from parent.event_to_child(stream, events.Start())
 
 
-def _state_where_the_body_ends(request: http.Request, server: connection.Server) -> None:
+def _declare_where_the_body_ends(request: http.Request, server: connection.Server) -> None:
     """HTTP/2 needs no length. mitmproxy adds none on the way to an HTTP/1 server, which then reads an empty body."""
     is_converted = (request.is_http2 or request.is_http3) and not (server.alpn or b"").startswith((b"h2", b"h3"))
     if not is_converted or "content-length" in request.headers:
@@ -69,17 +61,14 @@ class _Stream(layers.HttpStream):
         return super().state_wait_for_request_headers(event)  # type: ignore[no-any-return]
 
     def make_server_connection(self) -> layer.CommandGenerator[bool]:
+        """No hook sees both a request and the connection that it will take."""
         if is_connected := (yield from super().make_server_connection()):
-            _state_where_the_body_ends(self.flow.request, self.flow.server_conn)
-            asyncio.get_running_loop().call_soon(self._addon.masks.has_left, self.flow)  # the caller sends it at once
+            _declare_where_the_body_ends(self.flow.request, self.flow.server_conn)
         return is_connected
 
-    def flow_done(self) -> layer.CommandGenerator[None]:
-        yield from super().flow_done()
-        self._addon.masks.has_ended(self.flow)
-
     def check_body_size(self, request: bool) -> layer.CommandGenerator[bool]:
-        if request and self.flow.response:  # it is refused. mitmproxy would gather it, then fail as it tries to stream
+        """Drops the body of a request that a hook has answered. mitmproxy would try to stream a large one, and fail."""
+        if request and self.flow.response:
             self.request_body_buf.clear()
             return False
         return (yield from super().check_body_size(request))
@@ -87,16 +76,11 @@ class _Stream(layers.HttpStream):
     def handle_protocol_error(
         self, event: http_events.RequestProtocolError | http_events.ResponseProtocolError
     ) -> layer.CommandGenerator[None]:
-        server_failed = isinstance(event, http_events.ResponseProtocolError)
-        client_waits = not self.flow.response
+        """The `error` hook cannot replace the HTML page that mitmproxy sends when a server cannot be reached."""
+        may_answer = isinstance(event, http_events.ResponseProtocolError) and not self.flow.response
         for command in super().handle_protocol_error(event):
             sends_error_page = isinstance(command, layers.SendHttp) and command.event is event
-            if (
-                server_failed
-                and client_waits
-                and sends_error_page
-                and (answer := self._addon.answer_failure(self.flow))
-            ):
+            if may_answer and sends_error_page and (answer := self._addon.answer_failure(self.flow)):
                 yield from self._send(answer)
             else:
                 yield command

@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Protocol
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from mitmproxy import ctx, exceptions, http
@@ -17,6 +16,7 @@ from ..core.rules.reader import LiveRules
 from ..core.wire import limits
 from ..fixtures.format import FixtureError
 from ..fixtures.record import Recorder
+from ..internals import hang_up_on, renew_backup
 from . import recorded
 from .bounds import Bounds, Departures
 from .story import bystander_story, is_chat, story, tell, was_aborted
@@ -132,7 +132,7 @@ class FlowList:
         if self.shown and is_chat(flow) and (flow.is_replay or not capture) and not was_opened_from_a_file:
             tell(flow, *bystander_story(flow, capture))
         if not flow.is_replay:
-            _bring_backup_up_to_date(flow)
+            renew_backup(flow)  # a comment or an edit has saved it half done, and Revert would bring that back
 
     def error(self, flow: http.HTTPFlow) -> None:
         self.response(flow)
@@ -162,9 +162,7 @@ class FlowList:
         tell(flow, *(story(flow, capture) if capture else bystander_story(flow, None)))
         flow.intercepted = True
         flow.resume()  # in case it waits at an intercept
-        if handler := ctx.master.addons.get("proxyserver").connections.get(flow.client_conn.id):
-            with suppress(KeyError):  # the client has gone
-                handler.close_connection(flow.client_conn)
+        hang_up_on(flow.client_conn)
 
     def _size_of(self, flow: Flow) -> int:
         if not isinstance(flow, http.HTTPFlow):
@@ -185,10 +183,3 @@ class FlowList:
         for flow in {*self._bounds.flows(), *self.captures}:
             if not self._view.get_by_id(flow.id):
                 self._forget(flow)
-
-
-def _bring_backup_up_to_date(flow: http.HTTPFlow) -> None:
-    """A comment or an edit on a running flow has saved it half done. Revert is to undo only the request's edits."""
-    if backup := cast(Any, flow._backup):
-        flow._backup = None
-        flow._backup = flow.get_state() | {"request": backup["request"]}

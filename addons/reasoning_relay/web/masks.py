@@ -1,184 +1,182 @@
-"""Keeps a flow's secrets off mitmweb's page once its request has left, and puts them back for Replay.
+"""Masks for a flow's secrets. The flow keeps the real ones, and what leaves for the page or a file is a masked copy."""
 
-A request is masked in the flow itself as soon as it has left, and the rest once the flow has ended. Until then the
-client must get the response as it is, so the page gets a masked copy.
-"""
-
-import asyncio
 import copy
-from collections.abc import Container, Sequence
-from typing import Any, cast
+import hashlib
+import os
+import re
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from mitmproxy import connection, ctx, http
-from mitmproxy.flow import Error, Flow
+from mitmproxy import ctx, http
 
-from ..core.wire.jsontext import mapping
 from ..fixtures.exchanges import as_bytes, as_text
-from .vault import MASK, Vault
+from ..fixtures.redact import TICKET
+from ..fixtures.secrets import hide_in_header, hide_in_url, hide_quotes, secrets_in
+from ..internals import backup_of
+
+_MASK = re.compile(r"\[masked-[0-9a-f]{10}\]")
+_SALT = os.urandom(16)  # or a guess at a secret could be checked against its mask
+_SAVED_AS = "reasoning-saved-as"  # in a saved flow's metadata: its id, which loading or duplicating it changes
+_MOST_SAVED = 20_000  # flows
+
+
+class FlowMasks:
+    """The masks of one flow. They change nothing while `reasoning_web_secrets` is on."""
+
+    def __init__(self) -> None:
+        self.secrets: dict[str, str] = {}  # by mask: all that has been masked for this flow
+        self._quotable: list[str] = []  # what to look for in any text, the longest first
+        # A row is masked at each of its updates, though its headers seldom change.
+        self._learned_from: object = None
+        self._headers: dict[tuple[str, str], str] = {}
+
+    def learn(self, flow: http.HTTPFlow) -> None:
+        """Finds the flow's secrets, with those from before an edit or a Replay."""
+        response_fields = flow.response.headers.fields if flow.response else ()
+        source = flow.request.path, flow.request.headers.fields, response_fields, ctx.options.reasoning_web_secrets
+        if source == self._learned_from:
+            return
+        found = {*self._quotable, *_secrets_of(flow.request, flow.response)}
+        if backup := backup_of(flow):
+            found.update(_secrets_of(*backup))
+        self._quotable = sorted(found, key=lambda secret: (-len(secret), secret))
+        self._learned_from = source
+        self._headers.clear()
+
+    def _mask(self, secret: str) -> str:
+        if ctx.options.reasoning_web_secrets or _MASK.fullmatch(secret):
+            return secret
+        digest = hashlib.sha256(_SALT + secret.encode(errors="surrogatepass")).hexdigest()
+        mask = f"[masked-{digest[:10]}]"
+        self.secrets[mask] = secret
+        return mask
+
+    def text(self, text: str) -> str:
+        """Masks quotes of the secrets, and tickets, as those open the store."""
+        text = hide_quotes(text, self._quotable, self._mask)
+        return TICKET.sub(lambda found: found[1] + self._mask(found[2]), text)
+
+    def data(self, data: bytes) -> bytes:
+        return as_bytes(self.text(as_text(data)))
+
+    def url(self, url: str) -> str:
+        return self.text(hide_in_url(url, self._mask))
+
+    def header(self, name: str, value: str) -> str:
+        if (name, value) not in self._headers:
+            self._headers[name, value] = self.text(hide_in_header(name, value, self._mask))
+        return self._headers[name, value]
+
+    def nested(self, value: Any) -> Any:
+        """Masks every text in it, but no member's name."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, bytes):
+            return self.data(value)
+        if isinstance(value, dict):
+            return {name: self.nested(inner) for name, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.nested(inner) for inner in value]
+        return value
+
+    def message[M: http.Message](self, real: M) -> M:
+        masked = copy.copy(real)
+        masked.data = copy.copy(real.data)
+        masked.headers = self._all_headers(real.headers)
+        if real.trailers:
+            masked.trailers = self._all_headers(real.trailers)
+        if isinstance(masked, http.Request):
+            masked.path = self.url(masked.path)
+        if isinstance(masked, http.Response):
+            masked.reason = self.text(masked.reason)
+        body = _body_of(real)
+        if (masked_body := self.data(body)) != body:
+            masked.content = masked_body
+        return masked
+
+    def _all_headers(self, headers: http.Headers) -> http.Headers:
+        fields = [(name, as_bytes(self.header(as_text(name), as_text(value)))) for name, value in headers.fields]
+        return http.Headers(fields)
+
+    def state(self, real: Any) -> Any:
+        """Masks what `flow.get_state()` returns."""
+        masked = real | {name: self.nested(real[name]) for name in ("comment", "error", "metadata", "websocket")}
+        masked["server_conn"] = real["server_conn"] | {"error": self.nested(real["server_conn"]["error"])}
+        masked["request"] = self.message(http.Request.from_state(real["request"])).get_state()
+        if real["response"]:
+            masked["response"] = self.message(http.Response.from_state(real["response"])).get_state()
+        if real["backup"]:
+            masked["backup"] = self.state(real["backup"])
+        return masked
 
 
 class Masks:
     name = "reasoning-masks"
 
     def __init__(self) -> None:
-        self._vault = Vault()
-        self._originals: WeakKeyDictionary[http.HTTPFlow, http.Request] = WeakKeyDictionary()
+        self._flows: WeakKeyDictionary[http.HTTPFlow, FlowMasks] = WeakKeyDictionary()
+        self._saved: dict[tuple[str, str, int], dict[str, str]] = {}  # secrets, by a saved flow's id and its server
 
-    @property
-    def _view(self) -> Any:
-        return ctx.master.addons.get("view")
+    def of(self, flow: http.HTTPFlow) -> FlowMasks:
+        if flow not in self._flows:
+            self._flows[flow] = FlowMasks()
+        masks = self._flows[flow]
+        masks.learn(flow)
+        return masks
 
-    @property
-    def _is_on(self) -> bool:
-        return self._view is not None and not ctx.options.reasoning_web_secrets
+    def copy_of(self, flow: http.HTTPFlow) -> http.HTTPFlow:
+        masked = http.HTTPFlow.from_state(self.of(flow).state(flow.get_state()))
+        assert isinstance(masked, http.HTTPFlow)
+        return masked
 
-    def _secrets_of(self, flow: http.HTTPFlow) -> list[str]:
-        """With those from before an edit or a Replay."""
-        found = self._vault.secrets_of(flow.request, flow.response)
-        if flow._backup:
-            found += self._vault.secrets_of(*_messages_in(flow._backup))
-        return found
+    def secrets_of(self, flow: http.HTTPFlow) -> dict[str, str]:
+        """By mask. An edit gets only these back, since a chat may quote the mask of someone else's."""
+        self.copy_of(flow)  # which notes each one
+        return self.of(flow).secrets
 
-    # The flow itself.
-
-    def as_sent(self, flow: http.HTTPFlow) -> http.Request:
-        return self._originals.get(flow, flow.request)
-
-    def has_left(self, flow: http.HTTPFlow) -> None:
-        """The flow gets a copy, since mitmproxy may not have written out the request itself yet."""
-        if not self._is_on or flow in self._originals:
-            return
-        self._originals[flow], flow.request = flow.request, _copy_of(flow.request)
-        secrets = self._secrets_of(flow)
-        self._vault.mask_head(flow.request, secrets)
-        self._mask_backup(flow, secrets)
-        self._view.update([flow])
-
-    def has_ended(self, flow: http.HTTPFlow) -> None:
-        """Call it once the client has had the response."""
-        if not self._is_on:
-            return
-        self.has_left(flow)
-        del self._originals[flow]
-        secrets = self._secrets_of(flow)
-        if flow.response:
-            self._vault.mask_body(flow.response, secrets)
-            self._vault.mask_head(flow.response, secrets)
-        if flow.error:
-            flow.error.msg = self._vault.mask_quotes(flow.error.msg, secrets)
-        self._mask_backup(flow, secrets)
-        self._view.update([flow])
-
-    def _mask_backup(self, flow: http.HTTPFlow, secrets: Sequence[str]) -> None:
-        """An edit, a comment or a Replay makes one, and Revert brings it back."""
-        if not (backup := cast(Any, flow._backup)):
-            return
-        request, response = _messages_in(backup)
-        self._vault.mask_head(request, secrets)
-        backup["request"] = request.get_state()
-        if response:
-            self._vault.mask_body(response, secrets)
-            self._vault.mask_head(response, secrets)
-            backup["response"] = response.get_state()
-        backup["error"] = self._masked_state(backup["error"], secrets)
-
-    # What leaves for the page.
-
-    def shown[F: Flow](self, flow: F, with_body: bool = True) -> F:
-        """A masked copy of a flow that is running or has been edited. Any other has no need of one."""
-        if not self._is_on or not isinstance(flow, http.HTTPFlow):
-            return flow
-        is_running, has_left = flow.live or flow.intercepted, flow in self._originals or not flow.live
-        if not (has_left and flow._backup) and not (is_running and flow.response) and not flow.error:
-            return flow
-        shown, secrets = copy.copy(flow), self._secrets_of(flow)
-        shown.request = _copy_of(flow.request)
-        self._vault.mask_head(shown.request, secrets)
-        if flow.response:
-            shown.response = _copy_of(flow.response)
-            self._vault.mask_head(shown.response, secrets)  # first: the body sets its length in the new headers
-            if with_body:
-                self._vault.mask_body(shown.response, secrets)
-        if flow.error:
-            shown.error = Error(self._vault.mask_quotes(flow.error.msg, secrets), flow.error.timestamp)
-        return shown
-
-    def hide(self, flow: http.HTTPFlow, value: Any, spared: Container[str] = ()) -> Any:
-        """Masks the flow's secrets in a view's text, or in all that is about to be saved, but for `spared` members."""
-        return self._masked_state(value, self._secrets_of(flow), spared) if self._is_on else value
-
-    def _masked_state(self, value: Any, secrets: Sequence[str], spared: Container[str] = ()) -> Any:
-        if isinstance(value, str):
-            return self._vault.mask_quotes(value, secrets)
-        if isinstance(value, bytes):
-            return as_bytes(self._vault.mask_quotes(as_text(value), secrets))
-        if isinstance(value, dict):
-            return {
-                name: inner if name in spared else self._masked_state(inner, secrets, spared)
-                for name, inner in value.items()
-            }
-        if isinstance(value, list | tuple):
-            return [self._masked_state(inner, secrets) for inner in value]
-        return value
-
-    def real_headers(self, flow: http.HTTPFlow, edited: list[list[str]]) -> list[list[str]]:
-        """The page sends back all of a response's headers when one is edited. The client must not get their masks."""
-        if not (flow.live and flow.response and (shown := self.shown(flow, with_body=False).response)):
-            return edited
-        own = {mask for _, value in shown.headers.items(multi=True) for mask in MASK.findall(value)}
-        own -= {mask for _, value in flow.response.headers.items(multi=True) for mask in MASK.findall(value)}
-        return [
-            [name, MASK.sub(lambda found: self._vault.unmask(found[0]) if found[0] in own else found[0], value)]
-            for name, value in edited
-        ]
-
-    # mitmproxy's hooks. A live flow is reported by the HTTP layer instead; a replayed or loaded one has no client.
+    def copy_to_save(self, flow: http.HTTPFlow) -> http.HTTPFlow:
+        """Remembers its secrets, so that Replay still works once the file has been opened here."""
+        masked = self.copy_of(flow)
+        saved_as = masked.metadata.setdefault(_SAVED_AS, flow.id)
+        self._saved.setdefault((saved_as, flow.request.host, flow.request.port), {}).update(self.of(flow).secrets)
+        if len(self._saved) > _MOST_SAVED:
+            del self._saved[next(iter(self._saved))]
+        return masked
 
     def request(self, flow: http.HTTPFlow) -> None:
-        if flow.is_replay == "request" and flow.live and not flow.response:
-            self._vault.unmask_head(flow.request)
-            self._vault.unmask_body(flow.request, self._secrets_of(flow))  # as File > Save masks that too
-            self._mask_once_connected(flow, flow.server_conn)
-
-    def _mask_once_connected(self, flow: http.HTTPFlow, old: connection.Server) -> None:
-        """A replayed flow gets its new connection at the moment when its request is sent."""
-        if flow.live and flow.server_conn is not old:
-            self.has_left(flow)
-        elif flow.live:
-            asyncio.get_running_loop().call_later(0.02, self._mask_once_connected, flow, old)
-
-    def responseheaders(self, flow: http.HTTPFlow) -> None:
-        self.has_left(flow)
-
-    def response(self, flow: http.HTTPFlow) -> None:
-        if flow.is_replay == "request" or not flow.live:
-            self.has_ended(flow)
-
-    def error(self, flow: http.HTTPFlow) -> None:
-        self.has_ended(flow)
+        """Gives a saved flow its secrets back as it is replayed, if it still goes to the same server."""
+        if flow.is_replay != "request" or not flow.live:
+            return
+        request = flow.request
+        if secrets := self._saved.get((flow.metadata.get(_SAVED_AS, ""), request.host, request.port)):
+            request.path = unmask(request.path, secrets)
+            fields = [(name, as_bytes(unmask(as_text(value), secrets))) for name, value in request.headers.fields]
+            request.headers = http.Headers(fields)
+            body = as_text(_body_of(request))
+            if (real_body := unmask(body, secrets)) != body:
+                request.content = as_bytes(real_body)
 
     def configure(self, updated: set[str]) -> None:
-        if "reasoning_web_secrets" not in updated or self._view is None:
-            return
-        for flow in self._view.resolve("@all"):
-            if not isinstance(flow, http.HTTPFlow) or flow.live:
-                continue
-            if self._is_on:
-                self.has_ended(flow)
-            else:
-                for message in filter(None, (flow.request, flow.response)):
-                    self._vault.unmask_head(message)
-                self._view.update([flow])
+        if "reasoning_web_secrets" in updated and (view := ctx.master.addons.get("view")) is not None:
+            view.update(list(view))  # so that an open page gets its rows again
 
 
-def _copy_of[M: http.Message](message: M) -> M:
-    """It shares the body, and the function that streams it."""
-    duplicate = copy.copy(message)
-    duplicate.data = copy.copy(message.data)
-    return duplicate
+def unmask(text: str, secrets: dict[str, str]) -> str:
+    return _MASK.sub(lambda found: secrets.get(found[0], found[0]), text)
 
 
-def _messages_in(backup: Any) -> tuple[http.Request, http.Response | None]:
-    response = mapping(backup["response"])
-    return http.Request.from_state(backup["request"]), http.Response.from_state(response) if response else None
+def unmask_body(edited: str, message: http.Message, secrets: dict[str, str]) -> str:
+    """A mask that the real body holds too is text that someone has pasted, and stays."""
+    pasted = set(_MASK.findall(as_text(_body_of(message))))
+    return unmask(edited, {mask: secret for mask, secret in secrets.items() if mask not in pasted})
+
+
+def _secrets_of(request: http.Request, response: http.Response | None) -> list[str]:
+    headers = list(request.headers.items(multi=True))
+    if response:
+        headers += response.headers.items(multi=True)
+    return secrets_in(request.path, headers)
+
+
+def _body_of(message: http.Message) -> bytes:
+    return message.get_content(strict=False) or b""

@@ -1,28 +1,27 @@
-"""Changes to mitmweb's own page. They subclass its handlers, and so keep its authentication."""
+"""Changes to mitmweb's own page, above all the masking of what it is sent.
+
+mitmweb has no hooks for this. These subclass its handlers, and so keep its authentication.
+"""
 
 import asyncio
-import json
+import copy
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 from weakref import WeakSet
 
-from mitmproxy import flowfilter, http
-from mitmproxy.addons import export
+from mitmproxy import ctx, http
 from mitmproxy.flow import Flow
-from mitmproxy.io import tnetstring
 from mitmproxy.tools.web import app
 
 from ..core.wire.jsontext import mapping
-from . import recorded
-from .flow_list import FlowList, Settings
-from .masks import Masks
+from ..fixtures.exchanges import as_bytes, as_text
+from .flow_list import FlowList
+from .masks import FlowMasks, Masks, unmask, unmask_body
 from .story import tell_again
 
 _REFRESH = 0.5  # seconds
-# In a saved flow. A query value may happen to equal one of these, and the flow would be useless without them.
-_STRUCTURE = {"id", "type", "client_conn", "address", "via", "sni", "certificate_list", "host", "authority"}
 # mitmweb gives a comment 150 pixels and one line, and lets a long line of a view run out of its pane.
 _HEAD = b"""<style>
 .flow-table .col-comment { width: 62%; }
@@ -48,8 +47,8 @@ class _Script(app.RequestHandler):
 
 
 class _Handler(app.RequestHandler):
-    def initialize(self, flow_list: FlowList, masks: Masks, settings: Settings) -> None:
-        self._list, self._masks, self._settings = flow_list, masks, settings
+    def initialize(self, flow_list: FlowList, masks: Masks) -> None:
+        self._list, self._masks = flow_list, masks
 
 
 class _Edit(_Handler, app.FlowHandler):
@@ -60,20 +59,44 @@ class _Edit(_Handler, app.FlowHandler):
 
     @property
     def json(self) -> Any:
-        edits = super().json
-        response = mapping(mapping(edits).get("response"))
-        if "headers" in response and isinstance(self.flow, http.HTTPFlow):
-            response["headers"] = self._masks.real_headers(self.flow, response["headers"])
-        return edits
+        """The page sends back the masks that it was shown: all headers, for one, when a single one is edited."""
+        edits, flow = super().json, self.flow
+        if not isinstance(flow, http.HTTPFlow):
+            return edits
+        secrets = self._masks.secrets_of(flow)
+        real = _unmasked(edits, secrets)
+        for side, message in (("request", flow.request), ("response", flow.response)):
+            body = mapping(mapping(edits).get(side)).get("content")
+            if message and isinstance(body, str):
+                real[side]["content"] = unmask_body(body, message, secrets)
+        return real
+
+
+def _unmasked(value: Any, secrets: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _unmasked(inner, secrets) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_unmasked(inner, secrets) for inner in value]
+    return unmask(value, secrets) if isinstance(value, str) else value
 
 
 class _Content(_Handler, app.FlowContent):
-    """A body as it is, for Download and Edit."""
+    """A whole body: GET for Download and Edit, and POST for Replace."""
 
-    @property
+    @cached_property
     def flow(self) -> Flow:
         flow = super().flow
-        return self._masks.shown(flow) if self.request.method == "GET" else flow
+        if self.request.method == "GET" and isinstance(flow, http.HTTPFlow):
+            return self._masks.copy_of(flow)
+        return flow
+
+    @property
+    def filecontents(self) -> Any:
+        uploaded, flow = super().filecontents, self.flow
+        if not isinstance(flow, http.HTTPFlow):
+            return uploaded
+        message = getattr(flow, self.path_kwargs["message"])
+        return as_bytes(unmask_body(as_text(uploaded), message, self._masks.secrets_of(flow)))
 
 
 class _ContentView(_Handler, app.FlowContentView):
@@ -92,9 +115,15 @@ class _ContentView(_Handler, app.FlowContentView):
         """Every view passes here, mitmproxy's own too."""
         if not isinstance(flow, http.HTTPFlow):
             return super().message_to_json(view_name, message, flow, *more, **named)
-        if message is flow.response:  # in a hex dump, nothing could be found afterwards
-            message = self._masks.shown(flow).response
-        return self._masks.hide(flow, super().message_to_json(view_name, message, flow, *more, **named))
+        masks = self._masks.of(flow)
+        # Mask before, as nothing can be found in a hex dump, and after, as a view may join the pieces of a stream.
+        if isinstance(message, http.Message):
+            message = masks.message(message)
+        else:  # a WebSocket's
+            message = copy.copy(message)
+            message.content = masks.data(message.content)
+        shown = super().message_to_json(view_name, message, flow, *more, **named)
+        return shown | {"text": masks.text(shown["text"])}
 
     def _refresh(self, flow: http.HTTPFlow, is_shown_now: bool = False) -> None:
         """When the body changes, the page asks for it again, and so asks for the next refresh."""
@@ -109,54 +138,51 @@ class _ContentView(_Handler, app.FlowContentView):
             asyncio.get_running_loop().call_later(_REFRESH, self._refresh, flow)
 
 
-class _Dump(_Handler, app.DumpFlows):
-    """File > Save. Each flow takes its capture along."""
-
-    def get(self) -> None:
-        try:
-            wanted = flowfilter.parse(self.get_argument("filter", "~all"))
-        except ValueError:
-            raise app.APIError(400, "Invalid filter argument / regex") from None
-        self.set_header("Content-Disposition", "attachment; filename=flows")
-        self.set_header("Content-Type", "application/octet-stream")
-        for flow in filter(wanted, self.view):
-            self.write(tnetstring.dumps(self._state_of(flow)))
-
-    def _state_of(self, flow: Flow) -> Any:
-        if not isinstance(flow, http.HTTPFlow):
-            return flow.get_state()
-        state = self._masks.hide(flow, self._masks.shown(flow).get_state(), _STRUCTURE)
-        if capture := self._list.captures.get(flow):
-            saved = recorded.as_saved(self._settings.recorder.without_secrets(capture))
-            state["metadata"][recorded.SAVED] = json.dumps(self._masks.hide(flow, saved))
-        return state
-
-
 def _row_of(flow: Flow, describe: Callable[[Flow], Any], flow_list: FlowList, masks: Masks) -> Any:
     """All that the page gets of a flow, other than its bodies."""
-    row = describe(masks.shown(flow, with_body=False))
-    if "response" in row and flow_list.is_streaming(flow):
-        # The page reads a body again only when its hash changes, and a stream may end with no further byte.
+    row = describe(flow)
+    if not isinstance(flow, http.HTTPFlow):
+        return row
+    # The page reads a body again only when its hash changes. A stream may end with no further byte.
+    if flow.response and flow_list.is_streaming(flow):
         row["response"]["contentHash"] = f"{row['response']['contentHash']}-streaming"
+    if not ctx.options.reasoning_web_secrets:
+        _mask_row(row, masks.of(flow))
     return row
 
 
-def _export(flow: Flow, write: Callable[[Flow], str | bytes], masks: Masks) -> str | bytes:
-    return write(masks.shown(flow))
+def _mask_row(row: Any, masks: FlowMasks) -> None:
+    for name in ("comment", "error", "websocket"):
+        if name in row:
+            row[name] = masks.nested(row[name])
+    row["request"]["path"] = masks.url(row["request"]["path"])
+    if "response" in row:
+        row["response"]["reason"] = masks.text(row["response"]["reason"])
+    for message in (row[side] for side in ("request", "response") if side in row):
+        for part in ("headers", "trailers"):
+            if part in message:
+                message[part] = [(name, masks.header(name, value)) for name, value in message[part]]
+        if message["contentHash"]:
+            message["contentHash"] += "-masked"  # so that a body is read again when the option is switched
 
 
-def install(application: app.Application, flow_list: FlowList, masks: Masks, settings: Settings) -> None:
-    given = {"flow_list": flow_list, "masks": masks, "settings": settings}
+def _broadcast_if_open(kind: str, flow: Flow, broadcast: Callable[[str, Flow], None]) -> None:
+    """mitmweb makes a row at each update, and hashes its bodies for it, even if no page is open."""
+    if app.ClientConnection.connections:
+        broadcast(kind, flow)
+
+
+def install(application: app.Application, flow_list: FlowList, masks: Masks) -> None:
+    given = {"flow_list": flow_list, "masks": masks}
     ours: dict[object, tuple[Any, ...]] = {
         app.IndexHandler: (_Index,),
         app.FlowHandler: (_Edit, given),
         app.FlowContent: (_Content, given),
         app.FlowContentView: (_ContentView, given),
-        app.DumpFlows: (_Dump, given),
     }
     routes: list[Any] = [(path, *ours[handler]) for path, handler in app.handlers if handler in ours]
     application.add_handlers(".*", [*routes, (r"/reasoning-relay\.js", _Script)])
     # The list and its live updates both call this function, and no handler stands between it and the latter.
     app.flow_to_json = partial(_row_of, describe=app.flow_to_json, flow_list=flow_list, masks=masks)
-    for name, write in export.formats.items():
-        export.formats[name] = partial(_export, write=write, masks=masks)
+    updates: Any = app.ClientConnection
+    updates.broadcast_flow = staticmethod(partial(_broadcast_if_open, broadcast=updates.broadcast_flow))

@@ -19,9 +19,9 @@ from ..core.open_webui.headers import name_of
 from ..core.open_webui.prompts import background_task
 from ..core.responses.reader import Reading, read_body
 from ..core.rules.policy import RuleBook, Target
-from ..core.wire.jsontext import mapping
 from ..fixtures.exchanges import body_of, read_exchange, url_of, write_exchange
 from ..fixtures.format import find_fixtures, read_fixture
+from ..internals import backup_of
 from .story import NOT_SENT
 
 SAVED, _FROM_A_FIXTURE = "reasoning-capture", "reasoning-fixture"  # in flow.metadata
@@ -71,8 +71,8 @@ class Offline:
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if flow.is_replay == "request" and flow.live and (_FROM_A_FIXTURE in flow.metadata or _is_only_viewing()):
-            recorded = mapping(flow._backup).get("response")  # Replay has just moved it there
-            flow.response = http.Response.from_state(recorded) if recorded else http.Response.make(502)
+            _, recorded = backup_of(flow) or (None, None)  # Replay has just moved the response there
+            flow.response = recorded or http.Response.make(502)
             flow.metadata[NOT_SENT] = True
 
     def server_connect(self, data: ServerConnectionHookData) -> None:

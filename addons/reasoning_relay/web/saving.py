@@ -1,12 +1,16 @@
-"""The command `reasoning.save`, which writes a conversation of the flow list as a fixture."""
+"""What is written out of the flow list: fixtures by `reasoning.save`, and mitmproxy's own files and exports."""
 
+import json
 import re
 from pathlib import Path
 
-from mitmproxy import command, ctx, exceptions, types
+from mitmproxy import command, ctx, exceptions, http, types
 
 from ..fixtures.format import SUFFIX
+from ..internals import substitute_flows
+from . import recorded
 from .flow_list import FlowList, Settings
+from .masks import Masks
 
 _LOOP = re.compile(r"(?:loop )?([0-9a-f]{4,})")
 _USAGE = "select a chat flow and say `reasoning.save @focus PATH`, or copy the command from the top of its transcript"
@@ -15,8 +19,23 @@ _USAGE = "select a chat flow and say `reasoning.save @focus PATH`, or copy the c
 class Saving:
     name = "reasoning-saving"
 
-    def __init__(self, settings: Settings, flow_list: FlowList) -> None:
-        self._settings, self._list = settings, flow_list
+    def __init__(self, settings: Settings, flow_list: FlowList, masks: Masks) -> None:
+        self._settings, self._list, self._masks = settings, flow_list, masks
+        self._is_installed = False
+
+    def load(self, loader: object) -> None:
+        if self._is_installed or not self._list.shown:  # a reload of the script, or mitmdump
+            return
+        self._is_installed = True
+        substitute_flows(when_saved=self._masked_with_its_capture, when_exported=self._masks.copy_of)
+
+    def _masked_with_its_capture(self, flow: http.HTTPFlow) -> http.HTTPFlow:
+        """So that File > Open can bring its transcript back."""
+        masked = self._masks.copy_to_save(flow)
+        if capture := self._list.captures.get(flow):
+            saved = recorded.as_saved(self._settings.recorder.without_secrets(capture))
+            masked.metadata[recorded.SAVED] = json.dumps(self._masks.of(flow).nested(saved))
+        return masked
 
     @command.command("reasoning.save")  # type: ignore[untyped-decorator]
     def save(self, which: str = "", path: types.Path = types.Path()) -> str:  # noqa: B008

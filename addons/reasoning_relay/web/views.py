@@ -1,6 +1,7 @@
 """Content views for chat flows."""
 
 import json
+from dataclasses import replace
 from typing import ClassVar
 
 from mitmproxy import contentviews, ctx, http
@@ -9,10 +10,10 @@ from ..core.capture import Capture
 from ..core.dialects import Dialect, dialect_for
 from ..core.rules.policy import Policy
 from ..core.wire.jsontext import Document, encode
-from ..fixtures.exchanges import body_of
+from ..fixtures.exchanges import bodies_of
 from .advice import lessons
 from .changes import diff
-from .flow_list import FlowList, Settings
+from .flow_list import FlowList
 from .lines import entry
 from .masks import Masks
 from .reply import outcome_text, reply_text
@@ -44,8 +45,13 @@ class _View(contentviews.Contentview):
             self._applies(metadata) and isinstance(flow, http.HTTPFlow) and (dialect := dialect_for(flow.request.path))
         ):
             return f"This view is for chat {self.side.__name__.lower()}s."
-        text = self.render(data, flow, dialect, self._list.captures.get(flow))
-        return encode(self._masks.hide(flow, text)).decode()  # `encode`, as mitmweb cannot send a lone surrogate
+        masks, capture = self._masks.of(flow), self._list.captures.get(flow)
+        # A view cuts long texts, and half a key could not be found afterwards.
+        if capture and self.side is http.Request:
+            sent, forwarded = bodies_of(capture)
+            capture = replace(capture, bodies=(masks.nested(sent), masks.nested(forwarded)))
+        text = self.render(masks.data(data), flow, dialect, capture)
+        return encode(text).decode()  # `encode`, as mitmweb cannot send a lone surrogate
 
     def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
         raise NotImplementedError
@@ -63,10 +69,9 @@ class FullTranscriptView(_View):
             (capture.report, capture.policy, opening_of(capture)) if capture else (None, Policy(), [])
         )
         model = dialect.model(body, flow.request.path)
-        edited = capture and (capture.edited or (data != capture.forwarded.body and body != body_of(capture.forwarded)))
-        return (_EDITED if edited else "") + transcript(
-            dialect.read(body, policy), model, report, self._max_lines(), opening
-        )
+        text = transcript(dialect.read(body, policy), model, report, self._max_lines(), opening)
+        edited = capture and (capture.edited or (data != capture.forwarded.body and body != bodies_of(capture)[1]))
+        return _EDITED + text if edited else text
 
 
 class TranscriptView(FullTranscriptView):
@@ -87,7 +92,7 @@ class OriginalView(_View):
     name = "As the client sent it"
 
     def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
-        return json.dumps(body_of(capture.sent), ensure_ascii=False, indent=2) if capture else _NOT_RELAYED
+        return json.dumps(bodies_of(capture)[0], ensure_ascii=False, indent=2) if capture else _NOT_RELAYED
 
 
 class ReplyView(_View):
@@ -100,9 +105,9 @@ class ReplyView(_View):
             return outcome_text(so_far(), policy, is_running=True)
         status, learned = own.outcome.status if own else flow.response.status_code, lessons(own) if own else []
         if own and own.outcome.delivered:  # repaired, bridged or healed; read what the provider sent
-            data = b"".join(own.outcome.chunks)
+            data = self._masks.of(flow).data(b"".join(own.outcome.chunks))
         if status >= 300:
-            error = self._masks.hide(flow, data.decode(errors="replace"))  # before the cut can leave half a key
+            error = data.decode(errors="replace")
             return "\n".join([f"REFUSED with {status}", *entry("error", error, _ERROR), *learned])
         is_running = self._list.is_streaming(flow)
         text = reply_text(dialect, policy, data, own.outcome.first_token if own else None, is_running)
@@ -114,8 +119,8 @@ class Views:
 
     name = "reasoning-views"
 
-    def __init__(self, settings: Settings, flow_list: FlowList, masks: Masks) -> None:
-        self._settings, self._list, self._masks = settings, flow_list, masks
+    def __init__(self, flow_list: FlowList, masks: Masks) -> None:
+        self._list, self._masks = flow_list, masks
         self._is_installed = False
 
     def load(self, loader: object) -> None:
@@ -127,4 +132,4 @@ class Views:
         if application := getattr(ctx.master, "app", None):  # the console has a flow list too, but no page
             from . import page  # it brings in the web server
 
-            page.install(application, self._list, self._masks, self._settings)
+            page.install(application, self._list, self._masks)
