@@ -13,12 +13,12 @@ from .defaults import Defaults
 from .destinations import Destinations
 from .drain import Drain
 from .failures import Failures
-from .front_door import FrontDoor, Redirects
-from .hosts import ContainerHost, Tunnels
+from .front_door import FrontDoor, RedirectsAndCookies
+from .hosts import Tunnels
 from .http_layer import HttpLayers
 from .journal import Journal
 from .metrics import Metrics
-from .names import Resolver
+from .names import ContainerHost, Resolver
 from .settings import Settings
 from .status import Status
 
@@ -39,7 +39,7 @@ def build_addons() -> list[object]:
         Defaults(),
         layers,
         Offline(),
-        masks,
+        masks,  # before Chats, which must see a replayed request with its real key
         Access(settings, journal),
         Drain(settings),
         front_door,
@@ -48,7 +48,7 @@ def build_addons() -> list[object]:
         Tunnels(settings, journal),
         failures,
         Chats(settings, metrics, journal, flow_list),
-        Redirects(),
+        RedirectsAndCookies(),
         flow_list,
         Views(flow_list, masks),
         Saving(settings, flow_list, masks),

@@ -112,7 +112,7 @@ def _readdress(flow: http.HTTPFlow, provider: ProviderUrl) -> None:
     flow.metadata[_BY_BASE_URL] = provider.origin
 
 
-class Redirects:
+class RedirectsAndCookies:
     """To a client that came by base URL all providers are one site. This keeps their redirects and cookies apart."""
 
     name = "reasoning-redirects"

@@ -1,17 +1,13 @@
-"""Which hosts are decrypted, and how a container's name for this machine is reached."""
+"""Which hosts are decrypted, and which are only tunnelled."""
 
 import json
 import logging
-from weakref import WeakKeyDictionary
 
-from mitmproxy import connection, tls
-from mitmproxy.proxy import mode_specs, server_hooks
+from mitmproxy import tls
+from mitmproxy.proxy import mode_specs
 
 from ..core.text import printable
-from ..internals import set_address
-from ..network import CONTAINER_HOST_NAMES
 from .journal import Journal
-from .names import Resolver
 from .settings import Settings
 
 log = logging.getLogger(__name__)
@@ -60,27 +56,3 @@ class Tunnels:
 def _ends_of(data: tls.TlsData) -> tuple[str, str]:
     server = data.context.server.address
     return data.context.client.peername[0], printable(server[0] if server else data.conn.sni or "this proxy", 255)
-
-
-class ContainerHost:
-    """On Linux only containers know `host.docker.internal`. It then means the address at which they reached us."""
-
-    name = "reasoning-container-host"
-
-    def __init__(self, resolver: Resolver) -> None:
-        self._resolver = resolver
-        self._names: WeakKeyDictionary[connection.Server, tuple[str, int]] = WeakKeyDictionary()
-
-    async def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
-        assert data.server.address
-        host, port = data.server.address[:2]
-        if host.lower() in CONTAINER_HOST_NAMES and not await self._resolver.addresses(host):
-            self._names[data.server] = host, port
-            data.server.address = data.client.sockname[0], port
-
-    def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
-        """Puts the name back. mitmproxy finds a connection by it, and would otherwise open one for each request."""
-        if name := self._names.pop(data.server, None):
-            set_address(data.server, name)
-
-    server_connect_error = server_connected

@@ -1,13 +1,16 @@
-"""Where a host name leads, and which names mean the relay. Destinations are judged before mitmproxy connects."""
+"""Where a host name leads, and which names mean the relay or its machine."""
 
 import asyncio
 import socket
 import time
 from collections.abc import Collection
+from weakref import WeakKeyDictionary
 
 from mitmproxy import connection, ctx
+from mitmproxy.proxy import server_hooks
 
 from ..core.text import printable
+from ..internals import set_address
 from ..network import CONTAINER_HOST_NAMES, Address, is_own, parse_address
 
 _LIFETIME = 30  # seconds
@@ -19,6 +22,8 @@ _PRIVATE_DOMAINS = (".internal", ".local", ".localhost", ".localdomain", ".lan",
 
 
 class Resolver:
+    """Looks a name up ahead of mitmproxy, so that a destination can be judged before it is connected to."""
+
     def __init__(self) -> None:
         self._known: dict[str, tuple[float, list[Address]]] = {}
 
@@ -72,3 +77,27 @@ def why_not_our_name(name: str, given: Collection[str]) -> str | None:
     name = printable(name, 255)
     fix = f"If it is, start with --set reasoning_names={name}"
     return f"reasoning-relay was called {name}, which is not known to be its name. {fix}"
+
+
+class ContainerHost:
+    """On Linux only containers know `host.docker.internal`. It then means the address at which they reached us."""
+
+    name = "reasoning-container-host"
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+        self._names: WeakKeyDictionary[connection.Server, tuple[str, int]] = WeakKeyDictionary()
+
+    async def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
+        assert data.server.address
+        host, port = data.server.address[:2]
+        if host.lower() in CONTAINER_HOST_NAMES and not await self._resolver.addresses(host):
+            self._names[data.server] = host, port
+            data.server.address = data.client.sockname[0], port
+
+    def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
+        """Puts the name back. mitmproxy finds a connection by it, and would otherwise open one for each request."""
+        if name := self._names.pop(data.server, None):
+            set_address(data.server, name)
+
+    server_connect_error = server_connected

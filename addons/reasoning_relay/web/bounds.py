@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from mitmproxy.flow import Flow
 
-_MOST = 100_000  # exchanges
+_MOST_DEPARTURES = 100_000  # exchanges
 
 
 class Bounds:
@@ -38,6 +38,8 @@ class Bounds:
 
 
 class Departures:
+    """The exchanges that have left the list, so that `reasoning.save` can say how many a conversation lacks."""
+
     def __init__(self) -> None:
         self._by_loop: dict[str, set[str]] = {}  # the loop that lost one least recently comes first
         self._count = 0
@@ -47,7 +49,7 @@ class Departures:
         if exchange not in gone:
             gone.add(exchange)
             self._count += 1
-        while self._count > _MOST:
+        while self._count > _MOST_DEPARTURES:
             self._count -= len(self._by_loop.pop(next(iter(self._by_loop))))
 
     def of(self, loop: str) -> set[str]:
