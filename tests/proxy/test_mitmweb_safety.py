@@ -214,6 +214,8 @@ def test_a_key_that_was_pasted_into_the_chat_is_masked_even_where_a_view_cuts_it
     assert "sk-secret" not in all_that_is_shown(proxy) and "[masked-" in flow["comment"]
     assert "Edited" not in view(proxy, flow) and "[masked-" in view(proxy, flow, name="Diff")
     assert upstream.received[0].body["messages"][0] == user(cut_at_300)
+    open_file(proxy, proxy.web("GET", "/flows/dump"))
+    assert "sk-secret" not in all_that_is_shown(proxy) and "Edited" not in view(proxy, flows(proxy)[0])
 
 
 def test_a_key_that_the_model_repeats_token_by_token_is_masked_in_the_reply(proxy, upstream):

@@ -4,12 +4,14 @@ import copy
 import hashlib
 import os
 import re
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from mitmproxy import ctx, http
 
-from ..fixtures.exchanges import as_bytes, as_text
+from ..core.capture import Capture
+from ..fixtures.exchanges import as_bytes, as_text, bodies_of
 from ..fixtures.redact import TICKET
 from ..fixtures.secrets import hide_in_header, hide_in_url, hide_quotes, secrets_in
 from ..internals import backup_of
@@ -97,6 +99,11 @@ class FlowMasks:
     def _all_headers(self, headers: http.Headers) -> http.Headers:
         fields = [(name, as_bytes(self.header(as_text(name), as_text(value)))) for name, value in headers.fields]
         return http.Headers(fields)
+
+    def capture(self, real: Capture) -> Capture:
+        """Masks the bodies of its two requests."""
+        sent, forwarded = bodies_of(real)
+        return replace(real, bodies=(self.nested(sent), self.nested(forwarded)))
 
     def state(self, real: Any) -> Any:
         """Masks what `flow.get_state()` returns."""

@@ -33,8 +33,9 @@ class Saving:
         """So that File > Open can bring its transcript back."""
         masked = self._masks.copy_to_save(flow)
         if capture := self._list.captures.get(flow):
-            saved = recorded.as_saved(self._settings.recorder.without_secrets(capture))
-            masked.metadata[recorded.SAVED] = json.dumps(self._masks.of(flow).nested(saved))
+            masks = self._masks.of(flow)
+            scrubbed = self._settings.recorder.without_secrets(masks.capture(capture))
+            masked.metadata[recorded.SAVED] = json.dumps(masks.nested(recorded.as_saved(scrubbed)))
         return masked
 
     @command.command("reasoning.save")  # type: ignore[untyped-decorator]

@@ -1,7 +1,6 @@
 """Content views for chat flows."""
 
 import json
-from dataclasses import replace
 from typing import ClassVar
 
 from mitmproxy import contentviews, ctx, http
@@ -48,8 +47,7 @@ class _View(contentviews.Contentview):
         masks, capture = self._masks.of(flow), self._list.captures.get(flow)
         # A view cuts long texts, and half a key could not be found afterwards.
         if capture and self.side is http.Request:
-            sent, forwarded = bodies_of(capture)
-            capture = replace(capture, bodies=(masks.nested(sent), masks.nested(forwarded)))
+            capture = masks.capture(capture)
         text = self.render(masks.data(data), flow, dialect, capture)
         return encode(text).decode()  # `encode`, as mitmweb cannot send a lone surrogate
 
