@@ -13,13 +13,13 @@ from .defaults import Defaults
 from .destinations import Destinations
 from .drain import Drain
 from .failures import Failures
-from .front_door import FrontDoor, Redirects
-from .hosts import ContainerHost, Tunnels
+from .front_door import FrontDoor, RedirectsAndCookies
+from .hosts import Tunnels
 from .http_layer import HttpLayers
 from .journal import Journal
 from .metrics import Metrics
 from .model_lists import ModelLists
-from .names import Resolver
+from .names import ContainerHost, Resolver
 from .settings import Settings
 from .status import Status
 
@@ -32,7 +32,7 @@ def build_addons() -> list[object]:
     """
     settings, metrics, journal, resolver = Settings(), Metrics(), Journal(), Resolver()
     failures, masks = Failures(journal), Masks()
-    layers = HttpLayers(failures.answer, masks)
+    layers = HttpLayers(failures.answer)
     front_door = FrontDoor(settings, journal, resolver, layers, Status(settings, metrics, journal, resolver))
     flow_list = FlowList(settings)
     return [
@@ -40,6 +40,7 @@ def build_addons() -> list[object]:
         Defaults(),
         layers,
         Offline(),
+        masks,  # before Chats, which must see a replayed request with its real key
         Access(settings, journal),
         Drain(settings),
         front_door,
@@ -47,11 +48,10 @@ def build_addons() -> list[object]:
         ContainerHost(resolver),
         Tunnels(settings, journal),
         failures,
-        Chats(settings, metrics, journal, flow_list, masks),
+        Chats(settings, metrics, journal, flow_list),
         ModelLists(settings),
-        Redirects(),
+        RedirectsAndCookies(),
         flow_list,
-        masks,  # after the flow list, which gives a streamed response its body
-        Views(settings, flow_list, masks),
-        Saving(settings, flow_list),
+        Views(flow_list, masks),
+        Saving(settings, flow_list, masks),
     ]
