@@ -6,18 +6,7 @@ import re
 import secrets
 from pydoc_data.topics import topics
 
-from tests.support.wire import (
-    CHAT,
-    DONE,
-    OPEN_WEBUI,
-    assistant,
-    call,
-    result,
-    system,
-    tickets_in,
-    typed,
-    user,
-)
+from tests.support.wire import CHAT, DONE, OPEN_WEBUI, assistant, call, result, system, typed, user
 
 THOUGHT, RESULT, ANSWER = 2000, 4000, 3500  # characters
 _WORDS = re.findall(r"\S+\s?", " ".join(topics.values()))  # Python's manual: prose, with quotes, code and line breaks
@@ -68,8 +57,9 @@ class Loop:
 
     path, model, history_key = CHAT, "bench", "messages"
 
-    def __init__(self, tickets=False):
-        self.headers = OPEN_WEBUI if tickets else {}
+    def __init__(self, brings=False):
+        """With `brings`, the client is an Open WebUI that sends each thought back."""
+        self.brings, self.headers = brings, OPEN_WEBUI if brings else {}
         self.history, self.marks, self.fields = [user(self.text(200))], [], {}
         self.unseen = 0  # replies that did not pass the relay
 
@@ -84,7 +74,8 @@ class Loop:
         self.marks.append(secrets.token_hex(8))
         self.arguments = {"query": self.text(40)}
         self.call = call(self.call_id(), arguments=json.dumps(self.arguments))
-        return self.chunks(f"{self.marks[-1]} {self.text(THOUGHT)}")
+        self.shown = f"{self.marks[-1]} {self.text(THOUGHT)}"
+        return self.chunks(self.shown)
 
     def call_id(self):
         return None
@@ -95,14 +86,12 @@ class Loop:
     def reasoning(self, thought):
         return {"reasoning_content": thought}
 
-    def go_on(self, delivered):
-        """Adds the reply to the history, without its reasoning."""
-        tickets = tickets_in(delivered) if self.headers else []
-        assert tickets or not self.headers
-        self.history += self.kept({"reasoning_details": tickets} if tickets else {})
+    def go_on(self):
+        """Adds the reply to the history."""
+        self.history += self.kept({"reasoning_content": self.shown.strip()} if self.brings else {})
 
-    def kept(self, tickets):
-        return [assistant("", self.call, **tickets), result(self.call, self.text(RESULT))]
+    def kept(self, thought):
+        return [assistant("", self.call, **thought), result(self.call, self.text(RESULT))]
 
     def restored_in(self, forwarded):
         found = set(re.findall(rb"[0-9a-f]{16}(?= )", forwarded))
@@ -125,8 +114,8 @@ class Polling(CountedIds):
 class Citations(Loop):
     """The question is rewritten at each step."""
 
-    def go_on(self, delivered):
-        super().go_on(delivered)
+    def go_on(self):
+        super().go_on()
         sources = "".join(f'<source id="{n}" name="page {n}"></source>' for n in range(len(self.marks)))
         question = self.history[0]["content"].rpartition("</context>\n")[2]
         self.history[0] = user(f"### Task:\nCite the sources.\n<context>{sources}</context>\n{question}")
@@ -137,15 +126,15 @@ class Plain(Loop):
         self.answer = self.text(ANSWER).strip()
         return [event(self.reasoning(thought)), ending({"content": self.answer})]
 
-    def kept(self, tickets):
-        return [assistant(self.answer, **tickets), user(self.text(100))]
+    def kept(self, thought):
+        return [assistant(self.answer, **thought), user(self.text(100))]
 
 
 class ChineseWithTools(Plain):
     """With a system prompt and 28 tools, as Open WebUI sends by default."""
 
-    def __init__(self, tickets=False):
-        super().__init__(tickets)
+    def __init__(self, brings=False):
+        super().__init__(brings)
         self.history.insert(0, system(self.text(1500)))
         parameters = {"type": "object", "properties": {name: {"type": "string", "description": name} for name in "abc"}}
         functions = [{"name": f"tool_{n}", "description": prose(400), "parameters": parameters} for n in range(28)]
@@ -183,7 +172,7 @@ class Ollama(Loop):
         lines = [{"message": {"thinking": thought}}, {"message": {"tool_calls": [self.call]}, "done": True}]
         return [json.dumps(line).encode() + b"\n" for line in lines]
 
-    def kept(self, tickets):
+    def kept(self, thought):
         return [assistant("", self.call), {"role": "tool", "content": self.text(RESULT)}]
 
 
@@ -198,7 +187,7 @@ class ClaudeBridge(Loop):
 class Messages(ClaudeBridge):
     path = "/v1/messages"
 
-    def kept(self, tickets):
+    def kept(self, thought):
         answer = {"type": "tool_result", "tool_use_id": self.use["id"], "content": self.text(RESULT)}
         return [assistant([self.use]), user([answer])]
 
@@ -208,7 +197,8 @@ class ResponsesBridge(Loop):
 
     def chunks(self, thought):
         self.item = {"type": "function_call", "call_id": self.call["id"], **self.call["function"]}
-        summary = [{"type": "summary_text", "text": self.text(200)}]
+        self.shown = self.text(300)
+        summary = [{"type": "summary_text", "text": self.shown}]
         reasoning = {"type": "reasoning", "id": f"rs_{thought[:8]}", "summary": summary, "encrypted_content": thought}
         return in_two(responses_reply(reasoning, self.item | {"id": f"fc_{thought[:8]}"}))
 
@@ -216,5 +206,5 @@ class ResponsesBridge(Loop):
 class Responses(ResponsesBridge):
     path, history_key = "/v1/responses", "input"
 
-    def kept(self, tickets):
+    def kept(self, thought):
         return [self.item, {"type": "function_call_output", "call_id": self.call["id"], "output": self.text(RESULT)}]

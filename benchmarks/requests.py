@@ -30,12 +30,12 @@ async def in_turns(contenders, conversations, upstream, setup=USUAL):
             request = chat.body(), chat.path, chat.headers
             upstream.always(*chat.reply())
             for one in random.sample(contenders, len(contenders)):
-                delivered = await clients[one].send(*request)
+                await clients[one].send(*request)
                 if one is relay:
-                    for_the_chat, forwarded = delivered, upstream.last
-            chat.go_on(for_the_chat)
+                    forwarded = upstream.last
+            chat.go_on()
         await asyncio.sleep(settling)  # the store's and the recorder's threads count too
-    assert chat.restored_in(forwarded) == len(chat.marks) - 1 - chat.unseen
+    assert chat.restored_in(forwarded) == len(chat.marks) - 1 - (0 if chat.brings else chat.unseen)
     return [(one.cpu() - start) / len(conversations) for one, start in zip(contenders, before, strict=True)]
 
 
@@ -43,7 +43,8 @@ async def grown(chat, relay, upstream, steps):
     for _ in range(steps):
         request = chat.body(), chat.path, chat.headers
         upstream.always(*chat.reply())
-        chat.go_on(await relay.route.send(*request))
+        await relay.route.send(*request)
+        chat.go_on()
     return chat
 
 
@@ -52,14 +53,14 @@ def cells(rounds):
     return [*compared(bare, relay, 1e3, 1), f"{median(peer[0]) * 1e3:.1f}" if peer else ""]
 
 
-async def hits(kind, setup=USUAL, steps=50, tickets=False, peer=False):
+async def hits(kind, setup=USUAL, steps=50, brings=False, peer=False):
     """A round is a new chat; or, for a long one, its next steps."""
     rounds, is_long = [], steps > 50
     async with stand(setup) as here:
         contenders = [relay := here.relay(), here.bare(), *([here.litellm(kind.model)] if peer else [])]
         for _ in range(5 if is_long else 9):
             if not (is_long and rounds):
-                chat = await grown(kind(tickets), relay, here.upstream, steps - (25 if is_long else _WINDOW // 2))
+                chat = await grown(kind(brings), relay, here.upstream, steps - (25 if is_long else _WINDOW // 2))
             rounds.append(await in_turns(contenders, [chat] * _WINDOW, here.upstream, setup))
     return cells(rounds)
 
@@ -68,7 +69,7 @@ def unseen(chat, steps):
     """Adds steps that have not passed the relay."""
     for _ in range(steps):
         chat.reply()
-        chat.go_on(b"")
+        chat.go_on()
     chat.unseen += steps
     return chat
 
@@ -102,13 +103,13 @@ async def time_to_answer(setup=USUAL):
 
 _CHATS = {
     "Tool loop, random ids": partial(hits, chats.Loop, peer=True),
-    "Tool loop, tickets": partial(hits, chats.Loop, tickets=True),
+    "Tool loop, thoughts brought": partial(hits, chats.Loop, brings=True),
     "Tool loop, citations": partial(hits, chats.Citations),
     "Tool loop, counted ids": partial(hits, chats.CountedIds),
     "Tool loop, counted ids, always the same call": partial(hits, chats.Polling),
     "Plain chat": partial(hits, chats.Plain, peer=True),
-    "Plain chat, tickets": partial(hits, chats.Plain, tickets=True),
-    "Plain chat in Chinese, 28 tools, tickets": partial(hits, chats.ChineseWithTools, tickets=True, peer=True),
+    "Plain chat, thoughts brought": partial(hits, chats.Plain, brings=True),
+    "Plain chat in Chinese, 28 tools, thoughts brought": partial(hits, chats.ChineseWithTools, brings=True, peer=True),
     "Form: think tags": partial(hits, chats.Tags),
     "Form: `reasoning_details`": partial(hits, chats.Details),
     "Form: `thinking_blocks`": partial(hits, chats.Blocks),
@@ -116,11 +117,13 @@ _CHATS = {
     "Form: parts of `content`": partial(hits, chats.Chunks),
     "Form: Gemini's signatures": partial(hits, chats.Signatures),
     "Form: carried fields": partial(hits, chats.Carried),
+    "Signed blocks behind brought thoughts": partial(hits, chats.Blocks, brings=True),
     "Dialect: Ollama": partial(hits, chats.Ollama),
     "Dialect: Responses": partial(hits, chats.Responses),
     "Dialect: Messages": partial(hits, chats.Messages),
-    "Bridge to Messages": partial(hits, chats.ClaudeBridge, tickets=True),
-    "Bridge to Responses": partial(hits, chats.ResponsesBridge),
+    "Bridge to Messages": partial(hits, chats.ClaudeBridge, brings=True),
+    "Bridge to Responses": partial(hits, chats.ResponsesBridge, brings=True),
+    "Brought, but unknown to the store": partial(misses, partial(chats.Plain, brings=True)),
     "Missed: all of a tool loop": partial(misses, chats.Loop),
     "Missed: all of a plain chat": partial(misses, chats.Plain),
 }
@@ -135,14 +138,14 @@ _SETUPS = {
 }
 ROWS = {
     **_CHATS,
-    **{name: partial(hits, chats.Loop, setup, tickets=True) for name, setup in _SETUPS.items()},
-    "On Redis, plain chat without tickets": partial(hits, chats.Plain, Setup(redis=True)),
-    "Recorded, plain chat without tickets": partial(hits, chats.Plain, Setup(recorded=True)),
-    "Recorded, bridge to Messages": partial(hits, chats.ClaudeBridge, Setup(recorded=True), tickets=True),
-    "500 steps: tool loop, tickets": partial(hits, chats.Loop, steps=500, tickets=True),
+    **{name: partial(hits, chats.Loop, setup, brings=True) for name, setup in _SETUPS.items()},
+    "On Redis, plain chat with nothing brought": partial(hits, chats.Plain, Setup(redis=True)),
+    "Recorded, plain chat with nothing brought": partial(hits, chats.Plain, Setup(recorded=True)),
+    "Recorded, bridge to Messages": partial(hits, chats.ClaudeBridge, Setup(recorded=True), brings=True),
+    "500 steps: tool loop, thoughts brought": partial(hits, chats.Loop, steps=500, brings=True),
     "500 steps: plain chat": partial(hits, chats.Plain, steps=500),
-    "500 steps: bridge to Messages": partial(hits, chats.ClaudeBridge, steps=500, tickets=True),
-    "500 steps: recorded": partial(hits, chats.Loop, Setup(recorded=True), steps=500, tickets=True),
+    "500 steps: bridge to Messages": partial(hits, chats.ClaudeBridge, steps=500, brings=True),
+    "500 steps: recorded": partial(hits, chats.Loop, Setup(recorded=True), steps=500, brings=True),
     "500 steps: all missed": partial(misses, chats.Plain, steps=500),
     "Time by the clock, last reply unknown": time_to_answer,
     "Time by the clock, the same on Redis": partial(time_to_answer, Setup(redis=True)),

@@ -75,7 +75,7 @@ async def disk(text, count=5000):
 async def recording(kind, steps, image):
     """What is distinct is the last request as the provider got it."""
     async with stand(Setup(recorded=True)) as here:
-        relay, chat = here.relay(), kind(tickets=True)
+        relay, chat = here.relay(), kind(brings=True)
         url = f"data:image/png;base64,{base64.b64encode(os.urandom(image * 3 // 4)).decode()}"
         chat.history[1:] = [user([{"type": "image_url", "image_url": {"url": url}}])] if image else []
         await grown(chat, relay, here.upstream, steps)
@@ -92,8 +92,8 @@ def _fill(path, upstream, count, twins):
 
     def record(number):
         id = secrets.token_hex(12)
-        keys = twin.keys[1:] if number % (count // twins) == 0 else [secrets.token_hex(12) for _ in range(4)]
-        return replace(twin, id=id, keys=(id, *keys), payload=b"Reply %d." % number)
+        others = twin.addresses[1:] if number % (count // twins) == 0 else [secrets.token_hex(12) for _ in range(4)]
+        return replace(twin, id=id, addresses=(id, *others), payload=b"Reply %d." % number)
 
     with closing(SqliteBackend(path)) as backend:
         for records in batched(map(record, range(count)), 20_000):

@@ -2,25 +2,37 @@
 
 import pytest
 
-from reasoning_relay.core.matching import proofs
+from reasoning_relay.core.matching import history
+from reasoning_relay.core.matching.clock import SystemPrompt
 from tests.support.redis_server import RedisServer
 from tests.support.simulation import simulate
 from tests.unit.test_simulation import check
 
+CLIENTS = pytest.mark.parametrize(("brings", "least_share"), [(True, 0.96), (False, 0.75)])
 
-@pytest.mark.parametrize("keeps_tickets", [True, False])
+
+@CLIENTS
 @pytest.mark.parametrize("seed", [11, 12, 13])
-def test_forty_people_on_one_key(seed, keeps_tickets):
-    check(simulate(seed, people=40, actions=2000, keeps_tickets=keeps_tickets), keeps_tickets)
+def test_forty_people_on_one_key(seed, brings, least_share):
+    check(simulate(seed, people=40, actions=2000, brings=brings), least_share)
 
 
-@pytest.mark.parametrize("keeps_tickets", [True, False])
-def test_on_redis(tmp_path, keeps_tickets):
+@CLIENTS
+def test_on_redis(tmp_path, brings, least_share):
     with RedisServer(tmp_path) as server:
-        check(simulate(14, people=40, actions=800, keeps_tickets=keeps_tickets, location=server.url), keeps_tickets)
+        check(simulate(14, people=40, actions=800, brings=brings, location=server.url), least_share)
 
 
-@pytest.mark.parametrize("failure", ["SYSTEM_DIFFERS", "TOOLS_DIFFER", "SAME_ANSWER"])
-def test_it_sees_leaks_once_a_check_is_switched_off(monkeypatch, failure):
-    monkeypatch.setattr(proofs, failure, proofs.HOLDS)
-    assert simulate(11, people=40, actions=2000, keeps_tickets=False).tally["leaked"]
+@pytest.mark.parametrize(
+    ("owner", "name", "blind", "brings"),
+    [
+        (history.History, "_read_system_message", lambda *_: SystemPrompt(), False),
+        (history, "dumps", lambda _: "the same tools", False),
+        (history, "_plain", lambda _: b"the same result", False),
+        (history.History, "_read_system_message", lambda *_: SystemPrompt(), True),
+    ],
+    ids=["system prompt", "tools", "earlier messages", "system prompt, behind a short thought"],
+)
+def test_it_sees_leaks_once_an_input_is_ignored(monkeypatch, owner, name, blind, brings):
+    monkeypatch.setattr(owner, name, blind)
+    assert simulate(11, people=40, actions=2000, brings=brings).tally["leaked"]

@@ -1,8 +1,9 @@
 """Many people on one API key, with ground truth. `python -m tests.support.simulation SEED...` prints the figures.
 
-The model gives everyone the same short and canned answers to common questions, so chats look alike. Its reasoning
-names the reply, and counts as private to whoever owns something in its prompt: a memory, a document, a tool, a tool's
-result, a question of their own, or private reasoning that the relay had restored.
+The model gives everyone the same short and canned answers to common questions, so chats look alike. Each reply has a
+thought that the client is shown, often a short and common one, and a hidden signature that names the reply. That counts
+as private to whoever owns something in its prompt: a memory, a document, a tool, a tool's result, a question of their
+own, or private reasoning that the relay had restored.
 """
 
 import asyncio
@@ -20,12 +21,14 @@ from reasoning_relay import store
 from reasoning_relay.core.pipeline import Relay
 from reasoning_relay.store.guarded import Store
 from tests.support.bench import request, rule_book
-from tests.support.wire import CHAT, OPEN_WEBUI, SSE, assistant, call, chat_stream, result, system, tickets_in, user
+from tests.support.wire import CHAT, OPEN_WEBUI, SSE, assistant, call, deltas, long_thought, result, system, user
 
 COMMON = ["Hi", "Thanks", "Is this safe?", "Hi,\nplease check.\nThanks", "Look it up.", "Summarise."]
 SHORT = ["OK.", "Yes.", "No.", "No. That is a working day.", "I cannot help with that request. " * 10]
 CANNED = "As a language model I cannot give legal or medical advice, so please ask someone who is qualified to. " * 8
+COMMON_THOUGHTS = ["Let me answer.", "The user greets me.", "I should search."]
 ACTIONS = {"ask": 70, "new": 12, "regenerate": 5, "edit": 3, "branch": 3, "clone": 3, "delete": 2, "remember": 2}
+ACTIONS |= {"edit a thought": 1, "delete a thought": 1}
 UNSEEN = "from a reply that did not pass the relay"
 _OWNER = re.compile(r"private to (\d+)\b")
 
@@ -35,8 +38,9 @@ class Said:
     """A message as the client keeps it."""
 
     message: dict
-    thought: str = ""  # its true reasoning
-    tickets: tuple = ()
+    signature: str = ""  # of the reply that it really is
+    thought: str = ""  # as the client holds it
+    is_altered: bool = False  # the user has edited or deleted that
     document: str = ""
 
 
@@ -51,8 +55,8 @@ class Person:
 
 
 class Simulation:
-    def __init__(self, seed, people, keeps_tickets, location):
-        self.random, self.keeps_tickets, self.location = random.Random(seed), keeps_tickets, location
+    def __init__(self, seed, people, brings, location):
+        self.random, self.brings, self.location = random.Random(seed), brings, location
         chance = self.random.random
         self.people = [
             Person(
@@ -65,7 +69,7 @@ class Simulation:
             for n in range(people)
         ]
         self.now, self.tally, self.misses = 1_800_000_000.0, Counter(), Counter()
-        self.owners = {UNSEEN: set()}  # a thought -> whose private things it may quote
+        self.owners = {UNSEEN: set()}  # a signature -> whose private things it may quote
 
     async def run(self, actions):
         for number in range(actions):
@@ -97,6 +101,9 @@ class Simulation:
             return await self.answer(person, chat)
         if turns and action == "edit":
             chat[-1] = replace(chat[-1], message=assistant(f"{chat[-1].message['content']} (Edited.)"))
+        elif turns and self.brings and action.endswith("a thought"):
+            thought = "A thought that the user has rewritten." if action == "edit a thought" else ""
+            chat[-1] = replace(chat[-1], thought=thought, is_altered=True)
         elif turns and action == "branch":
             del chat[pick.choice(turns) :]
         elif turns[1:] and action == "delete":
@@ -125,7 +132,10 @@ class Simulation:
             text = " ".join(f"w{pick.getrandbits(24):x}" for _ in range(pick.choice([10, 40, 120, 300])))
         # Leaks need a look-alike of someone else's reply that has no record of its own, so make plenty of those.
         is_unseen = is_common and pick.random() < 0.25
-        said = Said(assistant(text), UNSEEN) if is_unseen else await self.exchange(person, chat, text)
+        if is_unseen:
+            said = Said(assistant(text), UNSEEN, pick.choice(COMMON_THOUGHTS) if self.brings else "")
+        else:
+            said = await self.exchange(person, chat, text)
         if pick.random() < 0.03:  # Stop, pressed before the client had shown all that the relay had
             text = text.partition(" ")[0]
         chat.append(
@@ -137,7 +147,7 @@ class Simulation:
         prompt = f"It is {datetime.fromtimestamp(self.now, UTC):%A %Y-%m-%d %H:%M}."
         if person.memories:
             prompt += f"\n<memory_context>\nMemory {person.memories}, private to {person.number}\n</memory_context>"
-        messages = [said.message | ({"reasoning_details": list(said.tickets)} if said.tickets else {}) for said in chat]
+        messages = [said.message | ({"reasoning_content": said.thought} if said.thought else {}) for said in chat]
         last = max(at for at, message in enumerate(messages) if message["role"] == "user")
         question = ("Be brief: " if person.filter == "inlet" else "") + messages[last]["content"]
         if document := chat[last].document:
@@ -152,41 +162,76 @@ class Simulation:
     async def exchange(self, person, chat, text, *calls):
         sent = request(f"https://{person.ids}.test{CHAT}", self.body_of(person, chat), OPEN_WEBUI, self.now)
         exchange = await self.relay.forward(sent, rule_book())
-        forwarded = json.loads(exchange.forwarded.body)
-        assert b"reasoning-relay" not in exchange.forwarded.body
-        got = [message.get("reasoning_content") for message in forwarded["messages"] if message["role"] == "assistant"]
-        self.judge(person, [said.thought for said in chat if said.thought], got, exchange.report.verdicts, sent.body)
-        thought = f"{person.ids} thought {len(self.owners)}"
-        self.owners[thought] = {*_OWNER.findall(sent.body.decode())}.union(*(self.owners[one] for one in got if one))
-        delivery = self.relay.receive(exchange, 200, {"content-type": SSE})
-        delivered, _ = delivery.whole(chat_stream(thought, text, *calls, size=10_000))
-        return Said(assistant(text, *calls), thought, tuple(tickets_in(delivered.body)) if self.keeps_tickets else ())
+        messages = json.loads(exchange.forwarded.body)["messages"]
+        forwarded = [message for message in messages if message["role"] == "assistant"]
+        self.judge(person, chat, forwarded, exchange.recall.matches, sent.body)
+        signature = f"{person.ids} signature {len(self.owners)}"
+        restored = (self.owners[one] for one in map(signature_of, forwarded) if one)
+        self.owners[signature] = {*_OWNER.findall(sent.body.decode())}.union(*restored)
+        is_common = self.random.random() < (0.5 if chat[-1].message["content"] in COMMON else 0.1)
+        thought = self.random.choice(COMMON_THOUGHTS) if is_common else long_thought(signature)
+        self.relay.receive(exchange, 200, {"content-type": SSE}).whole(signed_reply(thought, signature, text, calls))
+        return Said(assistant(text, *calls), signature, thought if self.brings else "")
 
-    def judge(self, person, truths, got, verdicts, sent):
-        for truth, thought, verdict in zip(truths, got, verdicts, strict=True):
-            if thought and thought != truth:
-                # A clone shows the thoughts in it to its new owner, so what they may quote is no longer private.
-                seen = {str(person.number), *_OWNER.findall(sent.decode())}.union(*(self.owners[one] for one in truths))
-                self.tally["leaked"] += not self.owners[thought] <= seen
-                self.tally["a twin's"] += truth != UNSEEN
-            if truth.startswith(person.ids):  # a clone of another model's chat cannot get its reasoning
+    def judge(self, person, chat, forwarded, matches, sent):
+        replies = [said for said in chat if said.signature]
+        last_question = max(at for at, said in enumerate(chat) if said.message["role"] == "user")
+        running_from = sum(bool(said.signature) for said in chat[:last_question])
+        # A clone shows the thoughts in it to its new owner, so what they may quote is no longer private.
+        seen = {str(person.number), *_OWNER.findall(sent.decode())}
+        seen = seen.union(*(self.owners[said.signature] for said in replies))
+        for number, (said, message, match) in enumerate(zip(replies, forwarded, matches, strict=True)):
+            signature, text = signature_of(message), thought_of(message)
+            if signature and signature != said.signature:
+                self.tally["leaked"] += not self.owners[signature] <= seen
+                self.tally["a twin's"] += said.signature != UNSEEN
+            if said.is_altered:
+                self.tally["altered"] += 1
+                self.tally["altered, yet back"] += signature == said.signature
+            if not said.signature.startswith(person.ids):  # a clone of another model's chat cannot get its reasoning
+                continue
+            if said.thought:
+                self.tally["texts"] += 1
+                self.tally["texts lost"] += text != said.thought
+            if not said.is_altered:
                 self.tally["messages"] += 1
-                self.tally["restored"] += thought == truth
-                self.misses[verdict.reason] += not thought
+                self.tally["restored"] += signature == said.signature
+                self.misses[match.why] += not signature
+                if said.thought in COMMON_THOUGHTS:
+                    self.tally["short"] += 1
+                    self.tally["short, restored"] += signature == said.signature
+            if number >= running_from:
+                self.tally["running"] += 1
+                self.tally["running lost"] += signature != said.signature
 
     @property
     def share_restored(self):
         return self.tally["restored"] / self.tally["messages"]
 
 
-def simulate(seed, people, actions, keeps_tickets, location=None):
+def signed_reply(thought, signature, text, calls):
+    """As LiteLLM gives Claude's. Open WebUI keeps the text and drops the block."""
+    block = {"type": "thinking", "thinking": thought, "signature": signature}
+    answer = {"tool_calls": [{"index": 0, **call} for call in calls]} if calls else {"content": text}
+    return deltas({"reasoning_content": thought, "thinking_blocks": [block]}, answer)
+
+
+def thought_of(message):
+    return next((block["thinking"] for block in message.get("thinking_blocks", ())), message.get("reasoning_content"))
+
+
+def signature_of(message):
+    return next((block["signature"] for block in message.get("thinking_blocks", ())), None)
+
+
+def simulate(seed, people, actions, brings, location=None):
     with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(Simulation(seed, people, keeps_tickets, location or f"{folder}/store.db").run(actions))
+        return asyncio.run(Simulation(seed, people, brings, location or f"{folder}/store.db").run(actions))
 
 
 if __name__ == "__main__":
-    for keeps_tickets in (True, False):
-        runs = [simulate(int(seed), 40, 2000, keeps_tickets) for seed in sys.argv[1:]]
+    for brings in (True, False):
+        runs = [simulate(int(seed), 40, 2000, brings) for seed in sys.argv[1:]]
         tally, misses = (sum((getattr(run, name) for run in runs), Counter()) for name in ("tally", "misses"))
-        print(f"tickets: {keeps_tickets}, restored {tally['restored'] / tally['messages']:.2%}", dict(tally))
+        print(f"brings thoughts: {brings}, restored {tally['restored'] / tally['messages']:.2%}", dict(tally))
         print("  misses:", dict(misses.most_common()))

@@ -1,18 +1,19 @@
 """A short run of the simulation. tests/slow has the long one."""
 
+import pytest
+
 from tests.support.simulation import simulate
 
 
-def check(run, keeps_tickets):
+def check(run, least_share):
     print(f"restored {run.share_restored:.2%}", dict(run.tally), dict(+run.misses))
-    assert run.tally["leaked"] == 0 and run.tally["messages"] > 500
-    assert run.share_restored >= (0.999 if keeps_tickets else 0.85)
-    assert not (keeps_tickets and run.tally["a twin's"])
+    assert run.tally["messages"] > 500 and run.tally["running"] > 50
+    assert run.tally["texts"] > 500 and run.tally["altered"] if run.brings else not run.tally["texts"]
+    faults = {name: run.tally[name] for name in ("leaked", "texts lost", "running lost", "altered, yet back")}
+    assert not any(faults.values()), faults
+    assert run.share_restored >= least_share
 
 
-def test_with_tickets():
-    check(simulate(seed=1, people=40, actions=300, keeps_tickets=True), keeps_tickets=True)
-
-
-def test_without_tickets():
-    check(simulate(seed=1, people=40, actions=300, keeps_tickets=False), keeps_tickets=False)
+@pytest.mark.parametrize(("brings", "least_share"), [(True, 0.94), (False, 0.75)])
+def test_forty_people_on_one_key(brings, least_share):
+    check(simulate(seed=1, people=40, actions=400, brings=brings), least_share)
