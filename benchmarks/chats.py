@@ -88,7 +88,7 @@ class Loop:
 
     def go_on(self):
         """Adds the reply to the history."""
-        self.history += self.kept({"reasoning_content": self.shown.strip()} if self.brings else {})
+        self.history += self.kept({"reasoning_content": self.shown} if self.brings else {})
 
     def kept(self, thought):
         return [assistant("", self.call, **thought), result(self.call, self.text(RESULT))]

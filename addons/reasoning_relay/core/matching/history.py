@@ -135,7 +135,8 @@ _NEXT_REPLY = Message("assistant", 0, 0, "")
 
 
 def _plain(text: str) -> bytes:
-    return text.replace("\0", "").strip().encode("utf-8", "surrogatepass")
+    """Open WebUI trims texts and drops NUL."""
+    return text.strip().encode("utf-8", "surrogatepass").replace(b"\0", b"")
 
 
 def _add(running: "hashlib._Hash", message: Message, text: bytes) -> None:

@@ -5,10 +5,8 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import filterfalse
-from operator import attrgetter
 
-from ..dialects.base import Dialect, Event, Rewriter
+from ..dialects.base import Dialect, Rewriter
 from ..healing.lessons import Lesson
 from ..model import Headers, Json, Object, Reply, Response
 from ..rules.policy import Policy
@@ -17,11 +15,11 @@ from ..wire import limits
 from ..wire.framers import Framer, framer_for
 from ..wire.inflate import inflater, is_encoded
 from ..wire.limits import Unreadable
+from .rewriting import Rewriting
 
 log = logging.getLogger(__name__)
 
 _MOST_UNREAD, _SMALL = 64, 4096  # chunks, and bytes in one. Reading so many takes a fraction of a millisecond.
-_IS_DONE = attrgetter("is_done")
 _MOST_ENDS = 8  # after so many, only the end of the stream counts
 
 
@@ -48,8 +46,12 @@ class Outcome:
     advice: str = ""  # for the operator, about that refusal, or about a retry that has passed
 
     @property
+    def is_a_success(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
     def broke_off(self) -> bool:
-        return 200 <= self.status < 300 and bool(self.error or not (self.ended or self.fault))
+        return self.is_a_success and bool(self.error or not (self.ended or self.fault))
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,30 @@ class Reading:
     translated_to: Dialect | None = None  # the client's dialect, if the response is bridged
 
 
+class _Tally:
+    """Counts the chunks of a response, and keeps them if that is wanted."""
+
+    def __init__(self, keep: bool) -> None:
+        self._keep, self._size = keep, 0
+        self.ends = 0  # how often it has said that the replies are whole
+        self.received: list[bytes] = []
+        self.delivered: list[bytes] = []  # only if it is rewritten
+        self.unread: list[bytes] = []  # these have been delivered as they came, and are not counted yet
+        # The first batch has a random size, so that streams which run in step are not all read at the same moment.
+        self.most_unread = random.randint(1, _MOST_UNREAD)
+
+    def receive(self, data: bytes) -> None:
+        self._size += len(data)
+        if self._size > limits.BODY:
+            raise limits.too_large("the response", limits.BODY)
+        if self._keep and data:
+            self.received.append(data)
+
+    def deliver(self, data: bytes) -> None:
+        if self._keep:
+            self.delivered.append(data)
+
+
 class ResponseReader:
     """Takes the provider's bytes, and returns the client's. It never raises: what it cannot read passes as it is.
 
@@ -70,35 +96,28 @@ class ResponseReader:
     """
 
     def __init__(self, reading: Reading, status: int, headers: Headers, *, asked_at: float = 0, keep: bool) -> None:
-        self._reading, self._status, self._headers = reading, status, headers
-        self._asked_at, self._keep = asked_at, keep
+        self._reading, self._asked_at = reading, asked_at
+        self._outcome = Outcome(status, headers)  # what is known of it so far
         self._assembler = reading.dialect.assembler(reading.policy)
-        self._is_success = 200 <= status < 300  # the body of any other response is kept, but not read
-        self._framer: Framer | None = None
-        self._client_framer = reading.translated_to.framer() if reading.translated_to else None
-        self._unread: list[bytes] = []  # chunks that have been delivered as they came
-        # The first batch has a random size, so that streams which run in step are not all read at the same moment.
-        self._batch = random.randint(1, _MOST_UNREAD)
-        self._received: list[bytes] = []
-        self._delivered: list[bytes] = []
-        self._size, self._ends, self._fault, self._has_failed = 0, 0, "", False
-        self._first_token: float | None = None
+        self._framer: Framer | None = (
+            None  # chosen by the first bytes. The body of an error gets none, and is not read.
+        )
+        self._tally = _Tally(keep)
         self.opening_error: Json = None  # one that came inside a 200, before the model had said anything
         self._inflate: Callable[[bytes], bytes] = bytes
+        coding = headers.get("content-encoding", "")
         try:
-            piece_limit = limits.EVENT if reading.expects_stream else limits.BODY
-            self._inflate = inflater(headers.get("content-encoding", ""), piece_limit)
+            self._inflate = inflater(coding, limits.EVENT if reading.expects_stream else limits.BODY)
         except Unreadable as error:
             self._give_up(error)
-        is_packed = reading.expects_stream and is_encoded(headers.get("content-encoding", ""))
-        wanted = [rewriter for rewriter in reading.rewriters if not (is_packed and rewriter.is_a_precaution)]
-        self.rewrites = bool(wanted) and self._is_success and not self._fault
-        # Those that are not done yet. Once there are none, not even half a frame waits.
-        self._rewriters = list(reading.rewriters) if self.rewrites else []
+        is_compressed = reading.expects_stream and is_encoded(coding)
+        is_wanted = any(not (is_compressed and rewriter.is_a_precaution) for rewriter in reading.rewriters)
+        self.rewrites = is_wanted and self._outcome.is_a_success and not self._outcome.fault
+        self._rewriting = Rewriting(reading.rewriters if self.rewrites else (), reading.translated_to)
 
     def feed(self, chunk: bytes) -> tuple[bytes, Sequence[Reply]]:
         """The bytes to deliver, and the replies if those bytes tell the client that they are whole."""
-        if self._fault and not self.rewrites:
+        if self._outcome.fault and not self.rewrites:
             return chunk, ()
         try:
             data = self._inflate(chunk)
@@ -107,58 +126,59 @@ class ResponseReader:
             held_back = self._give_up(error)
             if not self.rewrites:
                 return chunk, ()
-            return held_back if self._rewriters else b"", ()
+            return held_back if self._rewriting.at_work else b"", ()
         if self._can_wait(data):
-            self._unread.append(data)
+            self._tally.unread.append(data)
             return data if self.rewrites else chunk, ()
         self._catch_up()
-        delivered, replies = (data, ()) if self._fault else self._read(data)
+        delivered, replies = (data, ()) if self._outcome.fault else self._read(data)
         return delivered if self.rewrites else chunk, replies
 
     def so_far(self) -> Outcome:
         self._catch_up()
-        assembler = self._assembler
-        outcome = Outcome(self._status, chunks=self._received, first_token=self._first_token, usage=assembler.usage)
-        return replace(
-            outcome, replies=assembler.replies(), unfinished=assembler.unfinished_text(), error=assembler.error
-        )
+        return self._outcome_with(self._assembler.replies())
 
     def close(self, clean: bool) -> tuple[bytes, Outcome]:
         """The last bytes to deliver, and how the response ended."""
         self._catch_up()
-        assembler = self._assembler
-        delivered, replies = (b"", ()) if self._fault else self._read(b"", is_last=True)
+        delivered, replies = (b"", ()) if self._outcome.fault else self._read(b"", is_last=True)
         if clean and self._framer and not (self._framer.is_a_stream or self._framer.done):
             self._give_up(Unreadable("the response is neither a JSON object nor a stream"))
-        rewritten = b"".join(self._delivered)
-        differs = self.rewrites and self._keep and rewritten != b"".join(self._received)
-        return delivered if self.rewrites else b"", Outcome(
-            *(self._status, self._headers, clean, self._fault, self._received),
-            delivered=Response(self._status, {}, rewritten) if differs else None,
-            first_token=self._first_token,
-            replies=replies,
-            unfinished=assembler.unfinished_text(),
-            ended=assembler.ended,
-            error=assembler.error,
-            usage=assembler.usage,
-        )
+        rewritten = b"".join(self._tally.delivered)
+        differs = self.rewrites and rewritten != b"".join(self._tally.received)
+        response = Response(self._outcome.status, {}, rewritten) if differs else None
+        outcome = self._outcome_with(replies, clean=clean, ended=self._assembler.ended, delivered=response)
+        return delivered if self.rewrites else b"", outcome
+
+    def _outcome_with(self, replies: Sequence[Reply], **more: Json) -> Outcome:
+        assembler = self._assembler
+        read = {"unfinished": assembler.unfinished_text(), "error": assembler.error, "usage": assembler.usage}
+        return replace(self._outcome, replies=replies, chunks=self._tally.received, **read, **more)
 
     def _can_wait(self, data: bytes) -> bool:
         """Most tokens need no answer from the relay. They are delivered at once, and read later, many at a time."""
-        for rewriter in self._rewriters:
+        for rewriter in self._rewriting.at_work:
             if rewriter.may_change(data):
                 return False
-        if len(self._unread) >= self._batch or len(data) > _SMALL or self._fault or not self._assembler.started:
+        if (
+            len(self._tally.unread) >= self._tally.most_unread
+            or len(data) > _SMALL
+            or self._outcome.fault
+            or not self._assembler.started
+        ):
             return False
         return bool(self._framer and self._framer.are_whole(data)) and not self._assembler.may_end(data)
 
     def _catch_up(self) -> None:
-        if not self._unread or not self._framer:
+        tally = self._tally
+        if not tally.unread or not self._framer:
             return
-        chunks, self._unread, self._batch = self._unread, [], _MOST_UNREAD
+        chunks, tally.unread, tally.most_unread = tally.unread, [], _MOST_UNREAD
         try:
-            self._count(chunks)
-            self._delivered += chunks if self._keep and self.rewrites else ()
+            for chunk in chunks:
+                tally.receive(chunk)
+                if self.rewrites:
+                    tally.deliver(chunk)
             for frame in self._framer.split(b"".join(chunks)):
                 if (event := self._framer.event(frame)) is not None:
                     self._assembler.add(event)
@@ -166,13 +186,13 @@ class ResponseReader:
             self._give_up(error)
 
     def _read(self, data: bytes, is_last: bool = False) -> tuple[bytes, Sequence[Reply]]:
-        if self._is_success and not self._framer:
+        if self._outcome.is_a_success and not self._framer:
             self._framer = framer_for(data, self._reading.dialect.framer, self._reading.expects_stream)
         framer, frames = self._framer, []
         was_over = bool(framer and framer.done)
         try:
             frames = framer.split(data) if framer else [data]
-            self._count([data])
+            self._tally.receive(data)
             if framer and is_last:
                 frames += filter(None, [framer.rest()])
             delivered, ends = self._read_frames(framer, frames, is_last) if framer else (data, False)
@@ -180,27 +200,20 @@ class ResponseReader:
             replies = self._assembler.replies() if is_last or (ends and self._is_a_real_end(is_over)) else ()
         except Exception as error:
             held_back = b"".join(frames) + self._give_up(error)
-            return held_back if self._rewriters else data, ()
-        if not self._rewriters:
+            return held_back if self._rewriting.at_work else data, ()
+        if not self._rewriting.at_work:
             delivered = data
-        elif framer and any(map(_IS_DONE, self._rewriters)):
-            self._rewriters = list(filterfalse(_IS_DONE, self._rewriters))
-            delivered += b"" if self._rewriters else framer.pending
-        if self._keep and self.rewrites:
-            self._delivered.append(delivered)
+        elif framer:
+            self._rewriting.dismiss_the_done()
+            delivered += b"" if self._rewriting.at_work else framer.pending
+        if self.rewrites:
+            self._tally.deliver(delivered)
         return delivered, replies
 
     def _is_a_real_end(self, is_over: bool) -> bool:
         """Some servers give a finish reason with every token. To store the reply each time would stall all streams."""
-        self._ends += 1
-        return not self._assembler.error and (self._ends <= _MOST_ENDS or is_over)
-
-    def _count(self, chunks: list[bytes]) -> None:
-        self._size += sum(map(len, chunks))
-        if self._size > limits.BODY:
-            raise limits.too_large("the response", limits.BODY)
-        if self._keep:
-            self._received += filter(None, chunks)
+        self._tally.ends += 1
+        return not self._assembler.error and (self._tally.ends <= _MOST_ENDS or is_over)
 
     def _read_frames(self, framer: Framer, frames: list[bytes], is_last: bool) -> tuple[bytes, bool]:
         """What a rewriter makes of them, and whether one of them ends the replies."""
@@ -209,56 +222,26 @@ class ResponseReader:
             event = framer.event(frame)
             if event is not None and assembler.add(event):
                 ends = True
-            if self._rewriters:
-                delivered.append(self._rewrite(framer, frame, event))
+            if self._rewriting.at_work:
+                delivered.append(self._rewriting.rewrite(framer, frame, event))
         if framer.done:
             ends = assembler.ended = True
-        if assembler.error and not self._has_failed:
-            self._has_failed = True
+        if assembler.error and not self._outcome.error:
+            self._outcome = replace(self._outcome, error=assembler.error)
             self.opening_error = assembler.error if all(reply.is_empty for reply in assembler.replies()) else None
-        if self._first_token is None and assembler.started:
-            self._first_token = time.time() - self._asked_at
+        if self._outcome.first_token is None and assembler.started:
+            self._outcome = replace(self._outcome, first_token=time.time() - self._asked_at)
         if is_last and framer.is_a_stream:
-            delivered.append(self._last_words(framer))
+            delivered.append(self._rewriting.last_words(framer))
         return b"".join(delivered), ends
-
-    def _rewrite(self, framer: Framer, frame: bytes, event: Object | None) -> bytes:
-        is_whole = not framer.is_a_stream
-        is_translated = self._client_framer and not is_whole
-        if event is None:
-            return b"" if is_translated else self._last_words(framer) + frame if framer.done else frame
-        events: list[Event] = [event]
-        for rewriter in self._rewriters:
-            events = _apply(rewriter, events, is_whole)
-        if is_translated:
-            return self._framed(events, framer)
-        unchanged = len(events) == 1 and events[0] is event
-        return frame if unchanged else framer.replace(frame, [new for new in events if isinstance(new, dict)])
-
-    def _last_words(self, framer: Framer) -> bytes:
-        return self._framed([event for rewriter in self._reading.rewriters for event in rewriter.end()], framer)
-
-    def _framed(self, events: Sequence[Event], providers: Framer) -> bytes:
-        framer = self._client_framer or providers
-        return b"".join([event if isinstance(event, bytes) else framer.frame(event) for event in events])
 
     def _give_up(self, error: Exception) -> bytes:
         """Stops reading, and returns the bytes that the framer was holding."""
-        if not self._fault:
-            self._fault = describe(error)
-            log.warning("a response passes unread: %s", self._fault)
-        self._unread, self._received, self._delivered = [], [], []
+        if not self._outcome.fault:
+            self._outcome = replace(self._outcome, fault=describe(error))
+            log.warning("a response passes unread: %s", self._outcome.fault)
+        self._tally = _Tally(keep=False)
         return self._framer.rest() if self._framer else b""
-
-
-def _apply(rewriter: Rewriter, events: list[Event], is_whole: bool) -> list[Event]:
-    rewritten: list[Event] = []
-    for event in events:
-        if isinstance(event, bytes):
-            rewritten.append(event)
-        else:
-            rewritten += [rewriter.whole(event)] if is_whole else rewriter.event(event)
-    return rewritten
 
 
 def read_body(reading: Reading, body: bytes) -> Outcome:
