@@ -7,7 +7,7 @@ import pytest
 from reasoning_relay import store
 from reasoning_relay.cli import main
 from reasoning_relay.store.backend import Selection, StoreUnavailable
-from reasoning_relay.store.packing import FORMAT
+from reasoning_relay.store.encoding import FORMAT
 from tests.support.redis_server import RedisServer
 from tests.support.stores import record, stats
 from tests.unit.test_store_contract import Contract

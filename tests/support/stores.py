@@ -4,11 +4,15 @@ import hashlib
 import json
 import random
 import re
+import sqlite3
 import time
+import zlib
 from contextlib import closing
+from itertools import product
 
 from reasoning_relay import store
 from reasoning_relay.core.matching.record import Record
+from reasoning_relay.store.backend import Upgrade
 from tests.support.proxy import until
 from tests.support.wire import CHAT, DONE, assistant, call, chat_stream, reasoning_in, result, user
 
@@ -33,6 +37,107 @@ def record(name, text=None, *keys, created=1.0, user="", chat=""):
 def stats(location):
     with closing(store.connect(str(location))) as backend:
         return backend.stats()
+
+
+class RawSqlite:
+    """A store's file, past the backend."""
+
+    def __init__(self, location):
+        self.location, self.db = str(location), sqlite3.connect(location, isolation_level=None)
+
+    def close(self):
+        self.db.close()
+
+    def restore(self, dump):
+        self.db.executescript(dump)
+
+    def rows(self):
+        return self.db.execute("SELECT packed, body FROM replies JOIN texts ON texts.n = text").fetchall()
+
+    def damage(self, part):
+        """Cuts short the `packed` or the `body` of one reply."""
+        table = {"packed": "replies", "body": "texts"}[part]
+        self.db.execute(f"UPDATE {table} SET {part} = substr({part}, 1, 20) WHERE n = 5")
+
+    def multiply(self, times):
+        """Adds copies of each reply of an older format. They share its text."""
+        originals = self.db.execute("SELECT packed, text, used FROM replies JOIN uses ON reply = n").fetchall()
+        with self.db as db:
+            db.execute("BEGIN")
+            for (packed, text, used), number in product(originals, range(times)):
+                copy, addresses = _copy_of(packed, number)
+                n = db.execute("INSERT INTO replies VALUES (NULL, ?, '', '', ?)", (text, copy)).lastrowid
+                db.execute("INSERT INTO uses VALUES (?, ?)", (n, used))
+                db.executemany("INSERT INTO keys VALUES (?, ?)", [(bytes.fromhex(one), n) for one in addresses])
+
+    def addresses(self):
+        return {address.hex() for (address,) in self.db.execute("SELECT key FROM keys")}
+
+    def upgrade_progress(self):
+        return (self.db.execute("SELECT value FROM facts WHERE name = 'upgrade'").fetchall() or [[""]])[0][0]
+
+
+class RawRedis:
+    """The same for a RedisServer."""
+
+    def __init__(self, server):
+        self.location, self._client = server.url, server.client
+
+    def close(self):
+        self._client.flushall()
+
+    def restore(self, dump):
+        """A line is a comment, or a command as JSON with bytes as Latin-1."""
+        for line in dump.splitlines():
+            if not line.startswith("--"):
+                self._client.execute_command(*(word.encode("latin-1") for word in json.loads(line)))
+
+    def rows(self):
+        return [(reply[b"packed"], self._client.hget(_text_of(reply), "body")) for reply in self._replies()]
+
+    def damage(self, part):
+        reply = self._replies()[0]
+        name = _text_of(reply) if part == "body" else b"reasoning-relay:reply:" + reply[b"keys"].split()[0]
+        self._client.hset(name, part, self._client.hget(name, part)[:20])
+
+    def multiply(self, times):
+        commands = self._client.pipeline(transaction=False)
+        for reply, number in product(self._replies(), range(times)):
+            copy, addresses = _copy_of(reply[b"packed"], number)
+            id, fields = addresses[0], {b"packed": copy, b"keys": " ".join(addresses)}
+            commands.hset(f"reasoning-relay:reply:{id}", mapping=reply | fields)
+            commands.hincrby(_text_of(reply), "users")
+            commands.incrby("reasoning-relay:size", int(reply[b"size"]))
+            for name in ("uses", *(f"key:{address}" for address in addresses)):
+                commands.zadd(f"reasoning-relay:{name}", {id: 1})
+        commands.execute()
+
+    def addresses(self):
+        return {name.decode().rpartition(":")[2] for name in self._client.keys("reasoning-relay:key:*")}
+
+    def upgrade_progress(self):
+        return (self._client.hget("reasoning-relay:upgrade", "cursor") or b"").decode()
+
+    def _replies(self):
+        return [self._client.hgetall(name) for name in sorted(self._client.keys("reasoning-relay:reply:*"))]
+
+
+def _text_of(reply):
+    return b"reasoning-relay:text:" + reply[b"text"]
+
+
+def _copy_of(packed, number):
+    """An old record's fields under new addresses, and those."""
+    fields = json.loads(zlib.decompress(packed))
+    id_at, keys_at = (0, 1) if isinstance(fields, list) else ("id", "keys")
+    addresses = [key(f"{address} {fields[id_at]} {number}") for address in fields[keys_at]]
+    fields[id_at], fields[keys_at] = addresses[0], addresses
+    return zlib.compress(json.dumps(fields).encode()), addresses
+
+
+def upgrade(backend):
+    while backend.upgrade() is Upgrade.UNDER_WAY:
+        pass
 
 
 def health(proxy):

@@ -131,16 +131,16 @@ class Contract:
         running(scenario, max_size=300_000)
         assert held(backend, "live", 0) == ["live"]
 
-    def test_a_relay_attends_until_it_stops_or_falls_silent(self, backend, running):
+    def test_a_relay_counts_as_running_until_it_stops_or_falls_silent(self, backend, running):
         async def scenario(opened):
-            await eventually(backend.attending)
+            await eventually(backend.running_relays)
             assert not await opened.is_shared()
-            backend.attend("killed", 2)
+            backend.mark_running("killed", 2)
             assert await opened.is_shared()
-            await eventually(lambda: "killed" not in backend.attending())
+            await eventually(lambda: "killed" not in backend.running_relays())
 
         running(scenario)
-        assert backend.attending() == []
+        assert backend.running_relays() == []
 
     def test_what_has_expired_leaves_the_memory_too(self, backend, running):
         async def scenario(opened):

@@ -1,6 +1,6 @@
 """Stores that earlier releases wrote must go on working.
 
-If this fails, the tables, `pack` or a key's derivation has changed: undo that, or raise FORMAT and migrate.
+If this fails, the tables, `encode` or a key's derivation has changed: undo that, or raise FORMAT and migrate.
 `python -m tests.unit.test_store_format` writes the dump of the current format. Never remake a released one.
 """
 
@@ -14,7 +14,7 @@ import pytest
 from reasoning_relay import store
 from reasoning_relay.core.matching.scope import id_digest
 from reasoning_relay.store.backend import Selection
-from reasoning_relay.store.packing import FORMAT
+from reasoning_relay.store.encoding import FORMAT
 from tests.support.bench import Bench, Stored
 from tests.support.wire import assistant, call, chat_stream, result, system, user
 

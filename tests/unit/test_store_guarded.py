@@ -1,6 +1,8 @@
 """The memory and the threads in front of a backend, with faults at moments that a real one gives only by chance."""
 
 import asyncio
+import logging
+import sqlite3
 import threading
 from contextlib import closing
 
@@ -141,6 +143,32 @@ def test_only_the_newest_replies_wait_for_a_store_that_is_down(run, backend, mon
     monkeypatch.setattr(guarded, "_UNWRITTEN", 50_000)
     run(scenario)
     assert held(backend, *range(20)) == [16, 17, 18, 19]
+
+
+def test_an_upgrade_that_is_held_up_says_why_once_and_goes_on(run, tmp_path, caplog):
+    async def scenario(opened, before):
+        tries = []
+
+        def fail_after_the_first_batch():
+            tries.append(None)
+            if 1 < len(tries) < 5:
+                raise StoreUnavailable("database or disk is full")
+
+        await eventually(lambda: not opened.has_older)
+        before["upgrade"] = fail(StoreUnavailable("not yet"))
+        await opened._on_writer(lambda _: None)
+        with closing(sqlite3.connect(tmp_path / "store.db")) as db:
+            db.execute("PRAGMA user_version = 2")  # as when a backup is put back
+        before["upgrade"] = fail_after_the_first_batch
+        await eventually(lambda: "is done" in caplog.text)
+        assert opened.has_older
+
+    caplog.set_level(logging.INFO)
+    run(scenario)
+    assert caplog.messages[1:] == [
+        "the store's upgrade is waiting (database or disk is full)",
+        "the store's upgrade is done",
+    ]
 
 
 def test_the_memory_drops_the_least_recently_used():

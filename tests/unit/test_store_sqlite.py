@@ -12,7 +12,7 @@ from reasoning_relay import store
 from reasoning_relay.cli import main
 from reasoning_relay.store import sqlite
 from reasoning_relay.store.backend import Selection, StoreRefused, StoreSetAside, StoreUnavailable
-from reasoning_relay.store.packing import FORMAT, pack_text
+from reasoning_relay.store.encoding import FORMAT
 from tests.support.stores import key, noise, record, stats
 
 
@@ -82,7 +82,7 @@ def test_forget_must_be_told_what(backend, path, capsys, options):
 @pytest.mark.parametrize("size", [100, 100_000])
 def test_forgotten_text_is_gone_from_the_files(backend, path, size):
     secret = record("secret", noise(0, size), user="ann")
-    body = pack_text(secret)[1]
+    body = secret.payload
     pieces = [body[at : at + 24] for at in range(0, len(body) - 24, 1000)]
     backend.put([secret, record("after")], 1)
     assert pieces[0] in on_disk(path)
@@ -99,13 +99,19 @@ def test_forget_says_so_if_a_reader_keeps_the_text_in_the_file(backend, path, ca
         assert main(["forget", "--store", str(path), "--all"]) == 2
     assert "forget again" in capsys.readouterr().err
     assert main(["forget", "--store", str(path), "--all"]) == 0
-    assert pack_text(record("a"))[1] not in on_disk(path)
+    assert record("a").payload not in on_disk(path)
 
 
 def test_forget_names_the_files_that_were_set_aside(backend, path, capsys):
     path.with_name("store.db.corrupt-1").touch()
     main(["forget", "--store", str(path), "--all"])
     assert "store.db.corrupt-1 was set aside" in capsys.readouterr().out
+
+
+def test_a_file_that_a_later_release_takes_over_gets_no_more_replies(backend, path):
+    execute(path, f"PRAGMA user_version = {FORMAT + 1}")
+    with pytest.raises(StoreRefused, match="newer reasoning-relay"):
+        backend.put([record("b")], 2)
 
 
 def test_eviction_shrinks_the_file(backend, path):

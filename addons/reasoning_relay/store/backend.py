@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from ..core.matching.record import Found, Record
-from .packing import FORMAT
+from .encoding import FORMAT
 
 
 class StoreUnavailable(Exception):
@@ -66,7 +66,10 @@ class Backend(Protocol):
         """Returns the ids that it does not have."""
 
     def evict(self, unused_since: float, max_size: int) -> bool:
-        """Removes a batch, least recently used first. Returns whether there may be more to remove."""
+        """Removes a batch, least recently used first. Returns whether there may be more to remove.
+
+        What the upgrade has added does not count towards `max_size` while any reply is unused since the upgrade began.
+        """
 
     def forget(self, selection: Selection) -> int:
         """Also changes the epoch."""
@@ -74,11 +77,10 @@ class Backend(Protocol):
     def epoch(self) -> str:
         """Tells running relays that something was forgotten. Empty if nothing ever was."""
 
-    def attend(self, relay: str, seconds: float) -> None:
+    def mark_running(self, relay: str, seconds: float) -> None:
         """Notes that a relay will be running for so long, unless it says more. With 0 it has stopped."""
 
-    def attending(self) -> list[str]:
-        """The relays that are running."""
+    def running_relays(self) -> list[str]: ...
 
     def upgrade(self) -> Upgrade:
         """Seals a batch of the records that earlier releases wrote. It is atomic, and goes on where the last ended."""

@@ -1,4 +1,4 @@
-"""The store as the event loop sees it: it never blocks, never raises, and mends itself."""
+"""The store as the event loop sees it: it never blocks, never raises, and recovers by itself."""
 
 import asyncio
 import logging
@@ -7,16 +7,18 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from itertools import batched, islice
 from operator import methodcaller
+from queue import SimpleQueue
+from typing import Any
 from weakref import WeakValueDictionary
 
 from ..core.matching.record import Found, Record
 from ..core.text import describe
 from .backend import Backend, StoreRefused, StoreSetAside, StoreUnavailable, Upgrade
 from .memory import Memory
-from .worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +27,11 @@ TICK = 1.0  # seconds between rounds of upkeep
 # the relay's own process is only one of them.
 _SILENCE, _SILENCES = 0.1, 5
 _LOOKUP_KEYS = 128  # a large request asks for so many at a time, and others get their turn in between
-_ATTENDANCE = 60  # seconds for which a relay counts as running. It renews that after a third.
+_RUNNING_FOR = 60  # seconds for which a relay counts as running. It renews that after a third.
 _UNWRITTEN = 64 * 2**20  # bytes of reasoning that may wait for a store that is down
 _BATCH = 200
 _LINGER = 0.02  # after a write, so that under load several replies share the next commit
+_UPGRADE_PAUSE = 0.01
 
 
 class Store:
@@ -54,7 +57,7 @@ class Store:
         self._loop = asyncio.get_running_loop()
         backend = connect()
         self.where = backend.where
-        self._writer, self._reader = Worker(backend), Worker(connect())
+        self._writer, self._reader = _Worker(backend), _Worker(connect())
         try:
             self._epoch = self._writer.submit(lambda db: db.epoch()).result(3)
         except StoreRefused:
@@ -63,8 +66,8 @@ class Store:
             raise
         except (StoreUnavailable, TimeoutError) as error:
             self._failed("write", error)
-        self._name, self._attended = secrets.token_hex(8), -math.inf
-        self._writer.submit(self._attend)
+        self._name, self._marked_at = secrets.token_hex(8), -math.inf
+        self._writer.submit(self._mark_running)
         self._tasks = [self._loop.create_task(work()) for work in (self._keep_up, self._seal_older_records)]
 
     @property
@@ -76,7 +79,7 @@ class Store:
         return self._upgrade is not Upgrade.NEVER_NEEDED
 
     async def is_shared(self) -> bool:
-        relays = None if self.faults else await self._read(lambda db: db.attending())
+        relays = None if self.faults else await self._read(lambda db: db.running_relays())
         if relays is not None:
             self._note_company(relays)
         return bool(relays) and not self._is_alone
@@ -89,13 +92,14 @@ class Store:
         for batch in batched(wanted, _LOOKUP_KEYS):
             if not self.is_complete:
                 break
+            is_still = self._upgrade is not Upgrade.UNDER_WAY  # the upgrade moves records to other addresses
             known = {record.id for address in batch for record in found.get(address, ())}
             if (in_the_database := await self._read(methodcaller("find", list(batch), known))) is None:
                 break
             for address, records in in_the_database.items():
                 if records:
                     found[address] = [*(memory.get(one.id) or one for one in records), *found.get(address, ())]
-            if self._is_alone and self._upgrade is not Upgrade.UNDER_WAY:
+            if self._is_alone and is_still:
                 memory.settle(batch, found)
         return found
 
@@ -134,7 +138,7 @@ class Store:
         self._reader.stop(1)
         self._writer.submit(self._write_the_rest)
         self._writer.submit(lambda db: touched and db.touch(touched, time.time()))
-        self._writer.submit(lambda db: db.attend(self._name, 0))
+        self._writer.submit(lambda db: db.mark_running(self._name, 0))
         self._writer.stop(5)
         if self._unwritten:
             log.warning("the store %s did not take the last %d replies", self.where, len(self._unwritten))
@@ -194,29 +198,36 @@ class Store:
         while self._write_batch(db):
             pass
 
-    def _attend(self, db: Backend) -> list[str]:
+    def _mark_running(self, db: Backend) -> list[str]:
         """Tells other relays that this one may write what they are looking for, and returns all that are running."""
-        relays = db.attending()
-        if time.monotonic() - self._attended > _ATTENDANCE / 3 or self._name not in relays:
-            db.attend(self._name, _ATTENDANCE)
-            self._attended = time.monotonic()
+        relays = db.running_relays()
+        if time.monotonic() - self._marked_at > _RUNNING_FOR / 3 or self._name not in relays:
+            db.mark_running(self._name, _RUNNING_FOR)
+            self._marked_at = time.monotonic()
         return relays
 
     async def _seal_older_records(self) -> None:
-        """A batch at a time, with pauses in which new replies are written and chats have the processor."""
-        has_begun = False
-        while self._upgrade is Upgrade.UNDER_WAY:
+        """It goes on asking, as an earlier release may yet be the first to write to an empty database."""
+        while True:
+            if await self._upgrade_batch(reports_a_fault=False):
+                log.info("upgrading the store %s; chats go on meanwhile", self.where)
+                self._memory.settled.clear()
+                while await self._upgrade_batch(reports_a_fault=True):
+                    await asyncio.sleep(_UPGRADE_PAUSE)  # for chats, and for other processes that want to write
+                log.info("the store's upgrade is done")
+            await asyncio.sleep(TICK)
+
+    async def _upgrade_batch(self, reports_a_fault: bool) -> bool:
+        """Returns whether there is more to do. It waits out any fault."""
+        while True:
             try:
                 self._upgrade = await asyncio.wrap_future(self._writer.submit(lambda db: db.upgrade()))
-            except Exception:  # the upkeep reports a store that fails
+                return self._upgrade is Upgrade.UNDER_WAY
+            except Exception as error:
+                if reports_a_fault:
+                    log.warning("the store's upgrade is waiting (%s)", _cause_of(error))
+                reports_a_fault = False
                 await asyncio.sleep(TICK)
-                continue
-            if self._upgrade is Upgrade.UNDER_WAY and not has_begun:
-                log.info("upgrading the store %s; chats go on meanwhile", self.where)
-                has_begun = True
-            await asyncio.sleep(_LINGER)
-        if has_begun:
-            log.info("the store's upgrade is done")
 
     async def _keep_up(self) -> None:
         while True:
@@ -224,16 +235,16 @@ class Store:
             self._memory.expire(time.time() - self.max_age)
             try:
                 await self._tidy()
-                self._mended("write")
+                self._recovered("write")
             except Exception as error:
                 self._failed("write", error)
             if "read" in self.faults and await self._read(lambda db: db.epoch()) is not None:
-                self._mended("read")
+                self._recovered("read")
 
     async def _tidy(self) -> None:
         self._apply_forgetting(await self._on_writer(lambda db: db.epoch()))
         try:
-            self._note_company(await self._on_writer(self._attend))
+            self._note_company(await self._on_writer(self._mark_running))
             await self._note_uses()  # first, so that a live chat is never the least recently used
             await self._resume_writing()
         except StoreUnavailable:
@@ -278,13 +289,58 @@ class Store:
 
     def _failed(self, kind: str, error: Exception) -> None:
         self.errors += 1
-        known = isinstance(error, StoreUnavailable | StoreRefused)
-        cause = str(error) if known else "it does not answer" if isinstance(error, TimeoutError) else describe(error)
+        cause = _cause_of(error)
         needs_a_person = isinstance(error, StoreRefused | StoreSetAside) and cause not in self.faults.values()
         if not self.faults or needs_a_person:
             log.warning("the store %s is unavailable (%s); chats go on from memory until it is back", self.where, cause)
         self.faults[kind] = cause
 
-    def _mended(self, kind: str) -> None:
+    def _recovered(self, kind: str) -> None:
         if self.faults.pop(kind, None) and not self.faults:
             log.info("the store %s is back", self.where)
+
+
+def _cause_of(error: Exception) -> str:
+    """It is safe to log."""
+    if isinstance(error, StoreUnavailable | StoreRefused):
+        return str(error)
+    return "it does not answer" if isinstance(error, TimeoutError) else describe(error)
+
+
+class _Worker:
+    """A thread that owns one connection.
+
+    Not a ThreadPoolExecutor: Python waits for those at exit, and a frozen store would never let it.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._finished = 0  # jobs
+        self._jobs: SimpleQueue[tuple[Callable[[Backend], Any], Future[Any]] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="reasoning-store", daemon=True)
+        self._thread.start()
+
+    @property
+    def progress(self) -> int:
+        return self._finished + self._backend.records_read
+
+    def submit[T](self, job: Callable[[Backend], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._jobs.put((job, future))
+        return future
+
+    def stop(self, wait: float) -> None:
+        """After the jobs that it already has."""
+        self._jobs.put(None)
+        self._thread.join(wait)
+
+    def _serve(self) -> None:
+        while entry := self._jobs.get():
+            job, future = entry
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job(self._backend))
+                except Exception as error:
+                    future.set_exception(error)
+                self._finished += 1
+        self._backend.close()

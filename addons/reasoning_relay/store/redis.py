@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import batched, chain
-from typing import Any, cast
+from typing import Any
 from urllib.parse import urlsplit
 
 import redis
@@ -14,10 +14,10 @@ from redis.retry import Retry
 
 from ..core.matching.record import TWINS, Found, Record
 from .backend import Selection, Stats, StoreRefused, StoreUnavailable, Upgrade, newer_format
-from .packing import FORMAT, pack, pack_text, unpack, upgraded
+from .encoding import FORMAT, decode, encode, text_digest, upgraded
 
 PREFIX = "reasoning-relay:"
-_BATCH = 200
+_BATCH, _UPGRADE_BATCH = 200, 50  # the server does nothing else during a script
 
 # reply:ID and text:DIGEST are hashes, key:KEY is a sorted set of ids by age, and `uses` one of ids by last use.
 _PRELUDE = f"""
@@ -45,7 +45,7 @@ local function add(used, id, keys, created, user, chat, packed, text, body)
     size = size + KEY_COST
   end
   redis.call('HSET', P..'reply:'..id, 'keys', keys, 'user', user, 'chat', chat,
-             'packed', packed, 'text', text, 'size', size)
+             'packed', packed, 'text', text, 'size', size, 'format', FORMAT)
   if redis.call('HINCRBY', P..'text:'..text, 'users', 1) == 1 then
     redis.call('HSET', P..'text:'..text, 'body', body)
     redis.call('INCR', P..'texts')
@@ -54,10 +54,22 @@ local function add(used, id, keys, created, user, chat, packed, text, body)
   redis.call('INCRBY', P..'size', size)
   redis.call('ZADD', P..'uses', used, id)
 end
--- From now on older releases keep out, and `upgrade` has the cursor of the scan that seals their records.
+-- From now on older releases keep out, and the hash `upgrade` has the state of the scan that seals their records.
 local function take_over()
   redis.call('SET', P..'format', FORMAT)
-  if format and format < FORMAT then redis.call('SET', P..'upgrade', 0) end
+  if format and format < FORMAT then
+    local last_use = redis.call('ZRANGE', P..'uses', -1, -1, 'WITHSCORES')[2] or 0
+    redis.call('HSET', P..'upgrade', 'cursor', 0, 'growth', 0, 'last use', last_use)
+  end
+end
+local function total_size() return tonumber(redis.call('GET', P..'size') or 0) end
+local function read(id)
+  local packed, text = unpack(redis.call('HMGET', P..'reply:'..id, 'packed', 'text'))
+  local body = packed and text and redis.call('HGET', P..'text:'..text, 'body')
+  return body and {{id, packed, body}} or nil
+end
+local function is_older(id)
+  return redis.call('ZSCORE', P..'uses', id) and tonumber(redis.call('HGET', P..'reply:'..id, 'format')) ~= FORMAT
 end
 """
 _SCRIPTS = {
@@ -69,9 +81,7 @@ _SCRIPTS = {
           for _, id in ipairs(found[at]) do
             if not seen[id] then
               seen[id] = true
-              local packed, text = unpack(redis.call('HMGET', P..'reply:'..id, 'packed', 'text'))
-              local body = packed and redis.call('HGET', P..'text:'..text, 'body')
-              if body then rows[#rows + 1] = {{id, packed, body}} end
+              rows[#rows + 1] = read(id)
             end
           end
         end
@@ -79,23 +89,32 @@ _SCRIPTS = {
     "put": """
         take_over()
         for at = 2, #ARGV, 8 do add(ARGV[1], unpack(ARGV, at, at + 7)) end""",
-    "progress": """
+    "older": f"""
         if format and format < FORMAT then take_over() end
-        return redis.call('GET', P..'upgrade') or ''""",
-    "rows": """
-        local rows = {}
-        for _, id in ipairs(ARGV) do
-          local packed, text = unpack(redis.call('HMGET', P..'reply:'..id, 'packed', 'text'))
-          local body = packed and redis.call('HGET', P..'text:'..text, 'body')
-          if body then rows[#rows + 1] = {packed, body} end
+        local cursor, rows = redis.call('HGET', P..'upgrade', 'cursor') or '', {{}}
+        if cursor == '' or cursor == 'done' then return {{cursor, '', rows}} end
+        local following, uses = unpack(redis.call('ZSCAN', P..'uses', cursor, 'COUNT', {_UPGRADE_BATCH}))
+        for at = 1, #uses, 2 do
+          if is_older(uses[at]) then rows[#rows + 1] = read(uses[at]) end
         end
-        return rows""",
-    "upgrade": """
-        for at = 3, #ARGV, 8 do
-          local used = redis.call('ZSCORE', P..'uses', ARGV[at])  -- it may have been forgotten since it was read
-          if used then add(used, unpack(ARGV, at, at + 7)) end
+        return {{cursor, following, rows}}""",
+    # A cursor means something else once the server has restarted. So it scans again until a whole scan finds nothing.
+    "seal": """
+        local cursor, following, damaged = unpack(ARGV, 1, 3)
+        local size = total_size()
+        -- This comes first, so that a full Redis refuses it and the rest.
+        if #ARGV > 3 or damaged ~= '' then redis.call('HSET', P..'upgrade', 'has found', 1) end
+        for id in string.gmatch(damaged, '%S+') do
+          if is_older(id) then remove(id) end
         end
-        if redis.call('GET', P..'upgrade') == ARGV[1] then redis.call('SET', P..'upgrade', ARGV[2]) end""",
+        for at = 4, #ARGV, 8 do
+          local id = ARGV[at]  -- since it was read, it may have been forgotten, or sealed by another relay
+          if is_older(id) then add(redis.call('ZSCORE', P..'uses', id), unpack(ARGV, at, at + 7)) end
+        end
+        redis.call('HINCRBY', P..'upgrade', 'growth', total_size() - size)
+        if redis.call('HGET', P..'upgrade', 'cursor') ~= cursor then return end
+        if following == '0' and redis.call('HDEL', P..'upgrade', 'has found') == 0 then following = 'done' end
+        redis.call('HSET', P..'upgrade', 'cursor', following)""",
     "touch": """
         local missing = {}
         for at = 2, #ARGV do
@@ -104,10 +123,13 @@ _SCRIPTS = {
         end
         return missing""",
     "evict": f"""
+        local max_size = tonumber(ARGV[2])
+        local growth, last_use = unpack(redis.call('HMGET', P..'upgrade', 'growth', 'last use'))
         for _ = 1, {_BATCH} do
           local id, used = unpack(redis.call('ZRANGE', P..'uses', 0, 0, 'WITHSCORES'))
-          local fits = tonumber(redis.call('GET', P..'size') or 0) <= tonumber(ARGV[2])
-          if not id or (fits and tonumber(used) >= tonumber(ARGV[1])) then return 0 end
+          if not id then return 0 end
+          local spared = growth and tonumber(used) <= tonumber(last_use) and math.min(growth, max_size) or 0
+          if total_size() <= max_size + spared and tonumber(used) >= tonumber(ARGV[1]) then return 0 end
           remove(id)
         end
         return 1""",
@@ -126,12 +148,12 @@ _SCRIPTS = {
         redis.call('SET', P..'epoch', ARGV[1])
         return count""",
     "epoch": "return redis.call('GET', P..'epoch') or ''",
-    "attend": """
+    "mark_running": """
         local now = redis.call('TIME')[1]  -- the replicas' own clocks may differ
         redis.call('ZREMRANGEBYSCORE', P..'relays', 0, now)  -- first, so that a full Redis takes the rest
         if ARGV[2] == '0' then return redis.call('ZREM', P..'relays', ARGV[1]) end
         redis.call('ZADD', P..'relays', now + ARGV[2], ARGV[1])""",
-    "attending": "return redis.call('ZRANGEBYSCORE', P..'relays', redis.call('TIME')[1], '+inf')",
+    "running_relays": "return redis.call('ZRANGEBYSCORE', P..'relays', redis.call('TIME')[1], '+inf')",
     "stats": """
         return {redis.call('ZCARD', P..'uses'), redis.call('GET', P..'texts') or 0, redis.call('GET', P..'size') or 0,
                 redis.call('ZRANGE', P..'uses', 0, 0, 'WITHSCORES')[2]}""",
@@ -164,7 +186,7 @@ class RedisBackend:
         found, rows = self._run("find", " ".join(known), *addresses)
         records = {}
         for id, packed, body in rows:
-            records[id] = unpack(packed, body)
+            records[id] = decode(packed, body)
             self.records_read += 1
         return {
             key: [record for id in ids if (record := records.get(id))]
@@ -193,19 +215,19 @@ class RedisBackend:
     def epoch(self) -> str:
         return str(self._run("epoch").decode())
 
-    def attend(self, relay: str, seconds: float) -> None:
-        self._run("attend", relay, int(seconds))
+    def mark_running(self, relay: str, seconds: float) -> None:
+        self._run("mark_running", relay, int(seconds))
 
-    def attending(self) -> list[str]:
-        return [relay.decode() for relay in self._run("attending")]
+    def running_relays(self) -> list[str]:
+        return [relay.decode() for relay in self._run("running_relays")]
 
     def upgrade(self) -> Upgrade:
-        if (progress := self._run("progress").decode()) in ("", "done"):
-            return Upgrade.DONE if progress else Upgrade.NEVER_NEEDED
-        with self._guard():
-            cursor, uses = cast(Any, self._client.zscan(PREFIX + "uses", int(progress), count=_BATCH))
-        records = [upgraded(*row) for row in self._run("rows", *(id for id, _ in uses))]
-        self._run("upgrade", progress, cursor or "done", *_arguments_for(filter(None, records)))
+        cursor, following, rows = self._run("older")
+        if not following:
+            return Upgrade.DONE if cursor else Upgrade.NEVER_NEEDED
+        records = upgraded(rows)
+        damaged = b" ".join(id for id, record in records.items() if not record)
+        self._run("seal", cursor, following, damaged, *_arguments_for(filter(None, records.values())))
         return Upgrade.UNDER_WAY
 
     def stats(self) -> Stats:
@@ -236,4 +258,4 @@ def _arguments_for(records: Iterable[Record]) -> Iterator[str | bytes | float]:
     """Those that the scripts' `add` takes, for one record after another."""
     for record in records:
         yield from (record.id, " ".join(record.addresses), record.created, record.user, record.chat)
-        yield from (pack(record), *pack_text(record))
+        yield from (encode(record), text_digest(record), record.payload)

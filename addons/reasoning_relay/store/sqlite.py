@@ -12,16 +12,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 from ..core.matching.record import TWINS, Found, Record
 from .backend import Selection, Stats, StoreRefused, StoreSetAside, StoreUnavailable, Upgrade, newer_format
-from .packing import FORMAT, describe_packed, pack, pack_text, unpack, upgraded
+from .encoding import FORMAT, addresses_in, decode, encode, text_digest, upgraded
 
 log = logging.getLogger(__name__)
 
 _APPLICATION = int.from_bytes(b"RRly")
 _SIDE_FILES = ("-wal", "-shm")
-_BATCH = 200
+_BATCH, _UPGRADE_BATCH = 200, 100
 _BUSY_TIME = 2
 _FILES = threading.RLock()  # the reader and the writer often find at the same moment that the file needs replacing
 _SCHEMA = (
@@ -36,6 +37,7 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )
+_ADD_REPLY = "INSERT INTO replies (text, user, chat, packed) VALUES (?, ?, ?, ?)"
 _ADD_KEY, _DROP_KEY = "INSERT OR IGNORE INTO keys VALUES (?, ?)", "DELETE FROM keys WHERE key = ? AND reply = ?"
 _DROP_UNUSED_TEXT = "DELETE FROM texts WHERE n = :text AND NOT EXISTS (SELECT 1 FROM replies WHERE text = :text)"
 _KEY_SIZE = 12  # bytes
@@ -46,6 +48,13 @@ _NEWEST = f"""
     WHERE reply >= coalesce(
         (SELECT reply FROM keys WHERE key = wanted.key ORDER BY reply DESC LIMIT 1 OFFSET {TWINS - 1}), 0
     )"""
+
+
+class _Row(NamedTuple):
+    n: int
+    packed: bytes
+    text: int
+    body: bytes
 
 
 class SqliteBackend:
@@ -65,20 +74,18 @@ class SqliteBackend:
             wanted -= {n for found in self._newest(db, list(known)).values() for n in found}
             records = {}
             for n, packed, body in db.execute(rows, (json.dumps([*wanted]),)) if wanted else ():
-                records[n] = unpack(packed, body)
+                records[n] = decode(packed, body)
                 self.records_read += 1
         return {key: [record for n in found if (record := records.get(n))] for key, found in numbers.items()}
 
     def put(self, records: list[Record], now: float) -> None:
-        rows = [(record, pack(record), *pack_text(record)) for record in records]
+        rows = [(record, encode(record), text_digest(record)) for record in records]
         with self._transaction() as db:
             self._take_over(db)
-            for record, packed, digest, body in rows:
+            for record, packed, digest in rows:
                 self._remove(db, self._numbers(db, record.id))
-                text = self._add_text(db, digest, body)
-                n = db.execute(
-                    "INSERT INTO replies VALUES (NULL, ?, ?, ?, ?)", (text, record.user, record.chat, packed)
-                ).lastrowid
+                text = self._add_text(db, digest, record.payload)
+                n = db.execute(_ADD_REPLY, (text, record.user, record.chat, packed)).lastrowid
                 db.execute("INSERT INTO uses VALUES (?, ?)", (n, now))
                 db.executemany(_ADD_KEY, _key_rows(record.addresses, n))
 
@@ -89,9 +96,13 @@ class SqliteBackend:
 
     def evict(self, unused_since: float, max_size: int) -> bool:
         with self._transaction("DEFERRED") as db:
-            oldest, excess = db.execute("SELECT min(used) FROM uses").fetchone()[0], self._size(db) - max_size
-        if oldest is None or (oldest >= unused_since and excess <= 0):
-            return False
+            oldest = db.execute("SELECT min(used) FROM uses").fetchone()[0]
+            if oldest is None:
+                return False
+            if oldest <= float(self._fact(db, "last use before upgrade") or "-inf"):
+                max_size += min(int(self._fact(db, "upgrade growth")), max_size)
+            if oldest >= unused_since and self._size(db) <= max_size:
+                return False
         with self._transaction() as db:
             for n, used in db.execute(
                 "SELECT reply, used FROM uses ORDER BY used, reply LIMIT ?", (_BATCH,)
@@ -115,7 +126,7 @@ class SqliteBackend:
                 conditions = asdict(selection) | {"after": numbers[-1], "batch": _BATCH}
                 numbers = [n for (n,) in db.execute(chosen, conditions)]
                 self._remove(db, numbers)
-                db.execute("INSERT OR REPLACE INTO facts VALUES ('epoch', ?)", (secrets.token_hex(8),))
+                self._set_fact(db, "epoch", secrets.token_hex(8))
             count += len(numbers)
         with self._guard() as db:
             db.executescript("PRAGMA incremental_vacuum")
@@ -130,53 +141,101 @@ class SqliteBackend:
         with self._guard() as db:
             return self._fact(db, "epoch")
 
-    def attend(self, relay: str, seconds: float) -> None:
+    def mark_running(self, relay: str, seconds: float) -> None:
         with self._transaction() as db:
             now = time.time()
-            db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (f"relay {relay}", int(now + seconds)))
+            self._set_fact(db, f"relay {relay}", int(now + seconds))
             db.execute("DELETE FROM facts WHERE name LIKE 'relay %' AND CAST(value AS REAL) <= ?", (now,))
 
-    def attending(self) -> list[str]:
+    def running_relays(self) -> list[str]:
         query = "SELECT substr(name, 7) FROM facts WHERE name LIKE 'relay %' AND CAST(value AS REAL) > ?"
         with self._guard() as db:
             return [relay for (relay,) in db.execute(query, (time.time(),))]
 
     def upgrade(self) -> Upgrade:
+        """The fact `upgrade` has the number of the last reply that has been sealed, and then "done"."""
         with self._guard() as db:
-            is_current, progress = self._version(db) == FORMAT, self._fact(db, "upgrade")
-        if is_current and progress in ("", "done"):
-            return Upgrade.DONE if progress else Upgrade.NEVER_NEEDED
-        batch = """SELECT r.n, packed, text, body FROM replies r JOIN texts t ON t.n = r.text
-                   WHERE r.n > ? ORDER BY r.n LIMIT ?"""
-        with self._transaction() as db:
-            self._take_over(db)
-            progress = self._fact(db, "upgrade")  # another relay may have got further
-            rows = [] if progress == "done" else db.execute(batch, (int(progress), _BATCH)).fetchall()
-            for row in rows:
-                self._upgrade_reply(db, *row)
-            db.execute("REPLACE INTO facts VALUES ('upgrade', ?)", (rows[-1][0] if rows else "done",))
-        if rows:
-            return Upgrade.UNDER_WAY
-        with self._guard() as db:
-            db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")  # the log has the old pages
-        return Upgrade.DONE
+            if self._version(db) < FORMAT:
+                with self._transaction():
+                    self._take_over(db)
+            progress = self._fact(db, "upgrade")
+            if progress in ("", "done"):
+                return Upgrade.DONE if progress else Upgrade.NEVER_NEEDED
+            following = "SELECT reply FROM uses WHERE reply > ? ORDER BY reply LIMIT ?"
+            numbers = [n for (n,) in db.execute(following, (int(progress), _UPGRADE_BATCH)).fetchall()]
+            if not numbers:
+                self._finish_upgrade(db)
+            elif not self._seal(db, numbers):
+                for n in numbers:
+                    if not self._seal(db, [n]):
+                        log.warning("the upgrade passes over a stored reply on a damaged page of %s", self.where)
+                        self._note_progress(db, n)
+        return Upgrade.UNDER_WAY
 
     def _take_over(self, db: sqlite3.Connection) -> None:
-        """From now on older releases keep out, and the fact `upgrade` has the last reply that has been sealed."""
-        if self._version(db) < FORMAT:
-            db.execute(f"PRAGMA user_version = {FORMAT}")
-            db.execute("REPLACE INTO facts VALUES ('upgrade', 0)")
-
-    def _upgrade_reply(self, db: sqlite3.Connection, n: int, packed: bytes, old_text: int, body: bytes) -> None:
-        record, described = upgraded(packed, body), describe_packed(packed)
-        if not (record and described):
+        """From now on older releases keep out."""
+        if (version := self._version(db)) > FORMAT:  # a later release has taken it over since this one connected
+            raise newer_format(self.where, version)
+        if version == FORMAT:
             return
-        text = old_text if record.payload == body else self._add_text(db, *pack_text(record))
-        db.execute("UPDATE replies SET packed = ?, text = ? WHERE n = ?", (pack(record), text, n))
-        db.execute(_DROP_UNUSED_TEXT, {"text": old_text})
-        old, new = set(described[0]), set(record.addresses)
-        db.executemany(_DROP_KEY, _key_rows(old - new, n))
-        db.executemany(_ADD_KEY, _key_rows(new - old, n))
+        db.execute(f"PRAGMA user_version = {FORMAT}")
+        # One that is running reads the version only when it connects. This makes its next write fail, so that it does.
+        db.execute("ALTER TABLE replies ADD COLUMN keeps_older_releases_out")
+        self._set_fact(db, "upgrade", 0)
+        self._set_fact(db, "upgrade growth", 0)
+        self._set_fact(db, "last use before upgrade", db.execute("SELECT max(used) FROM uses").fetchone()[0] or 0)
+
+    def _seal(self, db: sqlite3.Connection, numbers: list[int]) -> bool:
+        """False if it meets a damaged page. The upgrade reads every page, and one of them must not cost the file."""
+        query = "SELECT r.n, packed, text, body FROM replies r JOIN texts t ON t.n = r.text WHERE r.n BETWEEN ? AND ?"
+        try:
+            rows = [_Row(*row) for row in db.execute(query, (numbers[0], numbers[-1])).fetchall()]
+            records = upgraded((row, row.packed, row.body) for row in rows)  # before the lock, which others need too
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                size = self._size(db)
+                for row, record in records.items():
+                    self._replace(db, row, record)
+                self._set_fact(db, "upgrade growth", int(self._fact(db, "upgrade growth")) + self._size(db) - size)
+                self._note_progress(db, numbers[-1])
+        except sqlite3.Error as error:
+            if _code(error) != sqlite3.SQLITE_CORRUPT:
+                raise
+            return False
+        return True
+
+    def _replace(self, db: sqlite3.Connection, old: _Row, record: Record | None) -> None:
+        """Unless it has been forgotten since it was read, or sealed by another relay."""
+        if not db.execute("SELECT 1 FROM replies WHERE n = ? AND packed = ?", (old.n, old.packed)).fetchall():
+            return
+        if not record:
+            self._remove(db, [old.n])
+            return
+        if record.payload != old.body:
+            # A sealed text is like no other, so its number will do for a digest, and spares a write to a far page.
+            text = self._add_text(db, old.n.to_bytes(16), record.payload)
+            db.execute("UPDATE replies SET text = ? WHERE n = ?", (text, old.n))
+            db.execute(_DROP_UNUSED_TEXT, {"text": old.text})
+        db.execute("UPDATE replies SET packed = ? WHERE n = ?", (encode(record), old.n))
+        before, after = set(addresses_in(old.packed) or ()), set(record.addresses)
+        if before != after:
+            db.executemany(_DROP_KEY, _key_rows(before - after, old.n))
+            db.executemany(_ADD_KEY, _key_rows(after - before, old.n))
+
+    @staticmethod
+    def _note_progress(db: sqlite3.Connection, n: int) -> None:
+        """Unless another relay has got further."""
+        is_behind = "name = 'upgrade' AND value != 'done' AND CAST(value AS INTEGER) < :n"
+        db.execute(f"UPDATE facts SET value = :n WHERE {is_behind}", {"n": n})
+
+    def _finish_upgrade(self, db: sqlite3.Connection) -> None:
+        """The file and its log hold the old pages until a checkpoint has emptied the log."""
+        # The first kind waits for no one. The second would keep all writers waiting for a reader that stays.
+        is_busy, pages, pages_copied = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        if not is_busy and pages_copied < pages:
+            raise StoreUnavailable("another program is reading the file")
+        if not is_busy and not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            self._set_fact(db, "upgrade", "done")
 
     def stats(self) -> Stats:
         with self._transaction("DEFERRED") as db:
@@ -209,6 +268,10 @@ class SqliteBackend:
         return str(rows[0][0]) if rows else ""
 
     @staticmethod
+    def _set_fact(db: sqlite3.Connection, name: str, value: str | float) -> None:
+        db.execute("REPLACE INTO facts VALUES (?, ?)", (name, str(value)))
+
+    @staticmethod
     def _add_text(db: sqlite3.Connection, digest: bytes, body: bytes) -> int | None:
         known = db.execute("SELECT n FROM texts WHERE digest = ?", (digest,)).fetchone()
         return known[0] if known else db.execute("INSERT INTO texts VALUES (NULL, ?, ?)", (digest, body)).lastrowid
@@ -224,8 +287,8 @@ class SqliteBackend:
             for text, packed in db.execute("SELECT text, packed FROM replies WHERE n = ?", (n,)).fetchall():
                 db.execute("DELETE FROM replies WHERE n = ?", (n,))
                 db.execute(_DROP_UNUSED_TEXT, {"text": text})
-                if described := describe_packed(packed):
-                    db.executemany(_DROP_KEY, _key_rows(described[0], n))
+                if addresses := addresses_in(packed):
+                    db.executemany(_DROP_KEY, _key_rows(addresses, n))
                 else:  # its number will be used again, so no key may be left to point at it
                     db.execute("DELETE FROM keys WHERE reply = ?", (n,))
 
