@@ -1,7 +1,8 @@
-"""Captures of Open WebUI's traffic: how much dropped text reasoning comes back, and that none is wrong."""
+"""Open WebUI's captured traffic: how much reasoning comes back, with and without the label, and that none is wrong."""
 
 import json
 import re
+from typing import NamedTuple
 
 import pytest
 
@@ -62,10 +63,18 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("random_ids", [False, True], ids=["as captured", "with random ids"])
-def test_dropped_text_reasoning_comes_back_and_none_is_wrong(random_ids):
-    restored, missed, wrong = 0, [], []
-    for key, capture in load("open-webui/captures/*/*.json").items():
+class Message(NamedTuple):
+    where: tuple  # the capture and the exchange
+    before: dict
+    after: dict
+    right: set  # any of these texts is its own
+    responses: str  # those that it came from, if they are this model's
+    is_foreign: bool  # it came from another model
+
+
+def replay(folder, random_ids):
+    """Each assistant message of each request, as sent and as forwarded."""
+    for key, capture in load(f"open-webui/{folder}/*/*.json").items():
         version, name = key.split("/")
         exchanges = (with_random_ids(capture) if random_ids and not name.startswith("ids_") else capture)["exchanges"]
         bench, replies, steps = Bench(RULES), [], []
@@ -84,27 +93,68 @@ def test_dropped_text_reasoning_comes_back_and_none_is_wrong(random_ids):
             sent, forwarded = (
                 [m for m in b["messages"] if m["role"] == "assistant"] for b in (request["body"], turn.body)
             )
+            sent = [message for message in sent if not is_only_a_thought(message)]
             sources = SOURCES.get((name, version, number)) or SOURCES.get((name, None, number)) or steps
             for before, after, source in zip(sent, forwarded, sources[: len(sent)], strict=True):
                 origins = [] if source is None else source if isinstance(source, set) else [source]
-                same_model = [
-                    n for n in origins if exchanges[n]["request"]["body"].get("model") == turn.body.get("model")
-                ]
-                right = {replies[n] for n in same_model if replies[n]}
-                if carried(before) and carried(before) == carried(after):
-                    continue
+                own = [n for n in origins if exchanges[n]["request"]["body"].get("model") == turn.body.get("model")]
+                right = {replies[n] for n in own if replies[n]}
                 if name != "regenerate" and len(right) > 1:  # there they are twins, and either is right
-                    right = {"\n".join(replies[n] for n in sorted(same_model))}
-                if carried(after) in right:
-                    restored += 1
-                elif carried(after):
-                    wrong.append((key, number, carried(after), right))
-                elif right:
-                    missed.append((key, number, right))
+                    right = {"\n".join(replies[n] for n in sorted(own))}
+                responses = "".join(exchanges[n]["response"]["body"] for n in own)
+                yield Message((key, number), before, after, right, responses, bool(origins) and not own)
             replies.append(reasoning_of(response["body"]) if response["status"] == 200 else None)
             is_task = not request["body"].get("stream") and "### Task" in str(request["body"]["messages"][-1])
             steps += [] if is_task else [number]
+
+
+def is_only_a_thought(message):
+    return "reasoning_content" in message and not (message["content"] or message.get("tool_calls"))
+
+
+def seals_on(message):
+    return set(re.findall(r'"(?:signature|thought_signature|data)": "([^"]+)"', json.dumps(message)))
+
+
+with_either_ids = pytest.mark.parametrize("random_ids", [False, True], ids=["as captured", "with random ids"])
+
+
+@with_either_ids
+def test_dropped_text_reasoning_comes_back_and_none_is_wrong(random_ids):
+    restored, missed, wrong = 0, [], []
+    for message in replay("captures", random_ids):
+        before, after = carried(message.before), carried(message.after)
+        if before and before == after:
+            continue
+        if after in message.right:
+            restored += 1
+        elif after:
+            wrong.append((*message.where, after, message.right))
+        elif message.right:
+            missed.append((*message.where, message.right))
     print(f"restored {restored} of {restored + len(missed)}; missed: {missed}")
     assert wrong == []
     assert restored > 200
     assert restored / (restored + len(missed)) >= (0.95 if random_ids else 0.9), missed
+
+
+@with_either_ids
+def test_with_the_label_no_message_gets_anothers_reasoning(random_ids):
+    exact, as_brought, missed, wrong, sealed, foreign = 0, [], [], [], 0, 0
+    for message in replay("captures-labelled", random_ids):
+        before, after, seals = carried(message.before), carried(message.after), seals_on(message.after)
+        wrong += [(*message.where, seal) for seal in seals if f'"{seal}"' not in message.responses]
+        sealed += bool(seals)
+        foreign += message.is_foreign and bool(before)
+        if after in message.right:
+            exact += 1
+        elif after and after == before and not message.is_foreign:  # edited, joined, or older than the capture
+            as_brought.append(message.where)
+        elif after:
+            wrong.append((*message.where, after, message.right))
+        elif message.right:
+            missed.append((*message.where, message.right))
+    print(f"exact {exact}, as brought {len(as_brought)}, signed {sealed}, foreign {foreign}; missed: {missed}")
+    assert wrong == []
+    assert exact > 400 and sealed and foreign
+    assert exact / (exact + len(as_brought) + len(missed)) >= 0.9 and len(missed) <= 5, missed

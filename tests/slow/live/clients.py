@@ -32,12 +32,13 @@ class Connection:
     key: str
     model: str
     params: dict = field(default_factory=dict)
+    has_model_ids: bool = False  # then Open WebUI fetches no list, and so takes no label
 
     api, other_models, has_builtin_tools = "openai", (), False
 
     @property
     def connection(self):
-        return {"model_ids": [self.model]}
+        return {"model_ids": [self.model]} if self.has_model_ids else {}
 
     def through(self, relay):
         return replace(self, url=f"http://127.0.0.1:{relay.port}/{self.url}")

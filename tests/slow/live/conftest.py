@@ -26,16 +26,6 @@ def relay(tmp_path_factory, confdir):
 
 
 @pytest.fixture(scope="package")
-def relay_without_tickets(tmp_path_factory, confdir):
-    """As the shipped rules have it for LiteLLM's usual port, which a test cannot count on being free."""
-    folder = tmp_path_factory.mktemp("relay")
-    (folder / "rules.yaml").write_text("rules:\n  - ticket: false\n")
-    with Proxy(folder, confdir=confdir, reasoning_rules=folder / "rules.yaml") as proxy:
-        yield proxy
-        assert "Traceback" not in proxy.log
-
-
-@pytest.fixture(scope="package")
 def webui(tmp_path_factory):
     with open_webui("0.12.4", tmp_path_factory.mktemp("webui") / "data", exports="") as running:
         yield running

@@ -1,10 +1,12 @@
 """A client → the relay → LiteLLM → llama.cpp, or a scripted provider that checks what LiteLLM sends it."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.slow.live.backends import BoundClaude, Claude, DeepSeek, DeepSeekByAlias, Gemini
 from tests.slow.live.clients import Connection, OpenWebUI
-from tests.slow.open_webui.stories import JACKET, WEEKEND
+from tests.slow.open_webui.stories import JACKET, WEEKEND, unheard
 from tests.support.litellm import litellm, model
 from tests.support.llama import MODEL
 from tests.support.upstream import Upstream
@@ -75,10 +77,21 @@ def test_a_provider_gets_back_all_that_it_issued(behind_gateway, relay, start_ch
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_open_webui_needs_no_tickets_for_that(behind_gateway, relay_without_tickets, webui, kind):
+def test_open_webui_needs_no_label_for_that(behind_gateway, start_proxy, webui, kind):
     backend, connection = behind_gateway(kind)
-    assert play(OpenWebUI(webui, connection.through(relay_without_tickets)), backend) == ANSWERS
+    connection = replace(connection, has_model_ids=True).through(start_proxy())
+    assert play(OpenWebUI(webui, connection), backend) == ANSWERS
     assert_all_came_back(backend)
+
+
+def test_with_the_label_a_chat_older_than_the_relay_goes_on_with_its_reasoning(behind_gateway, relay, webui):
+    backend, connection = behind_gateway(DeepSeekByAlias)
+    chat = OpenWebUI(webui, connection)
+    play(chat, backend, unheard(WEEKEND))
+    chat.connect(connection.through(relay))
+    assert play(chat, backend, [JACKET]) == [JACKET.steps[0].text]
+    assert backend.statuses == [200, 400, 200]
+    assert backend.histories[-1] == backend.issued[:1]
 
 
 @pytest.mark.parametrize("kind", [DeepSeek, Claude, BoundClaude])
@@ -96,8 +109,9 @@ def test_without_the_relay_gemini_loses_only_the_signature_of_its_text(behind_ga
 
 
 def test_a_refusal_is_understood_in_litellms_wrapping(behind_gateway, start_proxy, start_chat):
-    """The chat began without the relay, so its reasoning is lost. Only the error can tell the relay to fill it in."""
+    """The chat began without the relay, and brings no thought. Only the error can tell the relay to fill it in."""
     backend, connection = behind_gateway(DeepSeekByAlias)
+    connection = replace(connection, has_model_ids=True)
     chat = start_chat(connection)
     play(chat, backend, [WEEKEND])
     chat.connect(connection.through(start_proxy()))

@@ -41,14 +41,14 @@ def test_without_the_relay_nothing_of_the_reply_is_reused(llama, direct, start_c
     assert answer.cached < call.prompt  # the prompt ended in <think>, and even that is gone
 
 
-def test_a_ticket_brings_reasoning_back_under_another_key(llama, direct, relay, webui):
-    """Nothing but a ticket counts as proof across accounts."""
+def test_with_the_label_reasoning_comes_back_under_another_key(llama, direct, relay, webui):
     _, answer, next_turn = change_the_key_between_turns(llama, webui, direct.through(relay))
     assert next_turn.cached == answer.held
 
 
-def test_without_tickets_reasoning_comes_back_only_under_the_same_key(llama, direct, relay_without_tickets, webui):
-    call, answer, next_turn = change_the_key_between_turns(llama, webui, direct.through(relay_without_tickets))
+def test_with_model_ids_it_comes_back_only_under_the_same_key(llama, direct, relay, webui):
+    connection = replace(direct, has_model_ids=True).through(relay)
+    call, answer, next_turn = change_the_key_between_turns(llama, webui, connection)
     assert answer.cached == call.held
     assert next_turn.cached < call.prompt
 

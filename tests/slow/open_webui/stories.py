@@ -1,6 +1,9 @@
 """What the user asks, and what the model replies at each step."""
 
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, replace
+
+from tests.support.wire import long_thought
 
 
 @dataclass
@@ -14,6 +17,20 @@ class Step:
 class Turn:
     question: str
     steps: list
+
+
+def unheard(*turns, long=False):
+    """The same turns, with thoughts that no store knows. A `long` one cannot be guessed, and so is a proof."""
+
+    def anew(step):
+        mark = secrets.token_hex(4)
+        return replace(step, thought=f"{step.thought.strip()} {long_thought(mark) if long else mark}")
+
+    return [replace(turn, steps=list(map(anew, turn.steps))) for turn in turns]
+
+
+def thoughts_of(turns):
+    return [step.thought for turn in turns for step in turn.steps]
 
 
 def _forecast(day):

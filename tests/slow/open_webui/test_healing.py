@@ -23,13 +23,13 @@ class Puzzling(providers.RefusesItsField):
         return Answer(error("Error 1214."), 400)
 
 
-def test_unknown_wording_ends_in_the_request_as_it_was_sent_even_across_a_restart(stage):
+def test_unknown_wording_ends_in_the_request_as_without_the_relay_even_across_a_restart(stage):
     chat = stage.chat(gateway := Puzzling())
     shown = chat.play(TURNS[:1])
     stage.start_proxy()
     assert answers(shown + chat.play(TURNS[1:])) == ANSWERS
     assert gateway.statuses == [200, 400, 200, 200, 200, 200]
-    assert not any(b"reasoning-relay" in request.raw for request in gateway.requests)
+    assert not any(b"reasoning" in request.raw for request in gateway.requests[2:])
 
 
 class SendsA502(providers.WantsAnotherField):

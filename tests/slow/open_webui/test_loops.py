@@ -6,7 +6,7 @@ import pytest
 
 from tests.slow.open_webui import providers
 from tests.slow.open_webui.harness.client import Chat
-from tests.slow.open_webui.stories import JACKET, RETURN_FARE, SATURDAY, TRAM, WEEKEND, Turn
+from tests.slow.open_webui.stories import JACKET, RETURN_FARE, SATURDAY, TRAM, WEEKEND, Turn, unheard
 
 TURNS = [WEEKEND, JACKET]
 ANSWERS = [turn.steps[-1].text for turn in TURNS]
@@ -86,12 +86,15 @@ def test_a_changed_system_prompt_costs_only_the_blocks_that_are_bound_to_it(stag
     assert answers(shown) == [turn.steps[-1].text for turn in (WEEKEND, SATURDAY, JACKET)]
 
 
-def test_a_changed_system_prompt_costs_nothing_in_manual_mode(stage):
+@pytest.mark.parametrize("connection", [{}, {"provider": "llama.cpp"}], ids=["by proofs", "Provider set"])
+def test_in_manual_mode_a_changed_system_prompt_costs_only_an_answer_that_brings_no_thought(stage, connection):
     claude = providers.Claude()
-    chat = stage.chat(claude)
-    shown = chat.play([WEEKEND], "Be brief.") + chat.play([JACKET], "Be kind.")
+    claude.connection = connection
+    chat, (weekend, jacket) = stage.chat(claude), unheard(WEEKEND, JACKET, long=True)
+    shown = chat.play([weekend], "Be brief.") + chat.play([jacket], "Be kind.")
     assert claude.statuses == [200] * 4
-    assert claude.histories == growing(claude.issued)
+    assert claude.histories[:3] == growing(claude.issued[:3])
+    assert claude.histories[3] == [*claude.issued[:2], claude.issued[2] if connection else []]
     assert answers(shown) == ANSWERS
 
 

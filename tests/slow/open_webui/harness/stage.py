@@ -2,6 +2,7 @@
 
 import subprocess
 from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
 
 from tests.slow.open_webui.harness.client import Chat, Client
 from tests.slow.open_webui.harness.install import install
@@ -38,6 +39,7 @@ class Stage:
             self.upstream = stack.enter_context(Upstream(self._authority))
             stack.callback(self.stop_proxy)
             exports = cli("env", "--shell", "--port", self._port, "--confdir", self._folder / "conf", check=True).stdout
+            exports += "export no_proxy=localhost NO_PROXY=localhost"  # a URL with this name is reached with no proxy
             self._client = stack.enter_context(open_webui(self.version, self._folder / "open-webui", exports))
             self._stack = stack.pop_all()
         return self
@@ -45,20 +47,29 @@ class Stage:
     def __exit__(self, *_):
         self._stack.close()
 
-    def chat(self, provider, **settings):
+    def chat(self, provider, *others, **settings):
         """`settings` are the proxy's. Each provider has a key of its own, so one store serves many tests."""
         if settings != self._settings:
             self.start_proxy(**settings)
-        self.upstream.respond = provider
-        self._client.connect(provider)
+        self.connect(provider, *others)
         return Chat(self._client, provider)
 
-    def start_proxy(self, **settings):
+    def connect(self, provider, *others):
+        """Returns the entries of the model picker."""
+        by_host = {urlsplit(other.url).netloc: other for other in others}
+        self.upstream.respond = lambda received: by_host.get(received.host, provider)(received)
+        return self._client.connect(provider, *others)
+
+    def base_url(self, url):
+        return f"http://localhost:{self._port}/{url}"
+
+    def start_proxy(self, mode=None, **settings):
+        """In any other mode than the default one here, the provider must have the upstream's own address."""
         self.stop_proxy()
-        arguments = ["-p", self._port, "--listen-host", "127.0.0.1", "--mode", f"upstream:{self.upstream.url}"]
+        arguments = ["-p", self._port, "--listen-host", "127.0.0.1", "--mode", mode or f"upstream:{self.upstream.url}"]
         trusted = self._authority.certificate
         self.proxy = Proxy(self._folder, *arguments, ssl_verify_upstream_trusted_ca=trusted, **settings)
-        self.proxy.port, self._settings = self._port, settings
+        self.proxy.port, self._settings = self._port, settings | ({"mode": mode} if mode else {})
         self.proxy.start()
 
     def stop_proxy(self):

@@ -1,16 +1,32 @@
 """Scripted upstreams. Some refuse what the real provider would take with a worse answer, so that a loss shows."""
 
 from .anthropic import BoundClaude, Claude
-from .chat import DeepSeek, Gemini, Kimi, Mistral, OpenRouterClaude, OpenRouterGpt, RefusesItsField, WantsAnotherField
+from .chat import (
+    Cerebras,
+    DeepSeek,
+    Gateway,
+    Gemini,
+    Groq,
+    Kimi,
+    Mistral,
+    OpenRouterClaude,
+    OpenRouterGpt,
+    RefusesItsField,
+    Strict,
+    WantsAnotherField,
+)
 from .ollama import Ollama
 from .responses import CurrentGpt, OpenAI
 
 __all__ = [
     "BoundClaude",
+    "Cerebras",
     "Claude",
     "CurrentGpt",
     "DeepSeek",
+    "Gateway",
     "Gemini",
+    "Groq",
     "Kimi",
     "Mistral",
     "Ollama",
@@ -18,5 +34,6 @@ __all__ = [
     "OpenRouterClaude",
     "OpenRouterGpt",
     "RefusesItsField",
+    "Strict",
     "WantsAnotherField",
 ]

@@ -57,6 +57,11 @@ class Provider:
         """What each accepted request carried."""
         return [self.carried(request.body) for request in self.requests if request.status == 200]
 
+    @property
+    def last(self):
+        """The last request's body, as text."""
+        return json.dumps(self.requests[-1].body, ensure_ascii=False)
+
     def __call__(self, received):
         if received.method == "GET":
             listed = [dict.fromkeys(("id", "name", "model"), model) for model in (self.model, *self.other_models)]

@@ -76,6 +76,38 @@ class RefusesItsField(ChatProvider):
             return "Extra inputs are not permitted, field: 'messages[1].reasoning_content'"
 
 
+class Gateway(Kimi):
+    """No rule knows it, its call ids prove nothing, and it takes any history, so that a loss shows as a loss."""
+
+    url, model = "http://llm.example/v1", "house-model"
+
+    def complaint(self, body):
+        return None
+
+
+class Strict(ChatProvider):
+    """No rule knows it. It writes `reasoning`, and its schema takes no field that it does not know."""
+
+    url, model, field = "http://strict.example/v1", "strict-model", "reasoning"
+
+    def complaint(self, body):
+        for name in sorted(body.keys() - {"model", "messages", "stream", "stream_options", "tools"}):
+            return f"property '{name}' is unsupported"
+        for at, message in enumerate(body["messages"]):
+            for name in sorted(message.keys() - {"role", "content", "tool_calls", "tool_call_id", self.field}):
+                return f"'messages.{at}' : property '{name}' is unsupported"
+            if not (message["content"] or message.get("tool_calls")):
+                return f"'messages.{at}' : content or tool_calls must be set"
+
+
+class Groq(Strict):
+    url, model = "https://api.groq.com/openai/v1", "qwen/qwen3-32b"
+
+
+class Cerebras(Strict):
+    url, model = "https://api.cerebras.ai/v1", "qwen-3-235b"
+
+
 class Gemini(ChatProvider):
     """Calls come whole and without an index. Only a step's first call is signed."""
 
