@@ -1,5 +1,6 @@
 """Thoughts that Open WebUI brings, because of the label."""
 
+import asyncio
 import json
 
 import pytest
@@ -245,6 +246,31 @@ class TestDeleted:
         ask(bench := new_bench(), [user("a")], chat_stream(R, "Hi."))
         self.learn(bench, brings=True)
         assert ask(Bench(store=bench.relay.store, key=bench.key), list(self.HISTORY)).untouched
+
+    def serve_the_list(self, bench):
+        asked = request("https://llm.test/v1/models", b"", OPEN_WEBUI | {"authorization": f"Bearer {bench.key}"})
+        assert asyncio.run(bench.relay.label(asked, b'[{"id": "model-a"}]', "", bench.book))
+
+    def test_and_in_the_first_chat_of_a_connection_that_was_served_the_label(self, new_bench):
+        self.serve_the_list(bench := new_bench())
+        ask(bench, [user("a")], chat_stream(R, "Hi."))
+        assert ask(bench, list(self.HISTORY)).untouched
+        assert bench.chat(list(self.HISTORY)).reasoning() == [R]  # another client
+
+    def test_a_list_that_was_fetched_only_to_verify_costs_one_thought_once(self, new_bench):
+        self.serve_the_list(bench := new_bench())
+        ask(bench, [user("a")], chat_stream(R, "Hi."))
+        ask(bench, list(self.HISTORY), chat_stream(S, "Two."))
+        assert ask(bench, [*self.HISTORY, assistant("Two."), user("c")], chat_stream("T", "Three.")).reasoning() == [
+            R,
+            S,
+        ]
+        assert ask(bench, list(self.HISTORY)).reasoning() == [R]
+
+    def test_all_of_a_chats_thoughts_stay_out_where_the_connection_has_brought_one(self, new_bench):
+        ask(bench := new_bench(), [user("a")], chat_stream(R, "Hi."))
+        ask(bench, [user("a"), thinking(R), user("b")], chat_stream(S, "Two."))
+        assert ask(bench, [*self.HISTORY, assistant("Two."), user("c")]).untouched
 
     def test_a_step_with_no_thought_shows_that_the_connection_has_stopped_bringing_them(self, new_bench):
         ask(bench := new_bench(), [user("a")], chat_stream(R, "Hi."))

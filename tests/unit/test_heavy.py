@@ -148,8 +148,8 @@ def test_large_lookups_leave_a_healthy_store_up_and_let_a_small_one_pass(tmp_pat
 def test_one_lookup_of_many_records_is_not_taken_for_silence(tmp_path, monkeypatch):
     with closing(SqliteBackend(tmp_path / "store.db")) as backend:
         backend.put([record(n, None, "shared") for n in range(16)], time.time())
-    real = sqlite.unpack
-    monkeypatch.setattr(sqlite, "unpack", lambda *row: time.sleep(0.05) or real(*row))
+    real = sqlite.decode
+    monkeypatch.setattr(sqlite, "decode", lambda *row: time.sleep(0.05) or real(*row))
 
     async def scenario():
         with closing(Store(lambda: SqliteBackend(tmp_path / "store.db"), 1e9, 10**9)) as store:
@@ -158,16 +158,16 @@ def test_one_lookup_of_many_records_is_not_taken_for_silence(tmp_path, monkeypat
     asyncio.run(scenario())
 
 
-def test_a_relay_attends_again_when_the_store_has_lost_that(tmp_path, monkeypatch):
+def test_a_relay_marks_itself_as_running_again_when_the_store_has_lost_that(tmp_path, monkeypatch):
     monkeypatch.setattr(guarded, "TICK", 0.01)
 
     async def scenario(backend):
         with closing(Store(lambda: SqliteBackend(tmp_path / "store.db"), 1e9, 10**9)):
             for _ in range(2):
                 async with asyncio.timeout(10):
-                    while not backend.attending():
+                    while not backend.running_relays():
                         await asyncio.sleep(0.01)
-                backend.attend(*backend.attending(), 0)
+                backend.mark_running(*backend.running_relays(), 0)
 
     with closing(SqliteBackend(tmp_path / "store.db")) as backend:
         asyncio.run(scenario(backend))
@@ -201,7 +201,7 @@ def test_an_unknown_last_reply_is_waited_for_only_where_another_relay_runs(tmp_p
 
     async def scenario():
         with closing(SqliteBackend(tmp_path / "store.db")) as backend:
-            backend.attend("another", 60 * has_a_replica)
+            backend.mark_running("another", 60 * has_a_replica)
         with closing(Store(lambda: SqliteBackend(tmp_path / "store.db"), 1e9, 10**9)) as store:
             bench, body = Bench(store=store), {"messages": [user("a"), assistant("Hi."), user("b")]}
             return Turn(await bench.relay.forward(request(bench.url, body), bench.book))
@@ -216,7 +216,7 @@ def test_a_relay_that_is_alone_asks_the_database_about_an_address_once(tmp_path,
 
     async def scenario():
         with closing(SqliteBackend(tmp_path / "store.db")) as backend:
-            backend.attend("another", 60 * has_a_replica)
+            backend.mark_running("another", 60 * has_a_replica)
             backend.put([record("older", None, "shared")], time.time())
         with closing(Store(lambda: SqliteBackend(tmp_path / "store.db"), 1e9, 10**9)) as store:
             await store.is_shared()

@@ -1,6 +1,8 @@
 """The way through the core, for live traffic, replay and the tests alike. Read it from top to bottom."""
 
+import asyncio
 import secrets
+from collections import deque
 from dataclasses import replace
 
 from . import reasons
@@ -11,12 +13,13 @@ from .healing.trials import Trial, Trials, counted, follows_redirects, take_coun
 from .matching.clock import Clocks
 from .matching.history import History
 from .matching.matcher import Match
-from .matching.recall import Habits, Recall, recall
+from .matching.recall import Asking, Habits, Recall, recall
 from .matching.record import Records
+from .matching.scope import Scope
 from .model import Headers, Object, Request
 from .offload import Runner
 from .open_webui.headers import can_take_another_provider, may_be_open_webui
-from .open_webui.label import gets_the_label
+from .open_webui.label import chat_path_beside, gets_the_label, labelled
 from .open_webui.thoughts import without_tickets, without_what_the_label_caused
 from .report import Report
 from .requests.plan import Plan, parse, read_request
@@ -28,6 +31,7 @@ from .wire.jsontext import parse_at_any_depth, to_bytes
 
 _ARGUMENTS_WEIGHT = 20  # the arguments of calls can take this many times longer to read than other text
 _UNPACKED = 2**20  # bytes that a compressed body is taken to hold
+_MOST_CONNECTIONS = 200
 
 
 class Relay:
@@ -35,6 +39,15 @@ class Relay:
         self.store = store
         self.trials = Trials()
         self.clocks = Clocks()
+        self._labelled: deque[str] = deque(maxlen=_MOST_CONNECTIONS)  # those that have been served the label
+
+    async def label(self, request: Request, body: bytes, coding: str, book: RuleBook) -> bytes | None:
+        """The model list that Open WebUI gets in place of `body`. None if it needs no change."""
+        listing = await asyncio.to_thread(labelled, request, body, coding, book)
+        connection = Scope.of(request).connection(chat_path_beside(request))
+        if listing and connection not in self._labelled:
+            self._labelled.append(connection)
+        return listing
 
     async def forward(
         self, request: Request, book: RuleBook, lesson: Lesson | None = None, habits: Habits | None = None
@@ -53,8 +66,9 @@ class Relay:
 
         plan, history = without_lesson = await run(read_request, request, *parsed, book, Lesson(), self.clocks)
         run.weigh(document.size + _ARGUMENTS_WEIGHT * history.arguments_size)
-        may_wait = plan.policy[TURNS] != "none"
-        found = await recall(history, self.store, run, may_wait, habits)
+        was_labelled = history.connection_address in self._labelled and gets_the_label(plan.policy)
+        asking = Asking(self.store, run, plan.policy[TURNS] != "none", was_labelled, habits)
+        found = await recall(history, asking)
 
         # Only now is it known whose conversation this is, and so what its refusals have taught.
         lesson = lesson_in(history, found.matches) or lesson or Lesson()
@@ -65,7 +79,7 @@ class Relay:
             if history.messages == without_lesson[1].messages:
                 history = without_lesson[1]
             else:
-                found = await recall(history, self.store, run, may_wait, habits)
+                found = await recall(history, asking)
 
         run.weigh(document.size + sum(reply.size for match in found.matches for reply in match.replies))
         restored = await run(restore, plan, history, found)

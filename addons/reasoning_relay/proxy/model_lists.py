@@ -1,10 +1,8 @@
 """Puts the label on the model lists that Open WebUI fetches."""
 
-import asyncio
-
 from mitmproxy import http
 
-from ..core.open_webui.label import asks_for_models, labelled
+from ..core.open_webui.label import asks_for_models
 from ..core.wire import limits
 from .messages import request_of
 from .settings import Settings
@@ -27,9 +25,8 @@ class ModelLists:
         if not (response and response.raw_content and not response.stream and _is_a_model_list(flow)):
             return
         request, coding = request_of(flow.request), response.headers.get("content-encoding", "")
-        if body := await asyncio.to_thread(
-            labelled, request, response.raw_content, coding, self._settings.rules.current()
-        ):
+        book = self._settings.rules.current()
+        if body := await self._settings.relay.label(request, response.raw_content, coding, book):
             response.headers.pop("content-encoding", None)
             response.content = body
 

@@ -157,8 +157,8 @@ def test_a_deleted_thought_stays_out(stage, kind, nothing):
 
 
 def test_so_does_a_chats_only_thought(stage):
-    chat, turns = stage.chat(Gateway()), unheard(JACKET, RETURN_FARE)
-    chat.branch().carry_on(*unheard(WEEKEND))  # another chat, which shows that the connection brings thoughts
+    (gateway := Gateway()).key += "-first-chat"  # so that no request has yet shown that the connection brings thoughts
+    chat, turns = stage.chat(gateway), unheard(JACKET, RETURN_FARE)
     chat.carry_on(turns[0])
     chat.edit(without_thoughts)
     assert chat.carry_on(turns[1]) == [None]

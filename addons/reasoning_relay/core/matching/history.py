@@ -47,7 +47,7 @@ class History:
         path = target.path.rstrip("/")
         self.source = digest(target.host.lower(), str(target.port), path, target.model, size=16)
         self.model_address = digest("model", self.source)
-        self.connection_address = digest("connection", scope.account, path)
+        self.connection_address = scope.connection(path)
         # The client asks for more of its last message, and will join the two.
         self.continues = bool(messages) and messages[-1].role == "assistant" and not messages[-1].calls
         self.replies = [at for at, message in enumerate(messages) if message.role == "assistant"]

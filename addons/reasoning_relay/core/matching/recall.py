@@ -32,18 +32,26 @@ class Recall:
     habits: Habits
 
 
-async def recall(history: History, store: Records, run: Runner, may_wait: bool, habits: Habits | None) -> Recall:
-    """`habits` is given only by replay, as a recording does not hold the other conversations."""
+class Asking(NamedTuple):
+    store: Records
+    run: Runner
+    may_wait: bool  # for a reply that another process is writing
+    was_labelled: bool  # this relay has served the connection a list with the label
+    habits: Habits | None  # given only by replay, as a recording does not hold the other conversations
+
+
+async def recall(history: History, asking: Asking) -> Recall:
+    store, run = asking.store, asking.run
     search, older = await _search(history, store, run)
-    result = await run(_judge, search, older, habits)
-    if may_wait and _may_lack_its_last_reply(history, result) and await store.is_shared():
+    result = await run(_judge, search, older, asking)
+    if asking.may_wait and _may_lack_its_last_reply(history, result) and await store.is_shared():
         # The client has had the last reply before the store has, and another process may still be writing it.
         addresses = await run(search.all_addresses, history.steps[-1:])
         for pause in _PAUSES:
             await asyncio.sleep(pause)
             if not _ids_in(await store.find(addresses), addresses) <= _ids_in(search.found, addresses):
                 search, older = await _search(history, store, run)
-                result = await run(_judge, search, older, habits)
+                result = await run(_judge, search, older, asking)
             if not store.is_complete or not _may_lack_its_last_reply(history, result):
                 break
     for copy in older.copies if older else ():
@@ -87,13 +95,16 @@ def _may_lack_its_last_reply(history: History, result: Recall) -> bool:
     return not last.replies or is_proven_without_its_question(history.steps[-1], last)
 
 
-def _judge(search: Search, older: OlderSearch | None, habits: Habits | None) -> Recall:
+def _judge(search: Search, older: OlderSearch | None, asking: Asking) -> Recall:
     history = search.history
     matches, given = search.matches(older.match if older else None)
     _keep_the_twins_in_use(history, matches)
     running_from = _start_of_the_running_steps(history, matches)
-    client_brings = _shown_of_the_connection(history, matches[running_from:])
-    habits = habits or _habits_in(search)
+    of_connection, of_model = _newest(search, history.connection_address), _newest(search, history.model_address)
+    client_brings = _shown_of_the_connection(history, matches, running_from, is_new=not of_connection)
+    # Until a request has shown whether the label took, a thought that is missing may have been deleted.
+    brought_before = bool(of_connection.client_brings) if of_connection else asking.was_labelled
+    habits = asking.habits or Habits(history.is_open_webui and brought_before, of_model.shown_as if of_model else "")
     if client_brings is not None:
         habits = habits._replace(client_brings=client_brings)
     for number, (step, match) in enumerate(zip(history.steps, matches, strict=True)):
@@ -133,20 +144,17 @@ def _start_of_the_running_steps(history: History, matches: list[Match]) -> int:
     return start
 
 
-def _shown_of_the_connection(history: History, running: list[Match]) -> bool | None:
+def _shown_of_the_connection(history: History, matches: list[Match], running_from: int, is_new: bool) -> bool | None:
+    """Whether it brings thoughts. None if this request does not tell."""
     if not history.is_open_webui:
         return None
     if history.brings_thoughts:
         return True
-    lacks_a_thought = any(reply.contents.shown for match in running for reply in match.replies)
-    return False if lacks_a_thought else None
+    lacks_its_thought = [any(reply.contents.shown for reply in match.replies) for match in matches]
+    has_never_brought_one = is_new and sum(lacks_its_thought) > 1
+    return False if has_never_brought_one or any(lacks_its_thought[running_from:]) else None
 
 
-def _habits_in(search: Search) -> Habits:
-    """Those of the newest replies that had something to tell."""
-
-    def newest(address: str) -> Record | None:
-        return max(search.found.get(address, ()), key=lambda record: record.created, default=None)
-
-    of_connection, of_model = newest(search.history.connection_address), newest(search.history.model_address)
-    return Habits(bool(of_connection and of_connection.client_brings), of_model.shown_as if of_model else "")
+def _newest(search: Search, address: str) -> Record | None:
+    """Habits are those of the newest reply that had something to tell."""
+    return max(search.found.get(address, ()), key=lambda record: record.created, default=None)

@@ -19,6 +19,11 @@ def asks_for_models(request: Request) -> bool:
     return path.endswith(_LIST) and not path.endswith(_LIST_OF_VOICES) and may_be_open_webui(request.headers)
 
 
+def chat_path_beside(request: Request) -> str:
+    """Where the connection that asks for this list sends its chats."""
+    return request.path.rstrip("/").removesuffix(_LIST) + DIALECTS["chat"].endpoint
+
+
 def gets_the_label(policy: Policy) -> bool:
     """Not if the relay would pass its thoughts on unread, or drop them all."""
     return policy[LABEL] and not policy[UNTOUCHED] and policy[TURNS] != "none"
@@ -36,7 +41,7 @@ def labelled(request: Request, body: bytes, coding: str, book: RuleBook) -> byte
     if not isinstance(entries, list):
         return None
     book = book.about(LABEL, UNTOUCHED, TURNS)
-    chat_path = request.path.rstrip("/").removesuffix(_LIST) + DIALECTS["chat"].endpoint
+    chat_path = chat_path_beside(request)
 
     def with_label(entry: Json) -> Json:
         target = Target(request.host, request.port, chat_path, _id_of(entry))
