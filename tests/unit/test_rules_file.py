@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasoning_relay.cli import main
-from reasoning_relay.core.dialects.chat.dialect import FIELD
+from reasoning_relay.core.dialects.chat import FIELD
 from reasoning_relay.core.rules.keys import SET, TURNS
 from reasoning_relay.core.rules.policy import Target
 from reasoning_relay.core.rules.reader import LiveRules, RulesError, parse_rules

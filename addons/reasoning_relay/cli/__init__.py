@@ -13,7 +13,7 @@ from ..core.rules.reader import RulesError
 from ..core.text import parse_age
 from ..fixtures.format import FixtureError
 from ..store.backend import StoreRefused, StoreUnavailable
-from . import check, demo, doctor, env, launch, replay, upkeep
+from . import check, commands, demo, doctor, env
 from .env import BundleError
 
 
@@ -63,20 +63,20 @@ def _parser() -> argparse.ArgumentParser:
         prog="reasoning-relay", description="Gives models back the reasoning that Open WebUI drops."
     )
     parser.add_argument("--version", action="version", version=version("reasoning-relay"))
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(
         name: str, run: Callable[[argparse.Namespace], int], meaning: str, passes_on: bool = False
     ) -> argparse.ArgumentParser:
         epilog = "Any other option goes to mitmproxy." if passes_on else None
-        sub = commands.add_parser(name, help=meaning, description=meaning, epilog=epilog, allow_abbrev=False)
+        sub = subparsers.add_parser(name, help=meaning, description=meaning, epilog=epilog, allow_abbrev=False)
         sub.set_defaults(run=run, passes_on=passes_on)
         return sub
 
     rules = "your rules file, laid over the shipped rules"
     store = "the store's file or redis:// URL (default: the relay's own)"
 
-    sub = command("run", launch.run, "run the proxy", passes_on=True)
+    sub = command("run", commands.run, "run the proxy", passes_on=True)
     sub.add_argument("--web", action="store_true", help="with mitmweb, to see tool loops in a browser")
 
     sub = command("env", env.run, "write a CA bundle, and print the settings that send Open WebUI through the proxy")
@@ -109,21 +109,21 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--model")
     sub.add_argument("--path", help="default: the URL's, or /v1/chat/completions")
 
-    sub = command("replay", replay.run, "run fixtures offline, and compare what is forwarded and delivered")
+    sub = command("replay", commands.replay, "run fixtures offline, and compare what is forwarded and delivered")
     sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)
     sub.add_argument("--update", action="store_true", help="rewrite the fixtures that differ")
     sub.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="fixtures, or folders of them")
 
-    sub = command("view", launch.view, "open a fixture in mitmweb", passes_on=True)
+    sub = command("view", commands.view, "open a fixture in mitmweb", passes_on=True)
     sub.add_argument("path", type=Path, metavar="PATH")
 
     sub = command("demo", demo.run, "watch a tool loop fail without the relay and pass with it", passes_on=True)
     sub.add_argument("--web", action="store_true", help="leave mitmweb open on that loop")
 
-    sub = command("stats", upkeep.stats, "show what the store holds")
+    sub = command("stats", commands.stats, "show what the store holds")
     sub.add_argument("--store", default=paths.default_store(), help=store)
 
-    sub = command("forget", upkeep.forget, "delete stored reasoning; several conditions must all hold")
+    sub = command("forget", commands.forget, "delete stored reasoning; several conditions must all hold")
     sub.add_argument("--store", default=paths.default_store(), help=store)
     sub.add_argument("--older-than", type=_age, metavar="AGE", help="not used for this long, such as 30d")
     sub.add_argument("--user", type=_name, metavar="ID", help="Open WebUI's user id")

@@ -64,7 +64,7 @@ class Exchange:
         messages, recall = dialect.read(body, plan.policy), self.recall
         unedited = dialect.read(self.restored.body, plan.policy)
         if [one.thoughts for one in messages if one.thoughts] != [one.thoughts for one in unedited if one.thoughts]:
-            recall = replace(recall, given=[secrets.token_hex(12)])  # no client will hold that reasoning
+            recall = replace(recall, prior=[secrets.token_hex(12)])  # no client will hold that reasoning
         if messages == unedited:
             messages = list(old.messages)  # as the client will send them again
         target = replace(plan.target, model=dialect.model(body, request.path))

@@ -8,7 +8,7 @@ SYSTEM_DIFFERS = "the system prompt differs"
 TOOLS_DIFFER = "the tools differ"
 EARLIER_DIFFERS = "an earlier message differs"
 DOCUMENTS_DIFFER = "the documents around the question differ"
-GIVEN_UNPROVEN = "it was made from reasoning that is not proven here"
+PRIOR_UNPROVEN = "it was made from reasoning that is not proven here"
 PART_OF_AN_EARLIER = "part of an earlier message"
 ANOTHER_MODEL = "another model"
 THOUGHT_EDITED = "the user edited its thought"
@@ -20,7 +20,7 @@ NO_ROOM = "the context has no room for it"
 
 _IN_DOUBT = (
     *(SAME_CALL_ID, QUESTION_DIFFERS, SYSTEM_DIFFERS, TOOLS_DIFFER),
-    *(EARLIER_DIFFERS, DOCUMENTS_DIFFER, GIVEN_UNPROVEN),
+    *(EARLIER_DIFFERS, DOCUMENTS_DIFFER, PRIOR_UNPROVEN),
 )
 UNPROVEN = (NEVER_SEEN, *_IN_DOUBT)  # a thought that the client had brought would have done
 

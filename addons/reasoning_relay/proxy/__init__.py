@@ -14,7 +14,6 @@ from .destinations import Destinations
 from .drain import Drain
 from .failures import Failures
 from .front_door import FrontDoor, RedirectsAndCookies
-from .hosts import Tunnels
 from .http_layer import HttpLayers
 from .journal import Journal
 from .metrics import Metrics
@@ -22,6 +21,7 @@ from .model_lists import ModelLists
 from .names import ContainerHost, Resolver
 from .settings import Settings
 from .status import Status
+from .tunnels import Tunnels
 
 
 @cache

@@ -7,11 +7,11 @@ from ..core.open_webui.web_fetch import may_fetch_a_page
 from ..core.text import printable
 from ..internals import close_sockets_of
 from ..network import CONTAINER_HOST_NAMES, Address, is_loopback, parse_address
-from .hosts import how_to_name
 from .journal import Journal, Kind
 from .messages import refuse
 from .names import Resolver, literal_addresses
 from .settings import Settings
+from .tunnels import how_to_name
 
 LOOPBACK = "a client that is not on the relay's loopback may not reach it"
 _OWN_ADDRESS = "web pages may not be fetched from the relay's own address"
@@ -87,7 +87,7 @@ class Destinations:
         server = f"{printable(host, 255)}:{port}"
         kind: Kind = "page" if reason == _OWN_ADDRESS else "destination"
         if self._settings.rules.current().user_names_exactly(host, port):
-            self._journal.mended(kind, server)
+            self._journal.resolved(kind, server)
             return None
         message = f"reasoning-relay refused to connect to {server}: {reason}. To allow it, {how_to_name(server)}."
         self._journal.trouble(kind, server, message)

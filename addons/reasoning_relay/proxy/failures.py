@@ -58,7 +58,7 @@ class Failures:
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         if flow.server_conn.connected:
-            self._journal.mended("upstream", _server_of(flow))
+            self._journal.resolved("upstream", _server_of(flow))
 
     def answer(self, flow: http.HTTPFlow) -> http.Response | None:
         """What the client gets in place of mitmproxy's HTML page, on a model API's path."""

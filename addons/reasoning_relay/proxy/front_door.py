@@ -88,7 +88,7 @@ class FrontDoor:
             self._journal.trouble("base URL", client, message)
             refuse(flow, 400, message)
             return
-        self._journal.mended("base URL", client)
+        self._journal.resolved("base URL", client)
         if not _is_an_api_call(request):  # or a link to the relay would open the LAN to Open WebUI's web search
             refuse(flow, 403, "reasoning-relay passes calls to APIs by base URL, and no web pages.")
         else:

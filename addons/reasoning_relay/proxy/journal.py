@@ -77,7 +77,7 @@ class Journal:
             log.warning(message)
         _remember(self._troubles, (kind, subject), Trouble(kind, message, count + 1, time.time()))
 
-    def mended(self, kind: Kind, subject: str) -> None:
+    def resolved(self, kind: Kind, subject: str) -> None:
         self._troubles.pop((kind, subject), None)
 
     def troubles(self) -> list[Trouble]:

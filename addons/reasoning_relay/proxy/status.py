@@ -19,11 +19,11 @@ from ..core.rules.policy import RuleBook
 from ..network import is_loopback
 from ..web.flow_list import OWN_PATHS
 from .destinations import LOOPBACK
-from .hosts import how_to_name
 from .journal import ChatSeen, Journal
 from .metrics import Metrics
 from .names import Resolver, leads_to_the_relay, literal_addresses, why_not_our_name
 from .settings import Settings
+from .tunnels import how_to_name
 
 _LISTED = 10  # hosts or troubles of one kind
 _TROUBLE_TOPICS = {

@@ -60,14 +60,14 @@ def tools_of(chat: Object, kinds: Collection[str]) -> Iterator[tuple[str, Object
 class Part(NamedTuple):
     kind: str  # "text", "image_url" or "file"
     text: str  # or an image's URL
-    given: Object
+    as_sent: Object
     param: str  # where it stands in the request
 
 
 class Said(NamedTuple):
     role: str
     parts: list[Part]
-    given: Object
+    as_sent: Object
     param: str
 
 

@@ -7,8 +7,8 @@ from ..rules.policy import Policy
 from ..wire.framers import JsonLines
 from ..wire.jsontext import mapping, string
 from .base import Assembler
+from .chat import FIELD, ChatCompletions
 from .chat.assembler import Choice
-from .chat.dialect import FIELD, ChatCompletions
 from .chat.forms.text import Tags
 
 _MAY_END = re.compile(rb'"(?:done|error)"(?!: ?false)')

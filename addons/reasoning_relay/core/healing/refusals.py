@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..bridges import BRIDGE
-from ..dialects.chat.dialect import FIELD, STRIP
+from ..dialects.chat import FIELD, STRIP
 from ..dialects.chat.forms import FORMS
 from ..dialects.responses import ASK_ENCRYPTED
 from ..exchange import Exchange
@@ -185,7 +185,9 @@ def _taught(pattern: ErrorPattern, complaint: Complaint, exchange: Exchange) -> 
 
 def _without_what_it_names(complaint: Complaint, exchange: Exchange) -> Object:
     sent = {form: thought for _, thoughts in exchange.restored.carried for form, thought in thoughts.items()}
-    forms = [form for form in sent if form in FORMS and any(map(complaint.names, FORMS[form].wire_names(sent[form])))]
+    forms = [
+        form for form in sent if form in FORMS and any(map(complaint.names, FORMS[form].names_in_errors(sent[form])))
+    ]
     if forms:
         return {STRIP.name: (*exchange.plan.policy[STRIP], *sorted(forms))}
     flags = [path for path in _flags(exchange) if any(map(complaint.names, path.split(".")))]

@@ -11,22 +11,22 @@ from .record import Contents, Opened, Record, seal
 
 
 def file_reply(
-    id: str, history: History, step: Step, contents: Contents, given: str | None, fused: Step | None = None
+    id: str, history: History, step: Step, contents: Contents, prior: str | None, fused: Step | None = None
 ) -> Opened:
     """`step` is the reply as its client will send it back, and `fused` is that if the client merges it with others.
 
-    `given` is a digest of the reasoning in its prompt. None if its inputs are not known, so that they prove nothing.
+    `prior` is a digest of the reasoning in its prompt. None if its inputs are not known, so that they prove nothing.
     """
     confused = with_confused_calls(step.message.calls)
     versions = [step, *([step.with_calls(confused)] if confused else [])]
-    inputs = [] if given is None else step.inputs(given)
+    inputs = [] if prior is None else step.inputs(prior)
     keys = [*map(ticket_key, step.brought.tickets), *step.call_keys, *step.questionless_call_keys, *step.chat_keys]
     keys += [step.thought] if step.has_long_thought else []
     keys += [version.exact_key(one) for version in versions for one in inputs]
     if not contents.is_continued:  # or the first half of its answer is one of its inputs
         keys += map(step.prompt_key, inputs)
-    if fused and given is not None:
-        keys += map(fused.exact_key, fused.inputs(given))
+    if fused and prior is not None:
+        keys += map(fused.exact_key, fused.inputs(prior))
     contents = replace(
         contents,
         shown=step.thought.address,
@@ -48,7 +48,7 @@ def file_reply(
         chat=history.scope.chat,
         payload=payload,
         locks=locks,
-        hints="".join(step.hints(given or "")),
+        hints="".join(step.hints(prior or "")),
     )
     return Opened(record, contents)
 

@@ -142,8 +142,8 @@ class Step:
         """Of this answer to any prompt. It opens nothing, and serves only to explain a miss."""
         return digest("answer", self.scope.secret, self.answer)
 
-    def inputs(self, given: str, may_have_moved: bool = False) -> list[Inputs]:
-        """`given` is a digest of the reasoning in the prompt. A client moves documents on to its newest question."""
+    def inputs(self, prior: str, may_have_moved: bool = False) -> list[Inputs]:
+        """`prior` is a digest of the reasoning in the prompt. A client moves documents on to its newest question."""
         system, documents = self.place.system, [self.place.documents]
         if may_have_moved and (self.place.documents or self._next_place.documents):
             documents = list(dict.fromkeys([*documents, self._next_place.documents, ""]))
@@ -152,7 +152,7 @@ class Step:
             Inputs(made[:16], made[16:], ignores_clocks=prompt != system.exact)
             for prompt in prompts
             for held in documents
-            for made in [digest(self._prompt, prompt, held, given, size=64)]
+            for made in [digest(self._prompt, prompt, held, prior, size=64)]
         ]
 
     def exact_key(self, inputs: Inputs) -> Key:
@@ -165,9 +165,9 @@ class Step:
         has_its_clocks = not inputs.ignores_clocks or self.place.system.has_clocks_like(contents.utc_offsets)
         return has_its_clocks and inputs.mark in contents.made_from
 
-    def hints(self, given: str) -> list[str]:
+    def hints(self, prior: str) -> list[str]:
         place = self.place
-        parts = place.question, place.earlier, place.system.without_clocks, place.tools, given, place.documents
+        parts = place.question, place.earlier, place.system.without_clocks, place.tools, prior, place.documents
         return [digest(self.scope.secret, part, size=2) for part in parts]
 
     # The answer.

@@ -16,7 +16,7 @@ from .scope import digest
 # In the order of `Step.hints`.
 _DIFFERENCES = (
     *(reasons.QUESTION_DIFFERS, reasons.EARLIER_DIFFERS, reasons.SYSTEM_DIFFERS, reasons.TOOLS_DIFFER),
-    *(reasons.GIVEN_UNPROVEN, reasons.DOCUMENTS_DIFFER),
+    *(reasons.PRIOR_UNPROVEN, reasons.DOCUMENTS_DIFFER),
 )
 
 
@@ -32,7 +32,7 @@ class Match(NamedTuple):
         return () if self.is_withheld else self.replies
 
 
-type Fallback = Callable[[Step, str, Sequence[Match]], Match | None]  # it also gets `given`, and the earlier matches
+type Fallback = Callable[[Step, str, Sequence[Match]], Match | None]  # it also gets `prior`, and the earlier matches
 
 
 @dataclass
@@ -65,23 +65,23 @@ class Search:
         return list(filter(None, addresses))
 
     def matches(self, fallback: Fallback | None = None) -> tuple[list[Match], list[str]]:
-        """A match for each assistant message. And before each, and after the last, the digest of what was `given`.
+        """A match for each assistant message. And before each, and after the last, a digest of the prior reasoning.
 
         That is the reasoning in the prompt which was not itself made from the prompt. It counts as an input.
         """
         matches: list[Match] = []
-        given, used = [""], set[str]()
+        prior, used = [""], set[str]()
         for step in self.history.steps:
             let_other_threads_run(step.place.depth)
-            inputs = step.inputs(given[-1], may_have_moved=True)
-            match = self._by_secret(step) or self._by_fused_inputs(step, given[-1]) or self._by_inputs(step, inputs)
+            inputs = step.inputs(prior[-1], may_have_moved=True)
+            match = self._by_secret(step) or self._by_fused_inputs(step, prior[-1]) or self._by_inputs(step, inputs)
             match = (
-                match or (fallback and fallback(step, given[-1], matches)) or Match(self._why_missed(step, given[-1]))
+                match or (fallback and fallback(step, prior[-1], matches)) or Match(self._why_missed(step, prior[-1]))
             )
             match = self._with_first_half(step, match)
-            given.append(self._given_after(step, match, inputs, given[-1]))
+            prior.append(self._prior_after(step, match, inputs, prior[-1]))
             matches.append(_unless_used(match, used))
-        return matches, given
+        return matches, prior
 
     def is_only_known_from_other_models(self, step: Step) -> bool:
         """It takes no key, so it works for a short thought too."""
@@ -137,10 +137,10 @@ class Search:
         results = results_of_fused_steps(self.history.messages, at)
         return None if results is None else step.at(self.history.fused_place(step.place, at + 1 + results))
 
-    def _by_fused_inputs(self, step: Step, given: str) -> Match | None:
+    def _by_fused_inputs(self, step: Step, prior: str) -> Match | None:
         if not (fused := self.as_fused(step)):
             return None
-        for inputs in fused.inputs(given, may_have_moved=True):
+        for inputs in fused.inputs(prior, may_have_moved=True):
             opened = self._open(fused.exact_key(inputs))
             if opened := [one for one in opened if step.place.system.has_clocks_like(one.contents.utc_offsets)]:
                 return Match(SAME_INPUTS, [self._best_last(step, opened)[-1].with_earlier])
@@ -167,7 +167,7 @@ class Search:
 
         return sorted(twins, key=rank) if len(twins) > 1 else twins
 
-    def _given_after(self, step: Step, match: Match, inputs: list[Inputs], given: str) -> str:
+    def _prior_after(self, step: Step, match: Match, inputs: list[Inputs], prior: str) -> str:
         """Reasoning that was made from the same inputs adds nothing. So a new twin does not undo later matches."""
         added = []
         for reply in match.replies if match.is_secret else ():
@@ -180,9 +180,9 @@ class Search:
             sent = hashlib.sha256()
             hash_value(sent.update, others)
             added.append(sent.hexdigest())
-        return digest(given, *added) if added else given
+        return digest(prior, *added) if added else prior
 
-    def _why_missed(self, step: Step, given: str) -> str:
+    def _why_missed(self, step: Step, prior: str) -> str:
         if not self.is_complete:
             return reasons.STORE_DOWN
         if any(len(self.found.get(key.address, ())) > 1 for key in step.call_keys):
@@ -190,7 +190,7 @@ class Search:
         alike = self.found.get(step.exact_address) or self.found.get(step.answer_address)
         if not alike:
             return reasons.NEVER_SEEN
-        ours = step.hints(given)
+        ours = step.hints(prior)
         nearest = min((_differences(ours, record) for record in alike), key=_distance)
         return nearest[0] if nearest else reasons.SYSTEM_DIFFERS  # its clocks are of other time zones
 

@@ -26,7 +26,7 @@ class Habits(NamedTuple):
 @dataclass(frozen=True)
 class Recall:
     matches: list[Match]  # one for each assistant message
-    given: list[str]  # before each of those and after the last, a digest of the reasoning that counts as an input
+    prior: list[str]  # before each of those and after the last, a digest of the reasoning that counts as an input
     running_from: int  # the first step of the running turn, which the user cannot have edited
     client_brings: bool | None  # what this request shows of its connection, if anything
     habits: Habits
@@ -97,7 +97,7 @@ def _may_lack_its_last_reply(history: History, result: Recall) -> bool:
 
 def _judge(search: Search, older: OlderSearch | None, asking: Asking) -> Recall:
     history = search.history
-    matches, given = search.matches(older.match if older else None)
+    matches, prior = search.matches(older.match if older else None)
     _keep_the_twins_in_use(history, matches)
     running_from = _start_of_the_running_steps(history, matches)
     of_connection, of_model = _newest(search, history.connection_address), _newest(search, history.model_address)
@@ -120,7 +120,7 @@ def _judge(search: Search, older: OlderSearch | None, asking: Asking) -> Recall:
         elif shown is not None and not (is_running and is_signed(match.replies[-1].thoughts)):
             # A running step needs its signature, and only a filter can have changed its thought.
             matches[number] = match._replace(why=reasons.THOUGHT_EDITED, is_withheld=True)
-    return Recall(matches, given, running_from, client_brings, habits)
+    return Recall(matches, prior, running_from, client_brings, habits)
 
 
 def _keep_the_twins_in_use(history: History, matches: list[Match]) -> None:

@@ -23,7 +23,7 @@ def id_digest(identifier: str) -> str:
     return digest(identifier.strip().lower(), size=16) if identifier else ""
 
 
-def lasting_part(authorization: str) -> str:
+def stable_credential(authorization: str) -> str:
     """A JWT can be a new one at every request, so its issuer and subject stand for it."""
     claims = jwt_claims(authorization) if authorization.count(".") == 2 else {}
     issuer, subject = string(claims.get("iss")), string(claims.get("sub"))
@@ -50,7 +50,7 @@ class Scope:
     def of(request: Request, project: str = "") -> "Scope":
         """`project` stands for the bearer token, on a host whose tokens say nothing and change all the time."""
         token = request.headers.get("authorization", "")
-        account = account_of(request, f"project {project}" if project and token else lasting_part(token))
+        account = account_of(request, f"project {project}" if project and token else stable_credential(token))
         user, chat = user_of(request.headers), chat_of(request.headers)
         secret = digest("scope", account, user.strip().lower(), size=32)
         chat_secret = digest("chat", secret, chat.strip().lower(), size=32) if chat else ""

@@ -63,40 +63,40 @@ class _Calls:
 
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
-        self._given: set[str] = set()
+        self._sent_ids: set[str] = set()
         self._used: set[str] = set()
         self._waiting: list[tuple[str, str]] = []  # the client's id, and ours
         self._results: list[Object] = []
         self._surplus: list[Object] = []
 
     def use(self, call: Object, param: str) -> Object:
-        function, given = mapping(call.get("function")), string(call.get("id"))
+        function, sent_id = mapping(call.get("function")), string(call.get("id"))
         if not string(function.get("name")):
             raise Untranslatable(param, "must be a call to a named function")
-        spelt = arguments_text(function.get("arguments"))
+        as_written = arguments_text(function.get("arguments"))
         try:
-            arguments = loads(encode(spelt.strip()) or b"{}")
+            arguments = loads(encode(as_written.strip()) or b"{}")
         except ValueError:
             arguments = None
         if not isinstance(arguments, dict):
             self._notes.add("wrapped arguments that are not a JSON object")
-            arguments = {"invalid_arguments": spelt}
-        id = re.sub(r"[^A-Za-z0-9_-]", "_", given) or "call"
+            arguments = {"invalid_arguments": as_written}
+        id = re.sub(r"[^A-Za-z0-9_-]", "_", sent_id) or "call"
         while id in self._used:
             id += f"_{len(self._used)}"
-        self._given.add(given)
+        self._sent_ids.add(sent_id)
         self._used.add(id)
-        self._waiting.append((given, id))
+        self._waiting.append((sent_id, id))
         return {"type": "tool_use", "id": id, "name": function["name"], "input": arguments}
 
-    def answer(self, given: str, blocks: list[Object], param: str) -> None:
-        if waiting := next((pair for pair in self._waiting if pair[0] == given), None):
+    def answer(self, sent_id: str, blocks: list[Object], param: str) -> None:
+        if waiting := next((pair for pair in self._waiting if pair[0] == sent_id), None):
             self._waiting.remove(waiting)
             content: Object = {"content": blocks} if blocks else {}
             for block in blocks:  # a mark belongs on the result itself
                 content |= {"cache_control": block.pop("cache_control")} if "cache_control" in block else {}
             self._results.append({"type": "tool_result", "tool_use_id": waiting[1], **content})
-        elif given in self._given:
+        elif sent_id in self._sent_ids:
             self._notes.add("sent a further result of a call as text")
             self._surplus += [{"type": "text", "text": "A further result of the tool call:"}, *blocks]
         else:
@@ -113,9 +113,9 @@ def _block(part: Part) -> Object:
     elif part.kind == "image_url":
         block = {"type": "image", "source": _source(part.text, _IMAGE_TYPES, part.param)}
     else:
-        url = string(mapping(part.given["file"]).get("file_data")) if "file" in part.given else ""
+        url = string(mapping(part.as_sent["file"]).get("file_data")) if "file" in part.as_sent else ""
         block = {"type": "document", "source": _source(url, ("application/pdf",), part.param)}
-    return block | ({"cache_control": part.given["cache_control"]} if part.given.get("cache_control") else {})
+    return block | ({"cache_control": part.as_sent["cache_control"]} if part.as_sent.get("cache_control") else {})
 
 
 def _source(url: str, types: tuple[str, ...], param: str) -> Object:

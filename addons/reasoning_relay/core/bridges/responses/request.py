@@ -47,13 +47,13 @@ def _items(chat: Object, notes: Notes) -> Iterator[Object]:
     kinds: dict[str, str] = {}  # of the calls, by id
     for said in messages_of(chat, notes):
         if said.role == "tool":
-            id = string(said.given.get("tool_call_id"))
+            id = string(said.as_sent.get("tool_call_id"))
             yield {"type": f"{kinds.get(id, 'function_call')}_output", "call_id": id, "output": _content(said.parts)}
         elif said.role != "assistant":
             yield {"role": said.role, "content": _content(said.parts)}
         elif (text := "".join(part.text for part in said.parts)).strip():
             yield {"role": "assistant", "content": text}
-        for given in objects(said.given.get("tool_calls")):
+        for given in objects(said.as_sent.get("tool_calls")):
             call, is_custom = read_call(given), "custom" in given
             kinds[call.id] = "custom_tool_call" if is_custom else "function_call"
             arguments = {"input" if is_custom else "arguments": call.arguments}
@@ -67,14 +67,14 @@ def _content(parts: list[Part]) -> Json:
 
 
 def _part(part: Part) -> Object:
-    inner = mapping(part.given.get(part.kind))
+    inner = mapping(part.as_sent.get(part.kind))
     if part.kind == "text":
         block = {"type": "input_text", "text": part.text}
     elif part.kind == "image_url":
         block = {"type": "input_image", "image_url": part.text, "detail": inner.get("detail") or "auto"}
     else:
         block = {"type": "input_file"} | _members(inner, "file_data", "file_id", "filename")
-    return block | _members(part.given, "prompt_cache_breakpoint")
+    return block | _members(part.as_sent, "prompt_cache_breakpoint")
 
 
 def _members(holder: Object, *names: str) -> Object:

@@ -7,8 +7,8 @@ from ...model import SUMMARY, Object, Reply, by_form
 from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, objects, string, strings
 from ..base import Assembler
+from .item_ids import ItemIds, ids_of
 from .items import OutputItems, is_message, is_reasoning, read_output
-from .labels import Labels, labels_of
 
 _MAY_END = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -70,8 +70,8 @@ class ResponsesAssembler(Assembler):
         message = read_output(items, 0)
         if message.calls and not message.text:  # a client keeps no empty message, so reasoning must not hang on one
             message = read_output(items := [item for item in items if not is_message(item)], 0)
-        is_labelled = message.thoughts or any(item.get("phase") for item in items)
-        thoughts = {**message.thoughts, **(by_form(Labels().thought(labels_of(items))) if is_labelled else {})}
+        needs_its_ids = message.thoughts or any(item.get("phase") for item in items)
+        thoughts = {**message.thoughts, **(by_form(ItemIds().thought(ids_of(items))) if needs_its_ids else {})}
         return [Reply(message.text, message.calls, thoughts, self._status, *self._shown(items))] if items else []
 
     def _shown(self, items: list[Object]) -> tuple[str, str]:

@@ -72,7 +72,7 @@ def sealed(old: Object, reasoning: bytes) -> Record:
     if has_sources:  # they are retrieved anew each time, and the question has no digest without them
         questions.append(first_line + last_line)
     payload, locks = seal({"thoughts": json.loads(reasoning), "prefix": old["prefix"]}, secrets)
-    kept = Kept(1, old["loop"], questions, given=[old["parent"]] if old["parent"] else [])
+    kept = Kept(1, old["loop"], questions, parents=[old["parent"]] if old["parent"] else [])
     return as_record(old, addresses, payload, locks, kept)
 
 

@@ -51,7 +51,7 @@ def sealed(old: Object, payload: bytes) -> Record:
         format=2,
         loop=old["loop"],
         questions=[old.get("question", "")],
-        given=old.get("given", ()),
+        parents=old.get("given", ()),
         lesson=old.get("lesson", ""),
         joined=old.get("joined", ()),
         is_fusable=bool(old.get("fused_earlier")),

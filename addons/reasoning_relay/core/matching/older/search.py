@@ -76,17 +76,17 @@ class OlderSearch:
                 addresses += kept_of(record).joined
         return addresses
 
-    def match(self, step: Step, given: str, earlier: Sequence[Match]) -> Match | None:
+    def match(self, step: Step, prior: str, earlier: Sequence[Match]) -> Match | None:
         sought = self._sought.get(step.place.depth)
         if not (sought and self._search.is_complete):
             return None
         self._note_proven(earlier)
         if replies := self._by_tickets(sought):
-            return self._copied(TICKET, step, replies, [], given)
+            return self._copied(TICKET, step, replies, [], prior)
         if replies := self._by_call_ids(sought):
-            return self._unless_deleted(CALL_ID, step, replies, [], given)
+            return self._unless_deleted(CALL_ID, step, replies, [], prior)
         if twins := self._by_inputs(sought):
-            return self._unless_deleted(SAME_INPUTS, step, twins[-1:], twins[:-1], given)
+            return self._unless_deleted(SAME_INPUTS, step, twins[-1:], twins[:-1], prior)
         return None
 
     def _keys_in_both_formats(self) -> Iterator[tuple[Step, Keys]]:
@@ -161,7 +161,7 @@ class OlderSearch:
         for record in filter(sought.looks_like, self._found_at(sought.addresses)):
             with_its_clock = self._open_by_inputs(sought, record, exact)
             reply = with_its_clock or self._open_by_inputs(sought, record, clockless)
-            if reply and self._holds_what_it_was_given(step, record):
+            if reply and self._holds_its_prior_reasoning(step, record):
                 replies.append(reply)
                 if self._shows_other_inputs(reply, ignores_clocks=not with_its_clock):
                     doubtful.add(record.id)
@@ -181,12 +181,12 @@ class OlderSearch:
         asked = self._history.messages[start - 1].text if start else ""
         return format2.open_weak_lock(record, secrets, format2.answer_secret(self._scope_2, sought.shape, asked))
 
-    def _holds_what_it_was_given(self, step: Step, record: Record) -> bool:
+    def _holds_its_prior_reasoning(self, step: Step, record: Record) -> bool:
         """The reasoning in its prompt was one of its inputs."""
         kept = kept_of(record)
         if kept.format == 1 and self._search.as_fused(step):  # it names only the step that the client has dropped
             return True
-        return all(id in self._proven or id in self._joined_ids(step, record) for id in kept.given)
+        return all(id in self._proven or id in self._joined_ids(step, record) for id in kept.parents)
 
     def _shows_other_inputs(self, reply: OldReply, ignores_clocks: bool) -> bool:
         """Whether its reasoning names what the request nowhere holds, of a kind that its digests leave out."""
@@ -209,7 +209,7 @@ class OlderSearch:
     # What was proven.
 
     def _unless_deleted(
-        self, proof: str, step: Step, replies: list[OldReply], twins: list[OldReply], given: str
+        self, proof: str, step: Step, replies: list[OldReply], twins: list[OldReply], prior: str
     ) -> Match:
         last = replies[-1]
         has_lost_its_ticket = last.kept.has_ticket and not step.brought.tickets
@@ -217,7 +217,7 @@ class OlderSearch:
             return Match(reasons.THOUGHT_DELETED)  # a ticket goes only with its thought
         if len(replies) == 1:
             replies = [*self._joined_replies(step, last), last]
-        return self._copied(proof, step, replies, twins, given)
+        return self._copied(proof, step, replies, twins, prior)
 
     def _joined_ids(self, step: Step, record: Record) -> Sequence[str]:
         kept = kept_of(record)
@@ -231,7 +231,7 @@ class OlderSearch:
         opened = [format2.open_with_key(record, bytes.fromhex(keys.get(record.id, ""))) for record in records]
         return [reply for reply in opened if reply]
 
-    def _copied(self, proof: str, step: Step, replies: list[OldReply], twins: list[OldReply], given: str) -> Match:
+    def _copied(self, proof: str, step: Step, replies: list[OldReply], twins: list[OldReply], prior: str) -> Match:
         """The old record stays, as it may be another chat's too."""
         last, is_secret = replies[-1], proof != SAME_INPUTS
         contents = Contents(
@@ -247,7 +247,7 @@ class OlderSearch:
         if proof != CALL_ID:  # another old record may have the same ids, and the copy's keys would not show that
             as_replied = as_replied.with_calls([call._replace(id=str(n)) for n, call in enumerate(step.message.calls)])
         old = last.record
-        copy = file_reply(digest("copy", old.id), self._history, as_replied, contents, None if is_secret else given)
+        copy = file_reply(digest("copy", old.id), self._history, as_replied, contents, None if is_secret else prior)
         if not self._is_from_this_model(old):  # a copy would pass for this model's
             return Match(proof, [Opened(old, copy.contents)], is_secret=is_secret)
         record = replace(copy.record, created=old.created, user=old.user, chat=old.chat)

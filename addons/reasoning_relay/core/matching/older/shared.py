@@ -18,7 +18,7 @@ class Kept(NamedTuple):
     format: int
     loop: str
     questions: Sequence[str] = ()  # digests of its question, in each wording that is known
-    given: Sequence[str] = ()  # the ids of the records whose reasoning was in its prompt
+    parents: Sequence[str] = ()  # the ids of the records whose reasoning was in its prompt
     # Only format 2 has the rest.
     lesson: str = ""
     joined: Sequence[str] = ()  # the ids of earlier records that the client may have made one message with this one

@@ -58,7 +58,7 @@ class ChatForm(Form):
         """The part of a stored thought that has a place on the message as the client has kept it."""
         return stored
 
-    def wire_names(self, thought: Thought) -> Sequence[str]:
+    def names_in_errors(self, thought: Thought) -> Sequence[str]:
         """What a provider that refuses this thought may call it."""
         return [self.name] if self.is_a_member else []
 

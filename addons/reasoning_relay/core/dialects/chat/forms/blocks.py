@@ -6,7 +6,7 @@ from ....model import Json, Object, Thought
 from ....rules.policy import Policy
 from ....wire.jsontext import mapping, objects, string, strings
 from ...messages import has_signature, thought_of_blocks
-from ...responses import thought_of_items
+from ...responses.items import thought_of_items
 from .base import ChatForm, Draft
 
 _BODIES = ("thinking", "summary", "reasoning", "content", "text")  # where a part may have its text
@@ -131,7 +131,7 @@ class ThinkingChunks(ChatForm):
             groups[-1].append(piece)
         return list(map(_merged, groups)) or None
 
-    def wire_names(self, thought: Thought) -> Sequence[str]:
+    def names_in_errors(self, thought: Thought) -> Sequence[str]:
         return strings(objects(thought.original), "type")
 
     def from_text(self, text: str, policy: Policy) -> Thought:

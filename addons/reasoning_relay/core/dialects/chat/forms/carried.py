@@ -70,7 +70,7 @@ class Carried(ChatForm):
         members = {member: _whole(draft.pieces.get(member, []), kind, policy) for member, kind in policy[CARRY].items()}
         return self.read(members, policy)
 
-    def wire_names(self, thought: Thought) -> Sequence[str]:
+    def names_in_errors(self, thought: Thought) -> Sequence[str]:
         return list(_members(thought.original))
 
 

@@ -61,7 +61,7 @@ class Signatures(ChatForm):
                 found.append({**entry, "call": ids.index(entry["id"])})
         return self.thought(found) if found else None
 
-    def wire_names(self, thought: Thought) -> Sequence[str]:
+    def names_in_errors(self, thought: Thought) -> Sequence[str]:
         return _MEMBERS
 
     def with_stand_in(self, signed: Thought | None, stand_in: str) -> Thought | None:

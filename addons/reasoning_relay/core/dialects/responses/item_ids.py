@@ -6,7 +6,7 @@ from ..base import Form, split_content
 from .items import is_message, is_own
 
 
-class Labels(Form):
+class ItemIds(Form):
     """The value has an entry for each message (`id`, `phase`, `length`) and each call (`id`, `call_id`)."""
 
     name = "item_labels"
@@ -18,38 +18,39 @@ class Labels(Form):
         return first + second
 
 
-def labels_of(items: list[Object]) -> list[Object]:
-    labels = []
+def ids_of(items: list[Object]) -> list[Object]:
+    entries = []
     for item in filter(is_own, items):
-        label = {name: item[name] for name in ("id", "call_id", "phase") if item.get(name)}
-        labels.append(label | ({"length": _length(split_content(item.get("content"))[0])} if is_message(item) else {}))
-    return labels
+        entry = {name: item[name] for name in ("id", "call_id", "phase") if item.get(name)}
+        length = {"length": _length(split_content(item.get("content"))[0])} if is_message(item) else {}
+        entries.append(entry | length)
+    return entries
 
 
-def phases_only(labels: list[Object]) -> list[Object]:
-    return [{"phase": label.get("phase"), "length": 0} for label in labels if "length" in label]
+def phases_only(entries: list[Object]) -> list[Object]:
+    return [{"phase": entry.get("phase"), "length": 0} for entry in entries if "length" in entry]
 
 
-def with_labels(items: list[Object], labels: Json) -> list[Object]:
-    """What the client has sent stays. If it has joined messages, the last one's label stands for them."""
-    of_messages = [label for label in objects(labels) if "length" in label]
-    of_calls = {string(label.get("call_id")): label for label in objects(labels) if "call_id" in label}
-    items = _split_again(items, [integer(label["length"]) for label in of_messages])
+def with_item_ids(items: list[Object], entries: Json) -> list[Object]:
+    """What the client has sent stays. If it has joined messages, the last one's entry stands for them."""
+    of_messages = [entry for entry in objects(entries) if "length" in entry]
+    of_calls = {string(entry.get("call_id")): entry for entry in objects(entries) if "call_id" in entry}
+    items = _split_again(items, [integer(entry["length"]) for entry in of_messages])
     positions = [at for at, item in enumerate(items) if is_message(item)]
     found = dict(zip(reversed(positions), reversed(of_messages), strict=False))
-    found |= {at: label for at, item in enumerate(items) if (label := of_calls.get(string(item.get("call_id"))))}
-    return _in_their_order([_labelled(item, found.get(at, {})) for at, item in enumerate(items)], labels)
+    found |= {at: entry for at, item in enumerate(items) if (entry := of_calls.get(string(item.get("call_id"))))}
+    return _in_their_order([_with_its_id(item, found.get(at, {})) for at, item in enumerate(items)], entries)
 
 
-def _in_their_order(items: list[Object], labels: Json) -> list[Object]:
+def _in_their_order(items: list[Object], entries: Json) -> list[Object]:
     """Chat Completions has a reply's text before its calls, wherever it stood."""
-    order = {label["id"]: at for at, label in enumerate(objects(labels)) if string(label.get("id"))}
+    order = {entry["id"]: at for at, entry in enumerate(objects(entries)) if string(entry.get("id"))}
     is_known = all(string(item.get("id")) in order for item in items)
     return sorted(items, key=lambda item: order[item["id"]]) if is_known else items
 
 
-def _labelled(item: Object, label: Object) -> Object:
-    added = {name: label[name] for name in ("id", "phase") if label.get(name) and not item.get(name)}
+def _with_its_id(item: Object, entry: Object) -> Object:
+    added = {name: entry[name] for name in ("id", "phase") if entry.get(name) and not item.get(name)}
     if "id" in added and isinstance(item.get("content"), str):  # with an id, it is taken only in the form of an output
         part = {"type": "output_text", "text": item["content"], "annotations": []}
         added |= {"type": "message", "status": "completed", "content": [part]}

@@ -50,7 +50,7 @@ class Tunnels:
 
     def tls_established_client(self, data: tls.TlsData) -> None:
         client, host = _ends_of(data)
-        self._journal.mended("TLS", f"{client} {host}")
+        self._journal.resolved("TLS", f"{client} {host}")
 
 
 def _ends_of(data: tls.TlsData) -> tuple[str, str]:

@@ -1,0 +1,86 @@
+"""The commands that take only a few lines each. They return the exit code."""
+
+import glob
+import re
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from collections import Counter
+from contextlib import closing
+
+from .. import paths, store
+from ..core.matching.scope import id_digest
+from ..core.rules.reader import load_rules
+from ..core.text import format_size
+from ..fixtures import replay as replaying
+from ..fixtures.format import FixtureError, find_fixtures, read_fixture, write_fixture
+from ..store.backend import Selection
+
+
+def run(arguments: Namespace) -> int:
+    return _mitmproxy(arguments.web, arguments.rest)
+
+
+def view(arguments: Namespace) -> int:
+    for path in find_fixtures([arguments.path]):
+        read_fixture(path)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = ["--set", f"reasoning_view={arguments.path}", "--set", f"reasoning_store={folder}/store.db"]
+        return _mitmproxy(True, ["--no-server", *settings, *arguments.rest])
+
+
+def _mitmproxy(web: bool, options: list[str]) -> int:
+    from mitmproxy.tools import main  # slow to import, and the other commands do without it
+
+    return (main.mitmweb if web else main.mitmdump)(["-s", str(paths.SCRIPT), *options]) or 0
+
+
+def replay(arguments: Namespace) -> int:
+    """0 if every fixture matches, 1 if one differs, 2 if one cannot be read."""
+    book = load_rules(arguments.rules)
+    tally: Counter[str] = Counter()
+    for path in find_fixtures(arguments.paths):
+        try:
+            now, differences = replaying.replay(read_fixture(path), book, str(path))
+        except FixtureError as error:
+            print(error, file=sys.stderr)
+            tally["unreadable"] += 1
+            continue
+        outcome = "passed" if not differences else "updated" if arguments.update else "failed"
+        if outcome == "updated":
+            write_fixture(path, now)
+        print(f"{outcome:<8}{path}" + (f"\n{replaying.brief(differences)}" if differences else ""))
+        tally[outcome] += 1
+    print(", ".join(f"{count} {outcome}" for outcome, count in tally.items()))
+    return 2 if tally["unreadable"] else 1 if tally["failed"] else 0
+
+
+def stats(arguments: Namespace) -> int:
+    with closing(store.connect(arguments.store, mend=False)) as backend:
+        found = backend.stats()
+    print(f"store:    {backend.where}\nreplies:  {found.replies}")
+    print(f"texts:    {found.texts}\nsize:     {format_size(found.size)}")
+    if found.least_recent_use:
+        print(f"idlest:   last used {time.strftime('%Y-%m-%d %H:%M', time.localtime(found.least_recent_use))}")
+    return 0
+
+
+def forget(arguments: Namespace) -> int:
+    user, chat, age = arguments.user, arguments.chat, arguments.older_than
+    selection = Selection(
+        None if age is None else time.time() - age,
+        user and id_digest(user),
+        chat and id_digest(re.sub(r"^.*/c/([^/?#]+).*", r"\1", chat)),  # the chat's whole address will do
+    )
+    if arguments.all == (selection != Selection()):
+        print("say what to forget: --all, or any of --older-than, --user and --chat", file=sys.stderr)
+        return 2
+    with closing(store.connect(arguments.store, mend=False)) as backend:
+        count = backend.forget(selection)
+    print(f"forgot {count} {'reply' if count == 1 else 'replies'}")
+    if not count and (user or chat):
+        print("Users and chats are known by id, and only with Open WebUI's ENABLE_FORWARD_USER_INFO_HEADERS=true.")
+    for path in sorted(glob.glob(glob.escape(backend.where) + ".corrupt-*")):
+        print(f"{path} was set aside, and may still hold reasoning; delete it yourself")
+    return 0
