@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from reasoning_relay.core.matching.record import TWINS
 from reasoning_relay.core.pipeline import as_without_the_relay
 from tests.support.bench import Bench, request
 from tests.support.loops import loop
@@ -162,6 +163,19 @@ def test_an_edited_thought_goes_as_edited_without_the_old_signature(question, ha
     assert (turn.body["messages"][1], turn.outcomes) == (assistant("Hi.", *calls, reasoning="Edited."), ["restored"])
 
 
+def test_ciphertext_stays_behind_although_the_question_was_edited_with_the_thought():
+    details = [{"type": "reasoning.encrypted", "data": "ciphertext"}]
+    ask(bench := Bench(), [user("a")], deltas({"reasoning": R, "reasoning_details": details}, {"content": "Hi."}))
+    assert after(bench, thinking("Edited.", reasoning_details=details)) == assistant("Hi.", reasoning="Edited.")
+    assert "reasoning_details" in after(Bench(), thinking("Older.", reasoning_details=details))
+
+
+def test_replies_that_a_bridge_joins_do_not_cost_the_others_their_thoughts():
+    bench = Bench(host="api.openai.com", model="gpt-5-pro")
+    history = [user("a"), thinking(R), user("b"), thinking(S, "One."), thinking("T", "Two."), user("c")]
+    assert [step.brought.text for step in ask(bench, history).exchange.history.steps] == [R, S + "T"]
+
+
 def test_details_that_the_store_does_not_know_go_on_if_they_have_the_thoughts_text():
     assert after(Bench(), thinking(R, reasoning_details=signed(R))) == assistant("Hi.", reasoning_details=signed(R))
 
@@ -255,6 +269,7 @@ class TestDeleted:
         self.serve_the_list(bench := new_bench())
         ask(bench, [user("a")], chat_stream(R, "Hi."))
         assert ask(bench, list(self.HISTORY)).untouched
+        assert ask(Bench(store=bench.relay.store, key=bench.key), list(self.HISTORY)).untouched  # after a restart
         assert bench.chat(list(self.HISTORY)).reasoning() == [R]  # another client
 
     def test_a_list_that_was_fetched_only_to_verify_costs_one_thought_once(self, new_bench):
@@ -275,8 +290,26 @@ class TestDeleted:
     def test_a_step_with_no_thought_shows_that_the_connection_has_stopped_bringing_them(self, new_bench):
         ask(bench := new_bench(), [user("a")], chat_stream(R, "Hi."))
         self.learn(bench, brings=True)
-        assert self.learn(bench, brings=False).reasoning() == [S]
+        for _ in range(TWINS):
+            assert ask(bench, list(self.HISTORY)).untouched  # it may be another connection on the same URL and key
+            assert self.learn(bench, brings=False).reasoning() == [S]
         assert ask(bench, list(self.HISTORY)).reasoning() == [R]
+
+    @pytest.mark.parametrize("question", ["a", "Edited."])
+    @pytest.mark.parametrize("left", [{}, {"reasoning_content": " "}])
+    def test_the_details_of_a_thought_that_was_emptied_stay_out(self, new_bench, question, left):
+        ask(bench := new_bench(), [user("a")], signed_stream(R))
+        self.learn(bench, brings=True)
+        turn = ask(bench, [user(question), assistant("Hi.", reasoning_details=signed(R), **left), user("b")])
+        assert turn.reasoning("reasoning_details") == [None]
+
+    def test_a_message_that_merges_two_steps_gets_neither_back(self, new_bench):
+        first, second = call(), call()
+        ask(bench := new_bench(), [user("a")], chat_stream(R, "", first))
+        ask(bench, [user("a"), thinking(R, "", first), result(first)], chat_stream(S, "", second))
+        rest = [result(first), result(second), assistant("Done."), user("b")]
+        assert ask(bench, [user("a"), assistant("", first, second), *rest]).untouched
+        assert ask(bench, [user("a"), thinking("Edited.", "", first, second), *rest]).untouched
 
     def test_another_client_on_the_key_has_deleted_nothing(self, new_bench):
         (bench := new_bench()).chat([user("a")], chat_stream(R, "Hi."))

@@ -93,6 +93,15 @@ def test_the_file_and_a_guessed_chat_open_nothing_that_was_made_from_more(tmp_pa
         assert b"HIDDEN" in read_by_guessing(path, [*history, assistant(GREETING)], bench={"key": key}, **options)
 
 
+def test_no_address_tests_a_guess_at_a_short_thought():
+    def addresses(thought):
+        (bench := Bench()).chat([user("hi")], chat_stream(thought, GREETING))
+        [record] = bench.relay.store.records()
+        return set(record.addresses) - {record.id}
+
+    assert addresses("She earns 85000.") == addresses("She earns 90000.")
+
+
 def opened_by_its_thought(record):
     history = Bench().chat([assistant("Hi.", reasoning_content=THOUGHT)]).exchange.history
     return record.open(history.steps[0].thought.secret)
@@ -182,4 +191,4 @@ def test_a_call_id_must_be_unique_in_the_database_and_not_only_in_the_cache(tmp_
 def test_digests_of_one_prompt_differ_from_key_to_key():
     history = [system("Be brief."), user("a"), assistant("B."), user("c")]
     ([one], _), ([other], _) = (stored(chat_stream(THOUGHT, "Hi."), history=history, key=key) for key in ("k1", "k2"))
-    assert len(set(one.addresses) & set(other.addresses)) == 2  # that of the thought, and that of the model
+    assert len(set(one.addresses) & set(other.addresses)) == 3  # the thought's, the exchange's and the model's

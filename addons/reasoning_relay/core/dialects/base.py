@@ -13,7 +13,15 @@ from ..wire.jsontext import dumps, mapping, string
 type Event = Object | bytes  # bytes are a frame that is ready to send, such as [DONE]
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_READ_BY_THE_MODEL = ("tools", "functions", "documents", "response_format", "format", "chat_template_kwargs")
+_READ_BY_THE_MODEL: tuple[str, ...] = (
+    "tools",
+    "functions",
+    "documents",
+    "response_format",
+    "format",
+    "chat_template_kwargs",
+)
+_READ_BY_THE_MODEL += ("prediction",)
 
 
 class Form(ABC):

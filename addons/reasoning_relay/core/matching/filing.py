@@ -38,10 +38,10 @@ def file_reply(
         lacks_question=not step.place.turn,
     )
     payload, locks = _sealed(contents, keys)
-    addresses = [id, *(key.address for key in keys), step.thought.address, step.answer_address]
+    addresses = [id, *(key.address for key in keys), step.answer_address, step.exchange_address]
     record = Record(
         id=id,
-        addresses=tuple(filter(None, dict.fromkeys(addresses))),
+        addresses=tuple(dict.fromkeys(addresses)),
         created=time.time(),
         source=history.source,
         user=history.scope.user,

@@ -10,7 +10,7 @@ from ..model import Message, Request
 from ..open_webui.headers import may_be_open_webui
 from ..open_webui.prompts import opens_turn, take_off_templates
 from ..open_webui.replies import without_spaces
-from ..open_webui.thoughts import NOTHING, Brought
+from ..open_webui.thoughts import NOTHING, Brought, with_neighbours_joined
 from ..rules.policy import Policy, Target
 from ..wire.jsontext import dumps, hash_value, let_other_threads_run
 from .clock import Clocks, SystemPrompt
@@ -52,6 +52,7 @@ class History:
         self.continues = bool(messages) and messages[-1].role == "assistant" and not messages[-1].calls
         self.replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
         spoken = [at for at in self.replies if messages[at].says_something] if brought else []
+        brought = brought if len(brought) == len(spoken) else with_neighbours_joined(brought)
         self.brought = dict(zip(spoken, brought, strict=True)) if len(spoken) == len(brought) else {}
         self.brings_thoughts = any(one.text for one in brought)
 

@@ -17,9 +17,9 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from ..dialects.inline import Pairs
-from ..model import Call, Message
+from ..model import Call, Message, Thoughts
 from ..open_webui.replies import parsed_arguments, visible_text, without_spaces
-from ..open_webui.thoughts import Brought
+from ..open_webui.thoughts import DETAILS, Brought
 from .clock import SystemPrompt
 from .record import Contents
 from .scope import Scope, digest
@@ -68,6 +68,12 @@ def _key(proof: str, *parts: str) -> Key:
 def ticket_key(ticket: str) -> Key:
     """Release 0.2.0 handed out a random ticket with each thought, and chats still hold those."""
     return _key(TICKET, "copy", ticket)
+
+
+def signature_addresses(thoughts: Thoughts) -> list[str]:
+    """Open WebUI keeps a reply's details through any edit. This address opens nothing, and shows the edit."""
+    details = thoughts.get(DETAILS)
+    return [digest("signed", signature) for signature in details.signatures[:1]] if details else []
 
 
 class Step:
@@ -141,6 +147,11 @@ class Step:
     def answer_address(self) -> str:
         """Of this answer to any prompt. It opens nothing, and serves only to explain a miss."""
         return digest("answer", self.scope.secret, self.answer)
+
+    @property
+    def exchange_address(self) -> str:
+        """Of this answer to this question, at any host. It opens nothing, and shows that another model gave it."""
+        return digest("exchange", self.place.question, self.answer)
 
     def inputs(self, prior: str, may_have_moved: bool = False) -> list[Inputs]:
         """`prior` is a digest of the reasoning in the prompt. A client moves documents on to its newest question."""

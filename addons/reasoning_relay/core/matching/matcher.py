@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .. import reasons
-from ..open_webui.replies import results_of_fused_steps
+from ..open_webui.replies import results_of_fused_steps, without_spaces
+from ..open_webui.thoughts import DETAILS
 from ..wire.jsontext import hash_value, let_other_threads_run
 from .history import History
-from .keys import CALL_ID, CHAT_ID, SAME_INPUTS, Inputs, Key, Step, ticket_key
+from .keys import CALL_ID, CHAT_ID, SAME_INPUTS, Inputs, Key, Step, signature_addresses, ticket_key
 from .record import TWINS, Found, Opened, Record
 from .scope import digest
 
@@ -51,18 +52,19 @@ class Search:
         return [step for step in self.history.steps if not self._has_one_candidate(step)]
 
     def _has_one_candidate(self, step: Step) -> bool:
-        has_a_short_thought = step.thought.address and not step.has_long_thought
         counts = {len(self.found.get(address, ())) for address in _best_addresses(step)}
-        return counts == {1} and self.is_complete and not (has_a_short_thought or self.as_fused(step))
+        may_be_another_models = step.thought.address and not (step.has_long_thought or step.call_keys)
+        return counts == {1} and self.is_complete and not (may_be_another_models or self.as_fused(step))
 
     def all_addresses(self, steps: Sequence[Step]) -> list[str]:
         addresses = []
         for step in steps:
             let_other_threads_run(step.place.depth)
             addresses += [key.address for keys in self._secret_keys(step) for key in keys]
-            addresses += [step.thought.address, step.exact_address, step.prompt_address, step.answer_address]
+            addresses += [step.exact_address, step.prompt_address, step.answer_address, step.exchange_address]
+            addresses += signature_addresses(step.message.thoughts)
             addresses += [fused.exact_address] if (fused := self.as_fused(step)) else []
-        return list(filter(None, addresses))
+        return addresses
 
     def matches(self, fallback: Fallback | None = None) -> tuple[list[Match], list[str]]:
         """A match for each assistant message. And before each, and after the last, a digest of the prior reasoning.
@@ -84,9 +86,16 @@ class Search:
         return matches, prior
 
     def is_only_known_from_other_models(self, step: Step) -> bool:
-        """It takes no key, so it works for a short thought too."""
-        records = self.found.get(step.thought.address, ())
+        """A short thought has no address, as whoever has the store could test guesses at it."""
+        records = self.found.get(step.thought.address if step.has_long_thought else step.exchange_address, ())
         return bool(records) and not any(map(self.history.is_from_this_model, records))
+
+    def has_outdated_details(self, step: Step) -> bool:
+        """For a message that no key has opened: its details are a stored reply's, and do not hold its thought."""
+        thoughts = step.message.thoughts
+        if not (self.history.is_open_webui and any(map(self.found.get, signature_addresses(thoughts)))):
+            return False
+        return not step.brought.text or without_spaces(thoughts[DETAILS].text) != without_spaces(step.brought.text)
 
     def _secret_keys(self, step: Step) -> Iterator[list[Key]]:
         """The best first. Those in one list are tried together."""
@@ -187,6 +196,8 @@ class Search:
             return reasons.STORE_DOWN
         if any(len(self.found.get(key.address, ())) > 1 for key in step.call_keys):
             return reasons.SAME_CALL_ID
+        if self.is_only_known_from_other_models(step):
+            return reasons.ANOTHER_MODEL
         alike = self.found.get(step.exact_address) or self.found.get(step.answer_address)
         if not alike:
             return reasons.NEVER_SEEN

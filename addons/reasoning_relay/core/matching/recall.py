@@ -1,7 +1,6 @@
 """Asks the store for the replies of a history, and judges which of them the user has edited or deleted."""
 
 import asyncio
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from .. import reasons
 from ..model import is_signed
 from ..offload import Runner
 from .history import History
+from .keys import THOUGHT, Step
 from .matcher import Match, Search, is_proven_without_its_question
 from .older import OlderSearch
 from .record import Record, Records
@@ -29,6 +29,7 @@ class Recall:
     prior: list[str]  # before each of those and after the last, a digest of the reasoning that counts as an input
     running_from: int  # the first step of the running turn, which the user cannot have edited
     client_brings: bool | None  # what this request shows of its connection, if anything
+    was_labelled: bool
     habits: Habits
 
 
@@ -69,7 +70,7 @@ async def _search(history: History, store: Records, run: Runner) -> tuple[Search
 
     await find(await run(search.likeliest_addresses))
     doubtful = await run(search.doubtful_steps)
-    await find([*await run(search.all_addresses, doubtful), *_addresses_of_habits(history, bool(doubtful))])
+    await find([*await run(search.all_addresses, doubtful), *_addresses_of_habits(history)])
     if doubtful and store.has_older:
         older = OlderSearch(search, doubtful)
         await find(await run(older.first_addresses))
@@ -77,10 +78,10 @@ async def _search(history: History, store: Records, run: Runner) -> tuple[Search
     return search, older
 
 
-def _addresses_of_habits(history: History, has_doubts: bool) -> Iterator[str]:
-    if history.is_open_webui and history.replies:
-        yield from [history.model_address] if has_doubts else []
-        yield from [] if history.brings_thoughts else [history.connection_address]
+def _addresses_of_habits(history: History) -> list[str]:
+    if not (history.is_open_webui and history.replies):
+        return []
+    return [history.model_address] if history.brings_thoughts else [history.model_address, history.connection_address]
 
 
 def _ids_in(found: dict[str, list[Record]], addresses: list[str]) -> set[str]:
@@ -100,27 +101,32 @@ def _judge(search: Search, older: OlderSearch | None, asking: Asking) -> Recall:
     matches, prior = search.matches(older.match if older else None)
     _keep_the_twins_in_use(history, matches)
     running_from = _start_of_the_running_steps(history, matches)
-    of_connection, of_model = _newest(search, history.connection_address), _newest(search, history.model_address)
+    of_connection = search.found.get(history.connection_address, ())
     client_brings = _shown_of_the_connection(history, matches, running_from, is_new=not of_connection)
-    # Until a request has shown whether the label took, a thought that is missing may have been deleted.
-    brought_before = bool(of_connection.client_brings) if of_connection else asking.was_labelled
-    habits = asking.habits or Habits(history.is_open_webui and brought_before, of_model.shown_as if of_model else "")
+    habits = asking.habits or _habits_in(search, matches, asking.was_labelled)
     if client_brings is not None:
         habits = habits._replace(client_brings=client_brings)
     for number, (step, match) in enumerate(zip(history.steps, matches, strict=True)):
-        shown = match.replies[-1].contents.shown if len(match.replies) == 1 else None
-        if shown == step.thought.address:
-            continue
-        is_running = number >= running_from
-        if not step.thought.address:
-            if shown and habits.client_brings and not is_running:
-                matches[number] = match._replace(why=reasons.THOUGHT_DELETED, is_withheld=True)
-        elif search.is_only_known_from_other_models(step):
+        if step.has_long_thought and search.is_only_known_from_other_models(step) and match.why != THOUGHT:
             matches[number] = Match(reasons.ANOTHER_MODEL)
-        elif shown is not None and not (is_running and is_signed(match.replies[-1].thoughts)):
-            # A running step needs its signature, and only a filter can have changed its thought.
-            matches[number] = match._replace(why=reasons.THOUGHT_EDITED, is_withheld=True)
-    return Recall(matches, prior, running_from, client_brings, habits)
+        elif why := _how_it_was_altered(search, step, match, habits, is_running=number >= running_from):
+            matches[number] = match._replace(why=why, is_withheld=True)
+    return Recall(matches, prior, running_from, client_brings, asking.was_labelled, habits)
+
+
+def _how_it_was_altered(search: Search, step: Step, match: Match, habits: Habits, is_running: bool) -> str:
+    """Whether the user has edited or deleted its thought."""
+    shown = "".join([reply.contents.shown for reply in match.replies])
+    if match.replies and shown == step.thought.address:
+        return ""
+    if not match.replies and (match.why == reasons.ANOTHER_MODEL or not search.has_outdated_details(step)):
+        return ""
+    if not step.thought.address:
+        had_one = shown or (not match.replies and habits.shown_as)
+        return reasons.THOUGHT_DELETED if had_one and habits.client_brings and not is_running else ""
+    # A running step needs its signature, and only a filter can have changed its thought.
+    needs_its_signature = is_running and (not match.replies or is_signed(match.replies[-1].thoughts))
+    return "" if needs_its_signature else reasons.THOUGHT_EDITED
 
 
 def _keep_the_twins_in_use(history: History, matches: list[Match]) -> None:
@@ -155,6 +161,13 @@ def _shown_of_the_connection(history: History, matches: list[Match], running_fro
     return False if has_never_brought_one or any(lacks_its_thought[running_from:]) else None
 
 
-def _newest(search: Search, address: str) -> Record | None:
-    """Habits are those of the newest reply that had something to tell."""
-    return max(search.found.get(address, ()), key=lambda record: record.created, default=None)
+def _habits_in(search: Search, matches: list[Match], was_labelled: bool) -> Habits:
+    """Those of the newest replies that had something to tell."""
+    history = search.history
+    if of_connection := search.found.get(history.connection_address):
+        # Two connections can share a URL and a key. So one request of the other must not undo everyone's deletions.
+        brings = any(record.client_brings for record in of_connection)
+    else:  # until a request has shown whether the label took, a thought that is missing may have been deleted
+        brings = was_labelled or any(reply.contents.was_labelled for match in matches for reply in match.replies)
+    of_model = max(search.found.get(history.model_address, ()), key=lambda record: record.created, default=None)
+    return Habits(history.is_open_webui and brings, of_model.shown_as if of_model else "")

@@ -38,6 +38,7 @@ class Contents:
     made_from: Sequence[str] = ()  # digests of its inputs: as they were, and without the clock
     utc_offsets: Sequence[int] = ()  # those of the clocks in its system prompt
     lacks_question: bool = False  # the provider held the start of its turn
+    was_labelled: bool = False  # its connection had been served the label
     is_continued: bool = False  # it goes on with an earlier reply, and the client joins the two
     earlier: Object = field(default_factory=dict)  # the reasoning of that, or of steps that a client may fuse it with
     replaces: Sequence[str] = ()  # the ids of the records of an older format that it is a copy of
@@ -63,7 +64,7 @@ class Record:
     hints: str = ""  # a byte for each part of its inputs: enough to explain a miss, and too little to test a guess
     shown_as: str = ""  # that of its Reply
     client_brings: bool | None = None  # whether its request showed that the connection brings thoughts, or does not
-    older: Object | None = field(default=None, hash=False)  # set if an earlier release wrote it; see older.py
+    older: Object | None = field(default=None, hash=False)  # set if an earlier release wrote it; see older/
     is_temporary: bool = False  # it stays in memory
     opened: dict[str, "Opened"] = field(default_factory=dict, compare=False, repr=False)  # by secret; never stored
 

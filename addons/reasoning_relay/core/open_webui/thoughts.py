@@ -16,7 +16,7 @@ from ..wire.jsontext import mapping, objects, string
 TICKET_PREFIX = "rrt_"
 # It adds these on Continue, if the connection's Provider is set to llama.cpp.
 CONTINUE_FLAGS = ("continue_final_message", "add_generation_prompt")
-_LABELS_FIELD, _DETAILS = "reasoning_content", "reasoning_details"
+_LABELS_FIELD, DETAILS = "reasoning_content", "reasoning_details"
 
 
 class Brought(NamedTuple):
@@ -25,6 +25,7 @@ class Brought(NamedTuple):
     text: str = ""  # its thought
     form: str = ""  # the field that held it
     tickets: Sequence[str] = ()
+    follows_a_reply: bool = False  # no question or result stands between them
 
 
 NOTHING = Brought()
@@ -32,16 +33,31 @@ NOTHING = Brought()
 
 def brought_in(items: list[Json]) -> list[Brought]:
     """An entry for each assistant message that says something. Empty if none of them has brought anything."""
-    found = [_brought_on(item) for item in objects(items) if item.get("role") == "assistant" and _says_something(item)]
+    found, follows_a_reply = [], False
+    for item in objects(items):
+        if item.get("role") != "assistant":
+            follows_a_reply = False
+        elif _says_something(item):
+            found.append(_brought_on(item, follows_a_reply))
+            follows_a_reply = True
     return found if any(one.text or one.tickets for one in found) else []
 
 
-def _brought_on(item: Object) -> Brought:
-    tickets = _tickets_on(item) if _DETAILS in item else ()
+def _brought_on(item: Object, follows_a_reply: bool) -> Brought:
+    tickets = _tickets_on(item) if DETAILS in item else ()
     for field in TEXT_FIELDS:
         if (text := string(item.get(field))) and not text.isspace():
-            return Brought(text, field, tickets)
-    return Brought(tickets=tickets)
+            return Brought(text, field, tickets, follows_a_reply)
+    return Brought("", "", tickets, follows_a_reply)
+
+
+def with_neighbours_joined(brought: Sequence[Brought]) -> list[Brought]:
+    """For an API in which replies that follow each other are one message."""
+    joined: list[Brought] = []
+    for one in brought:
+        first = joined.pop() if one.follows_a_reply else NOTHING
+        joined.append(Brought(first.text + one.text, first.form or one.form, [*first.tickets, *one.tickets]))
+    return joined
 
 
 def _says_something(item: Object) -> bool:
@@ -87,13 +103,13 @@ def _without(holder: Object, names: Sequence[str]) -> Object:
 
 def without_tickets(body: Object, history_key: str) -> Object:
     """The same object if it has none."""
-    if not any(_DETAILS in item and _tickets_on(item) for item in objects(body.get(history_key))):
+    if not any(DETAILS in item and _tickets_on(item) for item in objects(body.get(history_key))):
         return body
     kept = []
     for item in body[history_key]:
         if _tickets_on(mapping(item)):
             others = [entry for entry in _details_on(item) if not is_ticket(entry)]
-            item = item | {_DETAILS: others} if others else _without(item, [_DETAILS])
+            item = item | {DETAILS: others} if others else _without(item, [DETAILS])
             if item.get("role") == "assistant" and item.keys() <= {"role", "content"} and not _says_something(item):
                 continue  # Open WebUI would have left it out but for the ticket
         kept.append(item)
@@ -107,7 +123,7 @@ def is_ticket(entry: Json) -> bool:
 
 
 def _details_on(item: Object) -> list[Json]:
-    details = item.get(_DETAILS)
+    details = item.get(DETAILS)
     return details if isinstance(details, list) else [details]
 
 

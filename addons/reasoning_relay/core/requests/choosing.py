@@ -46,7 +46,8 @@ class Chooser:
 
     def choose(self, number: int, prefix: Prefix | None) -> _Choice:
         message = self._history.steps[number].message
-        sent = self._beside_its_thought(number) if self._brought[number] else message.thoughts
+        is_deleted = self._recall.matches[number].why == reasons.THOUGHT_DELETED
+        sent = self._beside_its_thought(number) if self._brought[number] or is_deleted else message.thoughts
         own = self._screen(number, sent) if sent else None
         if why := self._why_not_restorable or _why_left_out(self._turns, message, self._history.ages[number]):
             return own or ({}, self._verdict(message, "skipped", why, "turns"))
@@ -60,7 +61,7 @@ class Chooser:
         others = {form: thought for form, thought in step.message.thoughts.items() if form != step.brought.form}
         if not others or self._own_replies(number):
             return others
-        is_stale = bool(match.replies) or match.why == reasons.ANOTHER_MODEL
+        is_stale = bool(match.replies) or match.is_withheld or match.why == reasons.ANOTHER_MODEL
         could_be_edited = number < self._recall.running_from
 
         def is_outdated(thought: Thought) -> bool:

@@ -7,6 +7,7 @@ from functools import reduce
 from ..dialects import join_thoughts
 from ..exchange import Exchange
 from ..matching.filing import file_reply
+from ..matching.keys import signature_addresses
 from ..matching.record import Contents, Record
 from ..model import Call, Message, Reply, Thoughts, is_signed, originals, text_of
 from ..open_webui.headers import is_temporary
@@ -44,6 +45,7 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
     contents = Contents(
         reasoning=originals(thoughts),
         why_empty=why_empty,
+        was_labelled=recall.was_labelled,
         is_continued=history.continues,
         earlier=originals(earlier),
         loop=exchange.report.loop,
@@ -58,7 +60,7 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
     habits += [history.connection_address] * (recall.client_brings is not None)
     return replace(
         record,
-        addresses=(*record.addresses, *habits),
+        addresses=(*record.addresses, *signature_addresses(reply.thoughts), *habits),
         shown_as=reply.shown_as,
         client_brings=recall.client_brings,
         is_temporary=is_temporary(exchange.plan.request.headers),
