@@ -22,9 +22,15 @@ rules:
   # Sources: api-docs.deepseek.com/guides/thinking_mode; MoonshotAI/kimi-cli#2498; NousResearch/hermes-agent#24726
   - name: strict-models
     match:
-      model: ["*deepseek-v4*", "*deepseek-flash*", "*deepseek-pro*", "*kimi-k2*", "*kimi-k3*", "*mimo-v2*"]
+      model: ["*deepseek-v4*", "*deepseek-flash*", "*deepseek-pro*", "*kimi-k2*thinking*", "*kimi-k2[.p-][5-9]*",
+              "*kimi-k3*", "*mimo-v2*"]
       path: "*/chat/completions"
     on_miss: " "
+
+  # Databricks refuses the field, whatever gateway stands before it.
+  - name: databricks-models
+    match: {model: "*databricks*"}
+    on_miss: null
 
   # Their templates render reasoning only inside the running tool loop.
   # Sources: ai.google.dev/gemma/docs/core/prompt-formatting-gemma4; llama.cpp's openai-gpt-oss-120b.jinja
@@ -45,6 +51,12 @@ rules:
               "*gpt-[12][0-9]*", "*codex*"]
     summary_only: true
     ask_encrypted: always
+
+  # They cannot stop reasoning, which rules out sampling. Sources: dcdpr/jp#1086; litellm 1.108.22's model table
+  - name: always-reasoning-gpt
+    match: {model: ["*gpt-6-astra*", "*gpt-6.1-sol*"]}
+    efforts: [low, medium, high, xhigh, max]
+    leave_out: [temperature, top_p]
 
   # Models that do not reason have no encrypted content to ask for.
   - name: plain-gpt
@@ -89,12 +101,17 @@ rules:
   - name: claude-4.6
     match: {model: "*claude-*-4[-.]6*"}
     thinking: either
-    efforts: [low, medium, high, max]
+    efforts: [none, low, medium, high, max]
     max_tokens: 64000
   - name: claude-4.7
     match: {model: "*claude-*-4[-.][78]*"}
     thinking: adaptive
     max_tokens: 64000
+
+  # 400 for thinking.type: disabled. Sources: stdapi-ai/stdapi.ai#284; litellm 1.108.22's model table
+  - name: always-thinking-claude
+    match: {model: ["*claude-fable-5*", "*claude-mythos-*", "*claude-opus-5[-.]5*", "*claude-sonnet-5[-.]5*"]}
+    efforts: [low, medium, high, xhigh, max]
 
   # Open models that are named after their teacher share none of its ways.
   - name: distills
@@ -152,7 +169,7 @@ rules:
   - name: google
     match: {host: &google [generativelanguage.googleapis.com, aiplatform.googleapis.com, "*-aiplatform.googleapis.com",
                            "aiplatform.*.rep.googleapis.com"]}
-    drop_continue_flags: true
+    leave_out: &continue-flags [continue_final_message, add_generation_prompt]
 
   # Unlike Vertex, it serves no model that takes reasoning as text.
   - name: google-ai-studio
@@ -181,6 +198,11 @@ rules:
     match: {host: [api.z.ai, open.bigmodel.cn], path: "*/chat/completions"}
     field: reasoning_content
     set: {thinking.clear_thinking: false}
+
+  # 400 for thinking that is off. Source: NousResearch/hermes-agent#85891
+  - name: zai-glm-5.3
+    match: {host: [api.z.ai, open.bigmodel.cn], model: "*glm-5.3*", path: "*/chat/completions"}
+    efforts: [low, high, max]
 
   # Tags must stay in `content`; `reasoning_details` go back as they came.
   # Source: platform.minimax.io/docs/api-reference/text-openai-api
@@ -232,8 +254,18 @@ rules:
   # Responses takes every item back; Chat Completions may emit reasoning_content.
   # Source: docs.x.ai/developers/advanced-api-usage/troubleshooting-reasoning
   - name: xai
-    match: {host: [api.x.ai, "*.api.x.ai"]}
+    match: {host: &xai [api.x.ai, "*.api.x.ai"]}
     ask_encrypted: always
+
+  # Chat Completions has no field for the encrypted reasoning, and loses it at each step of a tool loop.
+  # Source: docs.x.ai/developers/model-capabilities/text/best-practices
+  - name: xai-reasoning
+    match: {host: *xai, model: ["grok-[4-9]*", "grok-code*", "grok-build*"]}
+    bridge: responses
+    bridge_when: tools
+  - name: xai-plain
+    match: {host: *xai, model: "*non-reasoning*"}
+    bridge: false
 
   # The text is a summary when `encrypted_content` comes with it. Both go back.
   # Source: a copy of docs.volcengine.com/docs/ark/deep-thinking
@@ -263,7 +295,7 @@ rules:
   # 400 for reasoning_content. Source: janhq/jan#8136
   - name: groq
     match: {host: api.groq.com}
-    drop_continue_flags: true
+    leave_out: *continue-flags
     field: reasoning
     strip: [reasoning_content]
     on_miss: null
@@ -271,7 +303,7 @@ rules:
   # 400 for reasoning_content. Sources: Kilo-Org/kilocode#10375; cerebras-cloud-sdk 2.0.0
   - name: cerebras
     match: {host: api.cerebras.ai}
-    drop_continue_flags: true
+    leave_out: *continue-flags
     field: reasoning
     strip: [reasoning_content]
     on_miss: null
@@ -282,7 +314,7 @@ rules:
   # 400 for reasoning. Sources: QwenLM/qwen-code#11657; fireworks-ai 1.2.49
   - name: fireworks
     match: {host: &fireworks [api.fireworks.ai, "*.api.fireworks.ai", "*.direct.fireworks.ai"]}
-    drop_continue_flags: true
+    leave_out: *continue-flags
     field: reasoning_content
     strip: [reasoning]
 
@@ -295,7 +327,7 @@ rules:
   # 422 for any reasoning field; thinking goes back as a part of `content`. Source: BerriAI/litellm#30835
   - name: mistral
     match: {host: [api.mistral.ai, codestral.mistral.ai]}
-    drop_continue_flags: true
+    leave_out: *continue-flags
     field: thinking_chunks
     strip: [reasoning_content, reasoning, thinking, reasoning_details, thinking_blocks]
     on_miss: null
@@ -309,7 +341,7 @@ rules:
     strip: [reasoning_content, reasoning, thinking, reasoning_details, thinking_blocks, reasoning_items]
     on_miss: null
     pair_ids: true
-    drop_continue_flags: true  # Azure AI Foundry refuses extra inputs. Source: litellm 1.115.1, llms/azure_ai
+    leave_out: *continue-flags  # Azure AI Foundry refuses extra inputs. Source: litellm 1.115.1, llms/azure_ai
 
   # Only Responses keeps reasoning through a tool loop, and from GPT-5.4 on Chat Completions refuses tools with it.
   # Sources: openai/openai-openapi#541; BerriAI/litellm#34569
@@ -346,7 +378,7 @@ rules:
   - name: databricks
     match: {host: ["*.azuredatabricks.net", "*.cloud.databricks.com", "*.gcp.databricks.com"]}
     strip: [reasoning_content, thinking_blocks, reasoning_details]
-    drop_continue_flags: true
+    leave_out: *continue-flags
 
   # ---- Servers of your own, and gateways
 
@@ -392,6 +424,18 @@ errors:
   - text: 'rate.?limit(ed|.exceeded|.reached|.error| (of|for) )|tokens per (minute|day)|please wait before|insufficient.(balance|quota|credit|funds)|quota.{0,20}exceeded|exceeded.{0,20}quota|authentication.error'
     means: account
 
+  - text: 'budget.{0,20}exceeded|exceeded.{0,20}budget|spend(ing)? limit|key limit exceeded'
+    means: account
+  # Moderation. OpenAI and OpenRouter; Azure; DeepSeek; DashScope; Kimi; Z.ai; Gemini; LiteLLM and Bedrock.
+  - text: 'was flagged|requires moderation|content.(filter|policy|management policy)|content exists risk|data.?inspection.?failed|considered high risk|unsafe or sensitive content|prohibited_content|(violated|blocked by).{0,40}guardrail|guardrail.{0,40}(violat|block|intervened)'
+    means: unrelated
+  - text: 'overloaded|server is busy|(at|over) capacity'
+    means: unrelated
+
+  # This one request is over the account's limit for a minute, so waiting cannot help. Groq and OpenAI.
+  - text: 'request too large.{0,300}tokens per min'
+    means: too_large
+
   # The context is full. Most wordings are from @earendil-works/pi-ai 0.74.2, utils/overflow.js, vLLM and SGLang.
   - text: 'maximum (context|prompt|model) length|context.length.exceeded|(exceed\w*|longer than|greater than).{0,40}context (window|size|length)|context window exceeds'
     means: too_long
@@ -424,10 +468,10 @@ errors:
   - text: 'missing a \W{0,3}thought_signature'
     means: missing
     learn: {field: extra_content, turns: all, on_miss: skip_thought_signature_validator}
-  # Anthropic, in manual mode.
+  # Anthropic in manual mode, and gateways in front of it that pass on no signature.
   - text: 'expected \W{0,3}thinking\W{0,3} or \W{0,3}redacted_thinking|must start with a thinking block'
     means: missing
-    learn: {thinking_off_on_miss: true}
+    learn: {thinking_off_on_miss: unsigned}
 
   # OpenAI, and gateways in front of it.
   - text: '(use|only supported in|only available (in|through|via)) .{0,12}v1\W{1,3}responses'
@@ -440,9 +484,35 @@ errors:
   # A restricted key; an old api-version on Azure. A 404 counts too.
   - text: 'missing scopes.{0,80}api\.responses|responses api is enabled only for|api.version (is )?not supported|lacks the required data action'
     means: no_endpoint
-  # A schema that Messages refuses, and that Anthropic's Chat Completions endpoint ignores.
+  # A schema that Messages refuses. Anthropic's Chat Completions endpoint may take it.
   - text: 'output_config\.format|output_format\.schema'
-    means: no_endpoint
+    means: invalid
+
+  # No thinking level at all. OpenAI; older OpenAI and Azure; xAI; Groq; Ollama; Anthropic.
+  - text: '(unsupported|unknown) parameter: \W{0,3}reasoning.effort|unrecognized request argument supplied: reasoning_effort|does not support parameter reasoning.?effort|reasoning_effort\W{0,3} is not supported with this model|does not support thinking|does not support the effort parameter'
+    means: level
+    learn: {efforts: []}
+  # Another level, which most list. A request that the error quotes has a colon after the name.
+  - text: '(reasoning.?effort|output_config\.effort)(?!\W{0,3}:\s*\W{0,3}(none|minimal|low|medium|high|xhigh|max)\W{1,3}[,}])|effort level|thinking.level|think value'
+    means: level
+  # Thinking cannot be off. GLM-5.3; OpenRouter; Anthropic; DashScope; Gemini; Kimi.
+  # Sources: ltmoerdani/opencode-copilot-chat#166; OpenCSGs/csglite#194; NousResearch/hermes-agent#90412
+  - text: 'cannot be disabled|不支持关闭思考|(reasoning|thinking) is mandatory|thinking\.type\.disabled|enable_thinking.{0,30}restricted to true|only works in thinking mode|only type=enabled is allowed'
+    means: level
+  # A Claude whose name the rules have taken for another's. Source: Kilo-Org/kilocode#11194
+  - text: 'thinking\.type\.enabled\W{0,3} is not supported'
+    means: refused
+    learn: {thinking: adaptive}
+  - text: 'adaptive thinking is not supported'
+    means: refused
+    learn: {thinking: manual}
+  # Sampling that thinking forbids. OpenAI; Anthropic; Kimi; xAI. Source: BerriAI/litellm#39631
+  - text: '(temperature|top_p|top_k)\W{0,3} (is not supported|does not support|is deprecated|may only be set|must be (unset|greater than or equal to 0\.95))|invalid (temperature|top_p): only'
+    means: refused
+    learn: {leave_out: [temperature, top_p, top_k]}
+  - text: '(presence|frequency)_penalty\W{0,3} is not supported|not support\w* (parameter|on this model:) (presence|frequency).?penalty|invalid (presence|frequency)_penalty: only'
+    means: refused
+    learn: {leave_out: [presence_penalty, frequency_penalty]}
 
   # A forced call while the model thinks. DashScope; then DeepSeek, Kimi and Anthropic.
   - text: 'tool_choice parameter does not support being set to required or object in thinking mode'
@@ -464,7 +534,7 @@ errors:
   # Open WebUI adds these on Continue, if the connection's Provider is llama.cpp.
   - text: 'continue_final_message|add_generation_prompt'
     means: refused
-    learn: {drop_continue_flags: true}
+    learn: {leave_out: *continue-flags}
 
   # gpt-oss's own template.
   - text: 'cannot pass both content and thinking'
@@ -493,7 +563,3 @@ errors:
   # With no `learn`, the relay drops those of the request's reasoning fields, and of its own flags, that the error names.
   - text: 'extra inputs are not permitted|extra_forbidden|is unsupported|remove the reasoning_content|(unknown|unrecognized|unexpected|unsupported|additional) (field|key|name|parameter|propert|request argument)|not (allowed|permitted|supported)'
     means: refused
-
-  # Servers and gateways send these as 500 or 502 too. They teach nothing, but the relay may try with less.
-  - text: 'invalid.request|bad.?request|invalid.argument|validation.?(error|exception)|jinja|chat template|template.?error|\Wcode\W{1,4}(400|422)\b'
-    means: invalid

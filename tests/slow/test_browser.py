@@ -102,7 +102,7 @@ def test_a_person_reads_the_loop(page):
     for thought, calls in STEPS:
         expect(pane).to_contain_text(thought)
         expect(pane).to_contain_text(calls[0][2])
-    expect(pane.get_by_text(re.compile("RESTORED .* evidence: call id · rule: deepseek"))).to_have_count(3)
+    expect(pane.get_by_text(re.compile("RESTORED .* by: call id · rule: deepseek"))).to_have_count(3)
     expect(pane).to_contain_text(re.compile(r"changed +added .* of reasoning to steps 1-3.*to save +reasoning.save"))
     expect(page.locator(".headers")).to_contain_text("Bearer [masked-")
     assert cut_off(comments) == cut_off(pane) == [] and "sk-example" not in page.content()
@@ -343,7 +343,7 @@ def test_file_save_holds_no_key_and_file_open_brings_the_verdicts_back(page, tmp
     expect(comments).to_have_text(before)
     page.keyboard.press("Escape")
     comments.last.click()
-    expect(page.locator(".contentview pre").get_by_text(re.compile("RESTORED .* evidence: call id"))).to_have_count(3)
+    expect(page.locator(".contentview pre").get_by_text(re.compile("RESTORED .* by: call id"))).to_have_count(3)
 
 
 def test_replay_keeps_the_marker_and_abort_leaves_one(page, proxy, upstream):

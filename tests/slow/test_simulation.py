@@ -28,7 +28,7 @@ def test_on_redis(tmp_path, brings, least_share):
     [
         (history.History, "_read_system_message", lambda *_: SystemPrompt(), False),
         (history, "dumps", lambda _: "the same tools", False),
-        (history, "_plain", lambda _: b"the same result", False),
+        (history, "_add", lambda *_: None, False),
         (history.History, "_read_system_message", lambda *_: SystemPrompt(), True),
     ],
     ids=["system prompt", "tools", "earlier messages", "system prompt, behind a short thought"],

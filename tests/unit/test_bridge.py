@@ -1,9 +1,11 @@
 """Chat Completions carried over the Messages API."""
 
 import json
+import re
 
 import pytest
 
+from tests.support import wire
 from tests.support.bench import Bench
 from tests.support.wire import (
     DONE,
@@ -134,7 +136,13 @@ ADAPTIVE, OFF = {"type": "adaptive", "display": "summarized"}, {"type": "disable
         (OLD, {"reasoning_effort": "high", "max_completion_tokens": 4000}, budget(3000), None, 4000),
         (OLD, {"thinking": {"type": "adaptive"}}, budget(8192), None, 32000),
         (OLD, {"thinking": budget(40000)}, budget(40000), None, 44096),
-        (OLD, {"thinking": budget(5000), "max_tokens": 1100}, budget(1024), None, 1100),
+        (OLD, {"thinking": budget(62000)}, budget(62000), None, 64000),
+        (OLD, {"thinking": budget(70000)}, budget(48000), None, 64000),
+        (OLD, {"thinking": budget(5000), "max_tokens": 1400}, budget(1050), None, 1400),
+        (OLD, {"reasoning_effort": "low", "max_tokens": 1100}, OFF, None, 1100),
+        ("claude-opus-5", {"reasoning_effort": "none"}, OFF, None, 64000),
+        ("claude-opus-5-5", {"reasoning_effort": "none"}, ADAPTIVE, "low", 64000),
+        ("claude-fable-5-1", {"thinking": OFF}, ADAPTIVE, "low", 64000),
         (OLD, {"reasoning_effort": "low", "max_tokens": 1000}, OFF, None, 1000),
         (OLD, {"reasoning_effort": "low", "tools": [TOOL], "tool_choice": "required"}, OFF, None, 32000),
         ("claude-sonnet-4-6", {"thinking": budget(2000)}, budget(2000), None, 64000),
@@ -201,7 +209,7 @@ COUNTS = {
     "prompt_tokens": 115,
     "completion_tokens": 7,
     "total_tokens": 122,
-    "prompt_tokens_details": {"cached_tokens": 100},
+    "prompt_tokens_details": {"cached_tokens": 100, "cache_write_tokens": 10},
 }
 
 
@@ -358,3 +366,61 @@ def test_a_temperature_stays_where_thinking_is_off():
     assert (
         anthropic(OLD).chat([user("a")], reasoning_effort="low", max_tokens=500, temperature=0).body["temperature"] == 0
     )
+
+
+def bound_chat(bench, turns):
+    """Finished turns and a running step, each with a block."""
+    history, made = [], wire.call()
+    for n in range(turns + 1):
+        block = {"type": "thinking", "thinking": str(n) * 5000, "signature": f"S{n}"}
+        said = (
+            {"type": "tool_use", "id": made["id"], "name": "lookup", "input": {}}
+            if n == turns
+            else {"type": "text", "text": "OK."}
+        )
+        bench.chat(history := [*history, user(f"q{n}")], wire.messages_stream(block, said))
+        history += [wire.assistant("", made), wire.result(made)] if n == turns else [wire.assistant("OK.")]
+    return history
+
+
+def signatures_in(turn):
+    return re.findall(r'"(S\d)"', json.dumps(turn.body))
+
+
+def test_an_overflow_costs_a_bound_model_only_its_oldest_blocks():
+    history = bound_chat(bench := anthropic("claude-opus-5-5"), 4)
+    too_long = 400, wire.error("prompt is too long")
+    tries = bench.ask(
+        lambda body: too_long if len(json.dumps(body)) > 20_000 else (200, wire.messages_stream()), history
+    )
+    assert list(map(signatures_in, tries)) == [["S0", "S1", "S2", "S3", "S4"], ["S2", "S3", "S4"]]
+
+
+@pytest.mark.parametrize(("budget", "kept"), [("1kB", ["S4"]), ("11kB", ["S2", "S3", "S4"])])
+def test_and_so_does_a_budget(budget, kept):
+    bench = Bench(f"rules: [{{budget: {budget}}}]", host="api.anthropic.com", model="claude-opus-5-5")
+    assert signatures_in(bench.chat(bound_chat(bench, 4))) == kept
+
+
+def test_but_no_block_goes_after_a_gap():
+    history = bound_chat(bench := anthropic("claude-opus-5-5"), 3)
+    history = [one | {"reasoning_content": str(at // 2) * 5000} if at % 2 else one for at, one in enumerate(history)]
+    history[3]["reasoning_content"] = "Edited."
+    assert signatures_in(bench.chat(history, headers=wire.OPEN_WEBUI)) == ["S0"]
+
+
+@pytest.mark.parametrize(("status", "shown"), [(400, "output_config.format: no such type"), (402, "Pay up.")])
+def test_a_schema_that_messages_refuses_shows_that_error(status, shown):
+    def provider(body):
+        if "output_config" in body:
+            return 400, wire.error("output_config.format: no such type")
+        return status, wire.error("Pay up." if status == 402 else "Invalid request.")
+
+    shape = {"type": "json_schema", "json_schema": {"schema": {"type": "odd"}}}
+    tries = anthropic(NEW).ask(provider, [user("a")], response_format=shape)
+    assert len(tries) == 2 and json.loads(tries[-1].delivered.body)["error"]["message"] == shown
+
+
+def test_the_tier_arrives():
+    stream = wire.messages_stream({"type": "text", "text": "a"}, usage={"input_tokens": 1, "service_tier": "priority"})
+    assert wire.events_of(anthropic(NEW).chat([user("a")], stream).delivered.body)[-1]["service_tier"] == "priority"

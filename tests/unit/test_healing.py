@@ -104,30 +104,16 @@ def test_a_missing_thought_signature_gets_the_dummy():
     assert "skip_thought_signature_validator" in json.dumps(bench.chat(HISTORY).body)
 
 
-@pytest.mark.parametrize(
-    ("status", "complaint"),
-    [
-        (400, error("max_tokens is too large")),
-        (400, error("Unsupported parameter: 'temperature' is not supported")),
-        (429, error("reasoning_content is not allowed on the free tier")),
-        (400, b"\xff"),
-    ],
-)
-def test_other_errors_pass_unchanged(status, complaint):
-    bench = Bench()
-    bench.chat([user("a")], chat_stream("R", "", MADE))
-    response = refuse(bench, complaint, status=status)
-    assert (response.status, response.body) == (status, complaint)
+@pytest.mark.parametrize("complaint", [error("max_tokens is too large"), REFUSED, b"\xff"])
+def test_an_error_about_a_request_that_the_relay_has_not_changed_passes(complaint):
+    response = refuse(Bench(), complaint)
+    assert (response.status, response.body) == (400, complaint)
 
 
-def test_no_retry_is_asked_for_if_it_would_be_the_same_request():
-    assert refuse(Bench(host="api.deepseek.com"), MISSING).status == 400
-
-
-def test_if_no_retry_passes_the_first_error_does_and_nothing_is_learned():
+def test_if_no_retry_passes_nothing_is_learned():
     bench = Bench()
     responses = [refuse(bench, MISSING, status=500), refuse(bench, error("No."), status=403)]
-    assert [(response.status, response.body) for response in responses] == [(307, MISSING), (500, MISSING)]
+    assert [(response.status, response.body) for response in responses] == [(307, MISSING), (403, error("No."))]
     assert bench.chat(HISTORY).untouched
 
 

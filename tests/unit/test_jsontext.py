@@ -64,7 +64,7 @@ def test_the_nesting_limit(read):
             read(nested(depth))
 
 
-@given(VALUES, st.sampled_from([{"sort_keys": True}, {"separators": (",", ":"), "ensure_ascii": False}]))
+@given(VALUES, st.sampled_from([{}, {"separators": (",", ":"), "ensure_ascii": False}]))
 def test_a_value_in_pieces_is_spelt_as_it_would_be_whole(value, options):
     encoder = json.JSONEncoder(**options)
     with mock.patch.object(jsontext, "_PIECE", 2):

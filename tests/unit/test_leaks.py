@@ -50,6 +50,13 @@ def test_an_id_that_is_a_hash_of_the_call_after_another_question(bench):
     assert bob_gets(bench, [user("What is on today?"), assistant("", made), result(made)]) is None
 
 
+def test_or_after_the_same_question_if_a_filter_had_changed_his(bench):
+    made = call("call_9f3a7b2c81d4e6f0")
+    bench.chat([memory("hers"), user("Help?")], chat_stream(SECRET, "", made))
+    bench.chat([memory("his"), user("Be brief: Help?")], chat_stream("his", "", made))
+    assert bob_gets(bench, [memory("his"), user("Help?"), assistant("", made), result(made)]) is None
+
+
 def test_his_own_hashed_id_may_be_hidden_behind_a_crowd_of_hers(bench):
     made = call("call_9f3a7b2c81d4e6f0")
     for owner in ["his", *["hers"] * TWINS]:

@@ -42,7 +42,9 @@ FAULTS = {
     "its size": lambda body: len(json.dumps(body)) > 1500,
 }
 COMPLAINTS = [
-    *((status, "No.") for status in (400, 413, 422)),
+    *((status, "No.") for status in (400, 403, 404, 413, 422, 500, 502)),
+    (429, "Request too large for this model on tokens per min (TPM)."),
+    (400, "reasoning_effort must be one of low, high."),
     (500, "Jinja Exception: no."),
     (400, "The `reasoning_content` in the thinking mode must be passed back to the API."),
     (404, "The `reasoning_text` in the thinking mode must be passed back to the API."),
@@ -123,11 +125,9 @@ class Chat:
         last = tries[-1].delivered
         if last.status != 200:
             assert refusal_of(direct, self.refused), "it would have passed directly"
-            first_status, first_error = provider(tries[0].body)
-            assert (
-                last.status == first_status
-                and json.loads(first_error)["error"]["message"] == json.loads(last.body)["error"]["message"]
-            )
+            errors = [provider(turn.body) for turn in tries]
+            shown = last.status, json.loads(last.body)["error"]["message"]
+            assert shown in [(status, json.loads(body)["error"]["message"]) for status, body in errors]
         return joined(last.body, "reasoning_content") if last.status == 200 and self.bench.url.endswith(CHAT) else ""
 
     def stream(self, made, path):
@@ -166,7 +166,7 @@ class Chat:
 
 @settings(max_examples=250)
 @given(st.sampled_from(TARGETS), refusals, steps, st.booleans())
-def test_what_passes_directly_ends_in_a_200_and_the_rest_in_its_first_error(target, refused, kinds, brings):
+def test_what_passes_directly_ends_in_a_200_and_the_rest_in_the_providers_error(target, refused, kinds, brings):
     chat = Chat(Bench("", *target), "Ann", refused, brings)
     for kind in kinds:
         chat.step(kind)

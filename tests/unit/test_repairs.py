@@ -59,6 +59,14 @@ def test_a_leading_tag_in_a_whole_answer_moves_to_the_field_and_goes_back_as_a_t
     assert bench.chat([user("a"), assistant("Hi."), user("b")]).body["messages"][1] == assistant(content)
 
 
+@pytest.mark.parametrize("text", ["Add them.</think>Four.", "Add them.\n</think>\n\nFour."])
+def test_a_lone_closing_tag_in_a_whole_answer_ends_a_thought(text):
+    turn = (bench := Bench()).chat([user("a")], chat_body(assistant(text)))
+    thought = text.partition("<")[0]
+    assert json.loads(turn.delivered.body)["choices"][0]["message"] == assistant("Four.", reasoning_content=thought)
+    assert bench.chat([user("a"), assistant("Four."), user("b")]).body["messages"][1]["content"] == f"<think>{text}"
+
+
 def test_ollama_s_field_is_thinking():
     body = json.dumps({"message": assistant("<think>R</think>Hi."), "done": True}).encode()
     assert json.loads(delivered(body, path="/api/chat"))["message"] == assistant("Hi.", thinking="R")
@@ -69,7 +77,11 @@ def test_ollama_s_field_is_thinking():
     [
         (assistant("Write <think>x</think> like so."), ""),
         (assistant("<think>x</think> is the tag.", reasoning_content="R"), ""),
-        (assistant("R</think>Hi."), ""),
+        (assistant("R</think>Hi.", reasoning_content="R"), ""),
+        (assistant("Close it with </think> and go on."), ""),
+        (assistant("The tag is `</think>`"), ""),
+        (assistant("So:\n```\nthought</think>answer\n```"), ""),
+        (assistant('{"tag": "a</think>b"}'), ""),
         (assistant("<think>R</think>Hi."), "rules: [{repair: {think_tags: false}}]"),
     ],
 )

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.bench import Bench
-from tests.support.wire import random_id, responses_stream, user
+from tests.support.wire import events_of, random_id, responses_stream, user
 
 INCLUDE = ["reasoning.encrypted_content"]
 
@@ -114,3 +114,25 @@ def test_a_plain_text_input_is_the_same_question_as_a_message():
     bench = Bench(path="/v1/responses")
     bench.chat("a", responses_stream(thought(1), said("Hi.")))
     assert bench.chat([user("a"), said("Hi."), user("b")]).outcomes == ["restored"]
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+@pytest.mark.parametrize(
+    ("text", "is_restored", "shown"),
+    [
+        ("<think>why</think>\n\nFour.", True, "Four."),
+        ("<thin ice> is a <think>tag</think>", True, "<thin ice> is a <think>tag</think>"),
+        ("<think>why</think>Four.", False, "<think>why</think>Four."),
+    ],
+)
+def test_no_think_markup_reaches_the_answer_because_of_a_restored_item(text, is_restored, shown, is_streamed):
+    bench = Bench(path="/v1/responses")
+    made = {"type": "function_call", "call_id": random_id(), "name": "f", "arguments": "{}"}
+    item = {"type": "reasoning", "id": "rs_1", "summary": [], "content": [{"type": "reasoning_text", "text": "R"}]}
+    bench.chat([user("a")], responses_stream(*[item] * is_restored, made))
+    said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+    response = responses_stream(said) if is_streamed else json.dumps({"output": [said]}).encode()
+    body = bench.chat([user("a"), made], response).delivered.body
+    whole = events_of(body)[-1]["response"] if is_streamed else json.loads(body)
+    assert whole["output"][0]["content"][0]["text"] == shown
+    assert not is_streamed or "".join(event.get("delta", "") for event in events_of(body)) == shown

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from reasoning_relay.core.wire import limits
 from tests.support.bench import Bench
 from tests.support.wire import (
     CHAT,
@@ -118,7 +119,7 @@ def test_a_stream_is_translated_token_by_token():
     usage = {"input_tokens": 9, "input_tokens_details": {"cached_tokens": 4}, "output_tokens": 7}
     usage["output_tokens_details"] = {"reasoning_tokens": 5}
     steps = [
-        ({"type": "response.created", "response": {"id": "resp_1"}}, {"role": "assistant", "content": ""}),
+        ({"type": "response.output_item.added", "item": {"type": "reasoning"}}, {"role": "assistant", "content": ""}),
         (piece("reasoning_summary_text", 0, "One.", summary_index=0), {"reasoning_content": "One."}),
         (piece("reasoning_summary_text", 0, "Two.", summary_index=1), {"reasoning_content": "\n\nTwo."}),
         (piece("output_text", 1, "Hi"), {"content": "Hi"}),
@@ -131,6 +132,7 @@ def test_a_stream_is_translated_token_by_token():
     ]
     bench = openai()
     delivery = bench.begin(bench.chat([user("a")], tools=[TOOL]).exchange)
+    assert delivery.feed(*typed({"type": "response.created", "response": {"id": "resp_1"}})) == b""
     for event, expected in steps:
         assert [got["choices"][0]["delta"] for got in events_of(delivery.feed(*typed(event)))] == [expected]
     assert delivery.feed(*typed({"type": "response.output_item.done", "output_index": 2, "item": CALLED})) == b""
@@ -238,7 +240,6 @@ def test_an_unverified_organisation_goes_without_the_summary():
     assert loop(openai(), provider)[0] == [("responses", 307), ("responses", 200), ("responses", 200)]
 
 
-@pytest.mark.parametrize("rules", ["", "rules: [{bridge: responses}]"])
 @pytest.mark.parametrize(
     ("status", "complaint"),
     [
@@ -247,11 +248,11 @@ def test_an_unverified_organisation_goes_without_the_summary():
         (404, "Resource not found"),
     ],
 )
-def test_if_the_endpoint_is_refused_the_request_goes_unbridged(status, complaint, rules):
+def test_if_the_endpoint_is_refused_the_request_goes_unbridged(status, complaint):
     def provider(body):
         return (status, error(complaint)) if "input" in body else (200, chat_stream(None, "", MADE))
 
-    tries, last = loop(openai("gpt-5", rules), provider)
+    tries, last = loop(openai("gpt-5"), provider)
     assert tries == [("responses", 307), ("completions", 200), ("completions", 200)] and last.untouched
 
 
@@ -272,3 +273,41 @@ def test_then_the_user_sees_what_is_really_wrong():
 def test_in_open_webuis_responses_mode_the_effort_gets_its_right_name(sent, reasoning):
     body = Bench(path="/v1/responses").chat([user("a")], reasoning_effort="high", **sent).body
     assert body["reasoning"] == reasoning and "reasoning_effort" not in body
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_usage_moderation_and_the_tier_arrive_whole(is_streamed):
+    moderated = {"type": "moderation_result", "model": "omni", "flagged": False}
+    failed = {"type": "error", "code": "c", "message": "m"}
+    usage = {"input_tokens": 2000, "output_tokens": 9, "total_tokens": 2009, "cost": 0.5}
+    usage["input_tokens_details"] = {"cached_tokens": 0, "cache_write_tokens": 1900}
+    response = {"status": "completed", "output": [], "usage": usage, "service_tier": "flex"}
+    response["moderation"] = {"input": moderated, "output": failed}
+    sent = typed({"type": "response.completed", "response": response}) if is_streamed else json.dumps(response).encode()
+    body = openai("gpt-5-pro").chat([user("a")], sent).delivered.body
+    last = events_of(body)[-1] if is_streamed else json.loads(body)
+    counts = {"prompt_tokens": 2000, "completion_tokens": 9, "total_tokens": 2009}
+    assert last["usage"] == counts | {"prompt_tokens_details": usage["input_tokens_details"], "cost": 0.5}
+    results = {"type": "moderation_results", "model": "omni", "results": [moderated]}
+    assert (last["service_tier"], last["moderation"]) == ("flex", {"input": results, "output": failed})
+
+
+def test_a_stream_that_passes_the_limit_ends_in_an_error(monkeypatch):
+    monkeypatch.setattr(limits, "BODY", 2000)
+    token = {"type": "response.output_text.delta", "output_index": 0, "delta": "word "}
+    body = openai("gpt-5-pro").chat([user("a")], typed(*[token] * 50)).delivered.body
+    assert "error" in events_of(body)[-1] and body.endswith(b"data: [DONE]\n\n") and b"response." not in body
+
+
+@pytest.mark.parametrize(
+    ("model", "tools", "path"),
+    [
+        ("grok-4.7", [TOOL], "responses"),
+        ("grok-4.7", [], "completions"),
+        ("grok-4.20-non-reasoning", [TOOL], "completions"),
+    ],
+)
+def test_groks_tool_loops_are_bridged(model, tools, path):
+    turn = Bench(host="api.x.ai", model=model).chat([user("a")], tools=tools)
+    assert turn.exchange.forwarded.path.endswith(path)
+    assert ("reasoning.encrypted_content" in turn.body.get("include", ())) == (path == "responses")

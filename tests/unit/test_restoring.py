@@ -207,7 +207,8 @@ def test_set_adds_only_what_the_client_left_unset():
         "stream": True,
         "thinking": {"keep": "all", "type": "enabled"},
     }
-    assert bench.chat([user("a")], thinking={"type": "disabled", "keep": None}).untouched
+    assert bench.chat([user("a")], thinking={"type": "disabled", "keep": "none"}).untouched
+    assert bench.chat([user("a")], thinking={"keep": None}).body["thinking"] == {"keep": "all", "type": "enabled"}
     assert bench.chat([user("a")], thinking=False).untouched
 
 

@@ -107,3 +107,18 @@ def test_hosts_that_refuse_every_field_never_see_the_client_s_either(host):
 )
 def test_only_named_hosts_are_decrypted(host, port, named):
     assert load_rules().names_host(host, port) == named
+
+
+@pytest.mark.parametrize(
+    ("model", "filler"),
+    [
+        ("databricks-kimi-k2-7", None),
+        ("moonshotai/Kimi-K2-Instruct", None),
+        ("kimi-k2-0905-preview", None),
+        ("moonshotai/Kimi-K2-Thinking", " "),
+        ("moonshotai/kimi-k2.6", " "),
+        ("accounts/fireworks/models/kimi-k2p5", " "),
+    ],
+)
+def test_on_a_router_only_a_kimi_that_thinks_gets_a_filler(model, filler):
+    assert Bench(model=model).chat([user("a"), assistant("b"), user("c")]).reasoning() == [filler]

@@ -24,6 +24,7 @@ CODINGS = {
     "identity": bytes,
     "gzip": gzip.compress,
     "deflate": zlib.compress,
+    "Deflate": lambda data: zlib.compress(data, wbits=-15),  # raw, as some servers send it
     "br": brotli.compress,
     "zstd": lambda data: encoding.encode(data, "zstd"),
 }
@@ -59,7 +60,9 @@ def test_cut_anywhere_each_line_goes_on_at_once_and_the_reply_is_findable_before
     for start, end in pairwise(sorted({0, len(data), *(int(cut * len(data)) for cut in cuts)})):
         delivered += delivery.feed(data[start:end])
         held = data[len(delivered) : end]  # a repair may need the whole of a line
-        assert data.startswith(delivered) and not (held and (coding != "identity" or set(held) & set(b"\r\n")))
+        assert data.startswith(delivered)
+        if delivered:  # what opens a stream waits for the model to begin
+            assert not (held and (coding != "identity" or set(held) & set(b"\r\n")))
     assert delivered == data
     assert remembers(bench)
     assert delivery.close()[0] == b""
@@ -71,8 +74,11 @@ def test_tokens_that_are_read_later_are_in_the_reply_when_its_last_event_goes_ou
     bench, prefix = Bench(path=path), b"" if path == "/api/chat" else b"data: "
     data = DIALECTS[path].removesuffix(DONE).replace(b"}\n", (indent and indent + prefix) + b"}\n")
     delivery = bench.begin()
-    for line in data.splitlines(keepends=True):
-        assert delivery.feed(line) == line
+    lines = data.splitlines(keepends=True)
+    delivered = list(map(delivery.feed, lines))
+    begun = next(at for at, sent in enumerate(delivered) if sent)
+    assert delivered[begun] == b"".join(lines[: begun + 1]) and delivered[begun + 1 :] == lines[begun + 1 :]
+    assert not any(b"delta" in line or b"thinking" in line for line in lines[:begun])  # no token has waited
     assert remembers(bench)
 
 

@@ -27,6 +27,7 @@ from tests.support.wire import (
 MISSING = error("The `reasoning_content` in the thinking mode must be passed back to the API.")
 PUZZLING = error("Invalid request.")
 TOO_LONG = error("This model's maximum context length is 8192 tokens.")
+KEEP_ALIVE = b": wait\n\n"  # it lets the headers go
 OLD = [user("a"), assistant("From before the relay."), user("b")]
 
 
@@ -87,7 +88,7 @@ def test_two_of_one_request_in_flight_both_pass_and_leave_nothing_behind():
         assert bench.deliver(turn.exchange, MISSING, 400)[0].status == 307
     retries = [bench.chat(OLD), bench.chat(OLD)]
     assert [turn.reasoning() for turn in retries] == [[" "]] * 2
-    assert [bench.deliver(turn.exchange, error("No."), 403)[0].body for turn in retries] == [MISSING] * 2
+    assert [bench.deliver(turn.exchange, error("No."), 402)[0].status for turn in retries] == [402] * 2
     assert bench.chat(OLD).untouched
 
 
@@ -103,7 +104,8 @@ def test_two_of_one_request_in_flight_both_pass_and_leave_nothing_behind():
 def test_what_an_error_only_quotes_teaches_nothing(asked, complaint):
     bench, made = Bench(), call()
     bench.chat([user(asked)], chat_stream("R", "", made))
-    assert bench.chat([user(asked), assistant("", made), result(made)], complaint, status=400).delivered.status == 400
+    turn = bench.chat([user(asked), assistant("", made), result(made)], complaint, status=400)
+    assert (turn.outcome.complaint, turn.outcome.lesson.settings) == ("unknown", {})
 
 
 def test_the_same_words_in_a_chat_do_not_hide_the_providers_own():
@@ -113,7 +115,7 @@ def test_the_same_words_in_a_chat_do_not_hide_the_providers_own():
 
 
 @pytest.mark.parametrize("headers", [{}, {"X-OpenWebUI-Chat-Id": "c1"}])
-def test_an_error_that_opens_a_stream_teaches_the_next_try_though_the_clock_has_moved(headers):
+def test_an_error_after_a_keep_alive_teaches_the_next_try_though_the_clock_has_moved(headers):
     def at(now):
         return {
             "messages": [system(time.strftime("It is %Y-%m-%d %H:%M.", time.gmtime(now))), *OLD],
@@ -121,7 +123,7 @@ def test_an_error_that_opens_a_stream_teaches_the_next_try_though_the_clock_has_
             "headers": headers,
         }
 
-    bench, stream = Bench(), [event(json.loads(MISSING)), DONE]
+    bench, stream = Bench(), [KEEP_ALIVE, event(json.loads(MISSING)), DONE]
     assert bench.chat(response=stream, **at(time.time())).delivered.body == b"".join(stream)
     assert bench.chat(**at(time.time() + 120)).reasoning() == [" "]
     assert bench.chat([*OLD, user("Hello?")], headers=headers).untouched == (not headers)
@@ -169,34 +171,14 @@ def test_a_request_that_was_never_valid_gets_its_first_error_and_not_the_one_tha
 
 def test_there_are_only_so_many_tries_and_the_last_is_the_clients_own():
     patterns = [f"{{text: e{n}x, means: missing, learn: {{set: {{flag{n}: true}}}}}}" for n in range(9)]
-    complaints = (error(f"e{n}x") for n in range(9))
-    tries = Bench(f"rules: [{{set: {{a: 1}}}}]\nerrors: [{', '.join(patterns)}]").ask(
-        lambda _: (400, next(complaints)), OLD
-    )
-    assert len(tries) == MAX_RETRIES + 1 and tries[-1].untouched and tries[-1].delivered.body == error("e0x")
+    bench, complaints = Bench(f"errors: [{', '.join(patterns)}]"), (error(f"e{n}x") for n in range(9))
+    tries = bench.ask(lambda _: (400, next(complaints)), in_a_loop(bench))
+    assert len(tries) == MAX_RETRIES + 1 and tries[-1].untouched
 
 
-@pytest.mark.parametrize(
-    ("status", "complaint", "headers", "rules"),
-    [
-        (400, PUZZLING, {"User-Agent": "curl/8.5.0"}, ""),
-        *[(status, error("Not allowed."), OPEN_WEBUI, "") for status in (401, 402, 403, 429)],
-        *[(status, error("Try later."), OPEN_WEBUI, "") for status in (404, 500, 503)],
-        (400, error("Your credit balance is too low to access the Anthropic API."), OPEN_WEBUI, ""),
-        (400, error("API key not valid. Please pass a valid API key."), OPEN_WEBUI, ""),
-        (413, error("Request too large on tokens per minute (TPM): Limit 6000"), OPEN_WEBUI, ""),
-        (400, PUZZLING, OPEN_WEBUI, "rules: [{turns: all, untouched: false}]"),
-    ],
-)
-def test_nothing_is_guessed(status, complaint, headers, rules):
-    bench = Bench(rules)
-    assert statuses(bench.ask(lambda _: (status, complaint), in_a_loop(bench), headers)) == [status]
-
-
-@pytest.mark.parametrize("agent", ["AsyncOpenAI/Python 3.77.0", "AzureOpenAI/JS 6.1.0", "Anthropic/Python 2.25.0"])
-def test_a_server_error_that_blames_the_request_is_tried_with_less_for_an_official_sdk(agent):
-    bench, provider = Bench(), refusing(lambda body: any(reasoning_in(body)), error("Jinja Exception: no."), 500)
-    assert statuses(bench.ask(provider, in_a_loop(bench), {"User-Agent": agent})) == [307, 307, 200]
+def test_the_user_can_forbid_the_last_try():
+    bench = Bench("rules: [{turns: all, untouched: false}]")
+    assert statuses(bench.ask(lambda _: (400, PUZZLING), in_a_loop(bench))) == [400]
 
 
 def with_room_for(size, **options):
@@ -227,19 +209,10 @@ def test_an_overflow_costs_the_oldest_turns_whole_and_the_cut_stays(new_bench):
         assert statuses(tries) == [200] and tries[0].body["messages"][: len(before)] == before
 
 
-def test_after_compaction_the_cut_is_still_at_the_same_turn():
-    bench, made = Bench(), call()
-    history = [*long_chat(bench, 4), user("Next.")]
-    bench.ask(with_room_for(32_000, answer=("R", "", made)), history)
-    kept = bench.chat([*history[4:], assistant("", made), result(made)]).reasoning()
-    assert list(map(bool, kept)) == [False, False, True, False, True, False, True]  # no answer has a secret
-
-
-@pytest.mark.parametrize(("headers", "last"), [({}, 400), (OPEN_WEBUI, 200)])
-def test_the_running_turn_is_given_up_last_and_only_by_a_guess(headers, last):
+def test_the_running_turn_is_given_up_last():
     bench = Bench(host="api.deepseek.com")
-    tries = bench.ask(with_room_for(3000), long_chat(bench, 9)[:-1], headers)
-    assert statuses(tries)[-1] == last and len(tries) <= MAX_RETRIES + 1
+    tries = bench.ask(with_room_for(3000), long_chat(bench, 9)[:-1])
+    assert statuses(tries) == [307] * 5 + [200] and tries[4].reasoning() == [" "] * 17
     assert tries[3].reasoning() == [" "] * 16 + ["8" * 5000]
 
 
@@ -273,14 +246,14 @@ def test_replicas_that_take_turns_share_one_count(replicas, ever_passes):
 
 def test_a_lesson_from_a_stream_outlasts_a_title_and_its_first_success():
     bench, headers = Bench(), {"X-OpenWebUI-Chat-Id": "c1"}
-    bench.chat(OLD, [event(json.loads(MISSING)), DONE], headers=headers)
+    bench.chat(OLD, [KEEP_ALIVE, event(json.loads(MISSING)), DONE], headers=headers)
     assert bench.chat([user("### Task:\nA title.")], b"{}", headers=headers).exchange.trial is None
     assert [bench.chat(OLD, chat_stream(), headers=headers).reasoning() for _ in range(2)] == [[" "]] * 2
 
 
 def test_a_stranger_with_the_same_first_message_does_not_keep_such_a_lesson():
     bench = Bench(host="api.z.ai")
-    bench.chat([user("hi")], [event({"error": {"message": "No.", "code": 400}}), DONE], headers=OPEN_WEBUI)
+    bench.chat([user("hi")], [KEEP_ALIVE, event({"error": {"message": "No.", "code": 400}})], headers=OPEN_WEBUI)
     assert bench.chat([user("hi")], chat_stream("R", "", made := call())).untouched
     assert "thinking" in bench.chat([user("hi"), assistant("", made), result(made)]).body
 
@@ -288,15 +261,6 @@ def test_a_stranger_with_the_same_first_message_does_not_keep_such_a_lesson():
 def test_a_lesson_leaves_the_users_own_flags_alone():
     bench = Bench("rules: [{set_if_thinking: {flag: 1}, untouched: false}]")
     assert statuses(bench.ask(refusing(lambda body: "flag" in body, error("Unknown field flag")), OLD)) == [400]
-
-
-@pytest.mark.parametrize("key", ["set", "set_if_thinking"])
-@pytest.mark.parametrize("fields", [{}, {"provider": None, "store": None}, {"provider": {"data_collection": None}}])
-def test_no_try_goes_without_the_users_privacy_fields(key, fields):
-    bench = Bench(f"rules: [{{{key}: {{provider.data_collection: deny, store: false, flag: 1}}}}]")
-    tries = bench.ask(refusing(lambda body: "flag" in body), OLD, headers=OPEN_WEBUI, **fields)
-    assert statuses(tries) == [307, 200]
-    assert [(turn.body["provider"], turn.body["store"]) for turn in tries] == [({"data_collection": "deny"}, False)] * 2
 
 
 @pytest.mark.parametrize(("url", "host"), [("127.0.0.1:8001", "127.0.0.1"), ("[::1]:8001", "::1")])

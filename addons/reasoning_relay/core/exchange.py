@@ -44,7 +44,7 @@ class Exchange:
     def lesson_to_keep(self) -> Lesson:
         """None of a trial that any new chat with the same first message could have come upon, minutes later."""
         is_a_first_message = not self.history.replies and not self.plan.scope.chat
-        return Lesson() if self.trial and not self.trial.first_error and is_a_first_message else self.plan.lesson
+        return Lesson() if self.trial and not self.trial.error and is_a_first_message else self.plan.lesson
 
     @property
     def is_as_sent(self) -> bool:

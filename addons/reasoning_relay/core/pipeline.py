@@ -73,7 +73,7 @@ class Relay:
         # Only now is it known whose conversation this is, and so what its refusals have taught.
         lesson = lesson_in(history, found.matches) or lesson or Lesson()
         trial = self.trials.find(plan, history, found.matches)
-        trial = counted(trial or Trial(lesson), count, request.time) if count else trial
+        trial = counted(trial or Trial(lesson), count) if count else trial
         if lesson := trial.lesson if trial else lesson:
             plan, history = await run(read_request, request, *parsed, book, lesson, self.clocks)
             if history.messages == without_lesson[1].messages:
@@ -96,7 +96,7 @@ class Relay:
     ) -> Delivery:
         """Call it when the response's headers have come. With `keep`, the outcome holds the bodies too.
 
-        Replay says whether the client of its recording was known to follow a redirect.
+        Replay says whether the client of its recording could follow a redirect.
         """
         if may_redirect is None:
             may_redirect = follows_redirects(exchange.plan.request.headers)

@@ -48,7 +48,7 @@ def build_addons() -> list[object]:
         ContainerHost(resolver),
         Tunnels(settings, journal),
         failures,
-        Chats(settings, metrics, journal, flow_list),
+        Chats(settings, metrics, journal, flow_list, layers),
         ModelLists(settings),
         RedirectsAndCookies(),
         flow_list,

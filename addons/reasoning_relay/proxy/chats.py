@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from mitmproxy import ctx, http
@@ -18,6 +19,7 @@ from ..core.text import describe, printable
 from ..core.wire.limits import Unreadable
 from ..web.flow_list import FlowList
 from . import messages
+from .http_layer import HttpLayers
 from .journal import Journal
 from .metrics import Metrics
 from .settings import Settings
@@ -36,19 +38,25 @@ class _Chat:
     delivery: Delivery | None = None
     outcome: Outcome | None = None
 
-    def stream(self, chunk: bytes) -> bytes | list[bytes]:
+    def stream(self, response: http.Response, chunk: bytes) -> bytes | list[bytes]:
         """mitmproxy calls this with each chunk, and with b"" at the end. Returning b"" would end the response."""
         assert self.delivery
         if chunk:
-            return self.delivery.feed(chunk) or []
-        rest, self.outcome = self.delivery.close()
-        return rest or []
+            delivered = self.delivery.feed(chunk)
+        else:
+            delivered, self.outcome = self.delivery.close()
+        if self.delivery.replacement and delivered:
+            messages.replace_head(response, self.delivery.replacement)
+        return delivered or []
 
 
 class Chats:
     name = "reasoning-chats"
 
-    def __init__(self, settings: Settings, metrics: Metrics, journal: Journal, flow_list: FlowList) -> None:
+    def __init__(
+        self, settings: Settings, metrics: Metrics, journal: Journal, flow_list: FlowList, layers: HttpLayers
+    ) -> None:
+        self._layers = layers
         self._settings, self._metrics, self._journal, self._flow_list = settings, metrics, journal, flow_list
         self._chats: WeakKeyDictionary[http.HTTPFlow, _Chat] = WeakKeyDictionary()
 
@@ -103,7 +111,9 @@ class Chats:
         chat.delivery = self._settings.relay.receive(
             chat.exchange, response.status_code, messages.headers_of(response), chat.keep
         )
-        response.stream = chat.stream if chat.delivery.streams or is_too_large else False
+        response.stream = partial(chat.stream, response) if chat.delivery.streams or is_too_large else False
+        if response.stream and chat.delivery.may_be_replaced:
+            self._layers.late_headers.add(flow)
         if response.stream and chat.delivery.rewrites:
             messages.drop_length_and_coding(flow)
         if response.stream and self._flow_list.shown:

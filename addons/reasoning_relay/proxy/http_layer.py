@@ -1,11 +1,11 @@
-"""A subclass of mitmproxy's HTTP layer, for the four things that no hook can do. Each override gives its reason."""
+"""A subclass of mitmproxy's HTTP layer, for the five things that no hook can do. Each override gives its reason."""
 
 from collections.abc import Callable
 from functools import partial
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from mitmproxy import connection, ctx, http
-from mitmproxy.proxy import context, events, layer, mode_specs
+from mitmproxy.proxy import commands, context, events, layer, mode_specs
 from mitmproxy.proxy.layers import http as layers
 from mitmproxy.proxy.layers.http import _events as http_events
 
@@ -17,6 +17,7 @@ class HttpLayers:
         self.answer_failure = answer_failure
         # For each request that was sent to the relay as to a server: the Host header that the client gave.
         self.direct_hosts: WeakKeyDictionary[http.Request, str] = WeakKeyDictionary()
+        self.late_headers: WeakSet[http.HTTPFlow] = WeakSet()  # those of these responses go with their first bytes
 
     def next_layer(self, data: layer.NextLayer) -> None:
         ctx.master.addons.get("nextlayer").next_layer(data)  # mitmproxy's own choice would come after this hook
@@ -47,6 +48,7 @@ class _Stream(layers.HttpStream):
     def __init__(self, context: context.Context, stream_id: int, addon: HttpLayers, parent: layers.HttpLayer) -> None:
         super().__init__(context, stream_id)
         self._addon, self._parent = addon, parent
+        self._unsent: list[commands.Command] = []
 
     def state_wait_for_request_headers(self, event: http_events.RequestHeaders) -> layer.CommandGenerator[None]:
         """Notes a direct request, before mitmproxy erases the signs of it.
@@ -73,11 +75,29 @@ class _Stream(layers.HttpStream):
             return False
         return (yield from super().check_body_size(request))
 
+    def start_response_stream(self) -> layer.CommandGenerator[None]:
+        """mitmproxy sends a stream's headers at once. Then an error that opens it could get no other status."""
+        if self.flow in self._addon.late_headers:
+            self._unsent = list(super().start_response_stream())
+            self.server_state = self._stream_after_the_headers
+        else:
+            yield from super().start_response_stream()
+
+    def _stream_after_the_headers(self, event: events.Event) -> layer.CommandGenerator[None]:
+        for command in self.state_stream_response_body(event):
+            if self._unsent and isinstance(command, layers.SendHttp):
+                yield from self._unsent
+                self._unsent = []
+            yield command
+        if not self._unsent and self.server_state == self._stream_after_the_headers:
+            self.server_state = self.state_stream_response_body
+
     def handle_protocol_error(
         self, event: http_events.RequestProtocolError | http_events.ResponseProtocolError
     ) -> layer.CommandGenerator[None]:
         """The `error` hook cannot replace the HTML page that mitmproxy sends when a server cannot be reached."""
-        may_answer = isinstance(event, http_events.ResponseProtocolError) and not self.flow.response
+        is_unanswered = not self.flow.response or bool(self._unsent)
+        may_answer = isinstance(event, http_events.ResponseProtocolError) and is_unanswered
         for command in super().handle_protocol_error(event):
             sends_error_page = isinstance(command, layers.SendHttp) and command.event is event
             if may_answer and sends_error_page and (answer := self._addon.answer_failure(self.flow)):

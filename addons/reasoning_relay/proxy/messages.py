@@ -38,6 +38,14 @@ def update_response(response: http.Response, old: Response, new: Response) -> No
     _update(response, old, new)
 
 
+def replace_head(response: http.Response, new: Response) -> None:
+    """For a stream whose headers have not gone out, and whose body is to be the new one's."""
+    response.status_code, response.reason = new.status, RESPONSES.get(new.status, "")
+    for name in ("transfer-encoding", "content-encoding"):
+        response.headers.pop(name, None)
+    response.headers.update(new.headers | {"content-length": str(len(new.body))})
+
+
 def _update[T: (Request, Response)](message: http.Message, old: T, new: T) -> None:
     """Only what differs, so that the other headers keep their case and order."""
     for name in old.headers.keys() - new.headers.keys():

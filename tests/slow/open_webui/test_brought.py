@@ -210,7 +210,8 @@ def test_a_filter(stage, name, kind):
     host.complaint = (lambda _: None) if kind is Claude else host.complaint  # it would refuse the altered answer
     with chat.client.filtering(f"class Filter:{FILTERS[name]}"):
         chat.play(unheard(*TURNS, long=kind in (Signed, Claude)))
-    assert host.statuses == [200] * 5 and any(MARKS[name] in str(request.body) for request in host.requests)
+    is_sent_back = (name, stage.version) != ("outlet", "0.9.5")  # which rebuilds its history from the unfiltered output
+    assert host.statuses == [200] * 5 and (MARKS[name] in host.last) == is_sent_back
     assert host.histories == [host.issued[:count] for count in range(5)]
 
 

@@ -1,13 +1,15 @@
 """Refusals and odd forms, as someone at the real Open WebUI meets them."""
 
 import json
+import time
+from types import MappingProxyType
 
 import pytest
 
 from tests.slow.open_webui import providers
 from tests.slow.open_webui.stories import JACKET, RETURN_FARE, WEEKEND, Step, Turn
 from tests.support.upstream import Answer
-from tests.support.wire import DONE, SSE, chat_stream, error, event
+from tests.support.wire import DONE, SSE, chat_stream, error, event, typed
 
 TURNS = [WEEKEND, JACKET, RETURN_FARE]
 ANSWERS = [turn.steps[-1].text for turn in TURNS]
@@ -49,8 +51,22 @@ class ErrsInTheStream(providers.WantsAnotherField):
         return Answer([event(json.loads(error(complaint))), DONE], headers={"Content-Type": SSE})
 
 
-def test_an_error_that_opens_a_stream_is_gone_after_regenerate(stage):
-    chat = stage.chat(gateway := ErrsInTheStream())
+def test_an_error_that_opens_a_stream_heals_unseen(stage):
+    assert answers(stage.chat(ErrsInTheStream()).play(TURNS[1:])) == ANSWERS[1:]
+
+
+class ErrsAfterAKeepAlive(providers.WantsAnotherField):
+    def refusal(self, complaint):
+        return Answer(self._slowly(complaint), headers={"Content-Type": SSE})
+
+    def _slowly(self, complaint):
+        yield b": processing\n\n"
+        time.sleep(0.2)
+        yield event(json.loads(error(complaint))) + DONE
+
+
+def test_one_that_comes_after_a_keep_alive_is_gone_after_regenerate(stage):
+    chat = stage.chat(gateway := ErrsAfterAKeepAlive())
     assert answers(chat.play(TURNS[1:]))[1] == ""
     gateway.script(RETURN_FARE.steps)
     assert chat.regenerate().text == ANSWERS[2]
@@ -69,15 +85,45 @@ def test_an_overflow_is_refused_once(stage):
     assert [len(thought) > 1 for thought in host.histories[-1]] == [False] * 2 + [True] * 3
 
 
+class CrampedGpt(providers.CurrentGpt):
+    def complaint(self, body):
+        too_long = len(self.carried(body)) > 3 and all(self.carried(body))
+        return (too_long and "Your input exceeds the context window of this model.") or super().complaint(body)
+
+    def refusal(self, complaint):
+        failure = {"type": "error", "error": {"code": "context_length_exceeded", "message": complaint}}
+        return Answer(typed({"type": "response.created", "response": {}}, failure), headers={"Content-Type": SSE})
+
+
+def test_an_overflow_inside_a_200_on_the_bridge_heals_unseen(stage):
+    turns = [Turn(f"Question {n}?", [Step(f"Thought {n}.", f"Answer {n}.")]) for n in range(6)]
+    assert answers(stage.chat(host := CrampedGpt()).play(turns)) == [f"Answer {n}." for n in range(6)]
+    assert len(host.requests) == 7 and list(map(bool, host.carried(host.requests[-1].body))) == [False] * 2 + [True] * 3
+
+
+class AlwaysThinking(providers.DeepSeek):
+    params = MappingProxyType({"reasoning_effort": "none"})
+
+    def complaint(self, body):
+        refused = body["reasoning_effort"] == "none" and "Thinking cannot be disabled; please use low, high, or max"
+        return refused or super().complaint(body)
+
+
+def test_a_refused_level_is_refused_once(stage):
+    logged = len(stage.proxy.log)
+    assert answers(stage.chat(host := AlwaysThinking()).play(TURNS[:2])) == ANSWERS[:2]
+    assert host.statuses == [400] + [200] * 4 and "sent effort low for none" in stage.proxy.log[logged:]
+
+
 class NeverPleased(providers.DeepSeek):
     def complaint(self, body):
         return super().complaint(body) or (self.carried(body) and "Content Exists Risk")
 
 
 @pytest.mark.parametrize("stage", ["0.12.4"], indirect=True)
-def test_the_user_sees_the_first_error(stage):
+def test_the_user_sees_a_moderation_block_which_is_sent_once(stage):
     shown = stage.chat(host := NeverPleased()).play(TURNS[1:])
-    assert host.statuses == [200, 400, 400] and "Content Exists Risk" in json.dumps(shown[1].error)
+    assert host.statuses == [200, 400] and "Content Exists Risk" in json.dumps(shown[1].error)
 
 
 class Gemma(providers.DeepSeek):

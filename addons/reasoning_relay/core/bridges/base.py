@@ -47,6 +47,6 @@ class Bridge(ABC):
     def translator(self, body: Object, created: float) -> Rewriter:
         """Translates the response to the client's request, which had this body."""
 
+    @abstractmethod
     def translate_error(self, body: bytes) -> bytes | None:
-        """None if it can pass as it is: it has the client's shape, or it is not the provider's own error."""
-        return None
+        """None if it can pass as it is: it is not the provider's own error."""

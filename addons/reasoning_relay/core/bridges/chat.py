@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..dialects.base import Event
 from ..model import Json, Object
 from ..text import printable
-from ..wire.jsontext import loads, mapping, objects, string, to_bytes
+from ..wire.jsontext import dumps, loads, mapping, objects, string, to_bytes
 from .base import Untranslatable
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -99,10 +99,11 @@ def _parts(content: Json, param: str, may_have_files: bool) -> Iterator[Part]:
 
 
 def chat_error(error: Json) -> Object:
-    """A provider's error object, as a Chat Completions client reads it."""
-    message, kind, param, code = (string(mapping(error).get(key)) for key in ("message", "type", "param", "code"))
-    described = {"message": message or "the provider failed", "type": kind or "api_error"}
-    return {"error": described | {"param": param or None, "code": code or None}}
+    """A provider's error, as a Chat Completions client reads it. A gateway may give only a text, or any object."""
+    own = mapping(error)
+    message = string(own.get("message") or own.get("detail") or error) or (dumps(own) if own else "the provider failed")
+    described = {"message": message, "type": string(own.get("type")) or "api_error"}
+    return {"error": described | {"param": own.get("param") or None, "code": own.get("code") or None}}
 
 
 def chat_error_body(body: bytes) -> bytes | None:
@@ -110,13 +111,15 @@ def chat_error_body(body: bytes) -> bytes | None:
         error = mapping(loads(body)).get("error")
     except ValueError:
         return None
-    return to_bytes(chat_error(error)) if isinstance(error, dict) else None
+    return to_bytes(chat_error(error)) if error else None
 
 
-def chat_usage(prompt: int, cached: int, completion: int, reasoning: int) -> Object:
-    usage: Object = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
-    usage["prompt_tokens_details"] = {"cached_tokens": cached}
-    return usage | ({"completion_tokens_details": {"reasoning_tokens": reasoning}} if reasoning else {})
+def chat_usage(prompt: int, of_prompt: Object, completion: int, of_completion: Object, rest: Object) -> Object:
+    """`rest` is the provider's own usage. What it has beside its counts of tokens, such as a cost, is kept."""
+    usage = {name: value for name, value in rest.items() if "_tokens" not in name and value is not None}
+    usage |= {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+    usage["prompt_tokens_details"] = {"cached_tokens": 0} | of_prompt
+    return usage | ({"completion_tokens_details": of_completion} if any(of_completion.values()) else {})
 
 
 class ChatWriter:
@@ -125,9 +128,9 @@ class ChatWriter:
     def __init__(self, request: Object, created: float) -> None:
         self._wants_usage_chunk = bool(mapping(request.get("stream_options")).get("include_usage"))
         self._head: Object = {"id": "", "created": int(created), "model": request.get("model")}
-        self._calls: dict[
-            int, tuple[int, str, str]
-        ] = {}  # the provider's index -> ours, the kind, and its input's name
+        # The provider's index -> ours, the kind, and its input's name.
+        self._calls: dict[int, tuple[int, str, str]] = {}
+        self._closing: Object = {}  # fields that go with the end of the answer
         self.is_over = False
 
     @property
@@ -136,6 +139,9 @@ class ChatWriter:
 
     def identify(self, response: Object) -> None:
         self._head |= {key: response[key] for key in ("id", "model") if response.get(key)}
+
+    def add_at_the_end(self, **fields: Json) -> None:
+        self._closing |= {name: value for name, value in fields.items() if value}
 
     def chunk(self, delta: Object, finish: str | None = None) -> Object:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
@@ -161,6 +167,7 @@ class ChatWriter:
         return [self.chunk({"tool_calls": [{"index": index, kind: {member: text}}]})]
 
     def finish(self, reason: str, usage: Object) -> list[Event]:
+        self._head |= self._closing
         if self._wants_usage_chunk:
             return [self.chunk({}, reason), self.chunk({}) | {"usage": usage, "choices": []}]
         return [self.chunk({}, reason) | {"usage": usage}]
@@ -186,4 +193,4 @@ class ChatWriter:
         message: Object = {"role": "assistant", "content": None if calls else ""}
         message |= {name: value for name, value in (*texts.items(), ("tool_calls", list(calls.values()))) if value}
         choice = {"index": 0, "message": message, "finish_reason": finish}
-        return self._head | {"object": "chat.completion", "choices": [choice], "usage": usage}
+        return self._head | self._closing | {"object": "chat.completion", "choices": [choice], "usage": usage}

@@ -98,6 +98,8 @@ class Dialect(ABC):
     streamed_texts: Collection[str]  # the members whose text goes on from event to event. Redaction joins them.
     history_key = "messages"
     preamble_keys: tuple[str, ...] = ("tools",)  # the rest of the prompt
+    effort_path = "reasoning_effort"  # where a request has its thinking level
+    opening_events: tuple[str, ...] = ()  # the types of those that come before the model has begun
     drops_foreign_signatures = False  # the provider itself discards those of its other models
 
     def model(self, body: Object, path: str) -> str:
@@ -188,7 +190,8 @@ class Dialect(ABC):
     @abstractmethod
     def assembler(self, policy: Policy) -> Assembler: ...
 
-    def repairs(self, policy: Policy, streamed: bool) -> list[Rewriter]:
+    def repairs(self, policy: Policy, streamed: bool, restored: Sequence[Thoughts]) -> list[Rewriter]:
+        """`restored` is the reasoning that the relay has put into the request."""
         return []
 
     def reusable(self, thoughts: Thoughts, body: Object) -> Thoughts:

@@ -88,6 +88,17 @@ def imply_opening(text: str, pairs: Pairs) -> str:
     return text
 
 
+def has_a_lone_closing_tag(text: str) -> bool:
+    """Whether a hybrid model has thought although the server did not expect it. Not if the answer quotes the tag."""
+    opening, closing = REASONING_TAGS[0]
+    if text.count(closing) != 1 or opening in text:
+        return False
+    before, _, after = text.partition(closing)
+    is_in_code = before.count("`") % 2 or before.lstrip().startswith(("{", "["))
+    is_in_a_sentence = before.endswith((" ", '"', "'", "(")) or after.startswith((" ", '"', "'", ")", ".", ","))
+    return not (is_in_code or is_in_a_sentence)
+
+
 def spell(block: Object) -> str:
     return f"{block['open']}{block['text']}{block['close']}"
 

@@ -58,6 +58,8 @@ class Messages(Dialect):
     keys = (ON_MISS, UNSIGNED_BLOCKS, THINKING, THINKS_BY_DEFAULT)
     streamed_texts = _STREAMED
     preamble_keys = ("system", "tools")
+    effort_path = "output_config.effort"
+    opening_events = ("message_start",)
     drops_foreign_signatures = True
 
     def error(self, message: str, kind: str, param: str | None = None) -> Object:
@@ -164,7 +166,7 @@ class _MessagesAssembler(Assembler):
             self.usage |= mapping(event.get("usage"))
             self._stop = string(delta.get("stop_reason")) or self._stop
             self.ended = bool(self._stop) or kind == "message_stop"
-        elif kind == "error":
+        elif kind == "error" or event.get("error"):
             self.error = event.get("error")
         elif "content" in event:
             self._blocks = dict(enumerate(objects(event["content"])))

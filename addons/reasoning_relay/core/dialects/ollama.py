@@ -21,6 +21,7 @@ class OllamaChat(ChatCompletions):
     other_endpoints = tuple(f"/api/{name}" for name in _OTHER_ENDPOINTS.split())
     framer = JsonLines
     text_field = "thinking"
+    effort_path = "think"
 
     def error(self, message: str, kind: str, param: str | None = None) -> Object:
         return {"error": message}
@@ -57,7 +58,8 @@ class _OllamaAssembler(Assembler):
 
     def add(self, event: Object) -> bool:
         self.error = event.get("error") or self.error
-        self._choice.add(mapping(event.get("message")), is_streamed=False)  # calls never come in pieces
+        is_whole = bool(event.get("done")) and not self.started
+        self._choice.add(mapping(event.get("message")), is_streamed=False, is_whole=is_whole)  # calls are never cut up
         self.started = self._choice.started
         if event.get("done"):
             self.ended = True

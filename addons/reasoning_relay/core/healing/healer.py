@@ -6,14 +6,14 @@ import re
 from dataclasses import replace
 
 from ..exchange import Exchange
-from ..model import Json, Response
+from ..model import Response
 from ..responses.reader import Outcome
 from ..rules.keys import BUDGET
 from ..rules.policy import Target
 from ..text import describe, printable
-from ..wire.jsontext import integer, mapping, to_bytes
+from .complaints import Complaint, read_complaint
 from .lessons import Lesson
-from .refusals import Complaint, error_to_show, next_trial, read_complaint
+from .remedies import error_to_show, next_trial
 from .trials import MAX_RETRIES, Trial, Trials, location
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,7 @@ _COMPLAINTS = {
     "missing": "demands reasoning",
     "refused": "refuses a part of the request",
     "bad_signature": "refuses a signature",
+    "level": "refuses a thinking level",
     "no_endpoint": "refuses the endpoint that the bridge leads to",
     "too_long": "finds the request too long",
 }
@@ -35,23 +36,24 @@ class Healer:
         self._advice = ""
 
     def refused(self, refusal: Response, for_client: Response) -> Response:
-        """What the client gets: a 307 if there is something new to try, and otherwise the provider's first error."""
-        target, complaint = self._exchange.plan.request.target, self._read(refusal.status, refusal.body)
-        names_another_host = target.startswith("//")  # as a Location, it would
-        if not names_another_host and (trial := self._try_again(complaint, for_client)):
+        """What the client gets: a 307 if there is something new to try and it can follow that, or else an error."""
+        target, complaint = self._exchange.plan.request.target, self._read(refusal)
+        can_redirect = self._may_redirect and not target.startswith("//")  # as a Location, that names another host
+        trial = self._try_again(complaint, for_client if can_redirect else None)
+        if trial and can_redirect:
             return Response(307, refusal.headers | {"location": location(target, trial)}, refusal.body)
         return error_to_show(self._exchange.trial, complaint, for_client)
 
-    def failed_in_a_200(self, error: Json) -> None:
-        """Its headers have gone out, so it is too late for a redirect. The next try is taught instead."""
-        status = integer(mapping(error).get("code")) or integer(mapping(error).get("status"))
+    def refused_too_late(self, refusal: Response) -> None:
+        """The client has had the headers of a 200, so the next try is taught instead."""
         if not self._is_settled:
-            self._try_again(self._read(status, to_bytes(error)), None)
+            self._try_again(self._read(refusal), None)
 
     def passed(self) -> None:
         """The lesson itself is kept by the reply's record."""
         if not self._is_settled and (trial := self._exchange.trial) and trial.cause:
-            if trial.first_error:  # otherwise it stays, so that Regenerate does not fail again
+            # After an error that the user has seen, it stays, so that Regenerate does not fail again.
+            if trial.error or trial.lesson.holds_only_once:
                 self._trials.end(trial)
             self._advice = about_success(trial, self._exchange)
             self._trials.note(self._advice)
@@ -61,8 +63,8 @@ class Healer:
         outcome = replace(outcome, advice=self._advice, follows_redirects=self._may_redirect)
         return replace(outcome, complaint=self._next.cause, lesson=self._next.lesson) if self._next else outcome
 
-    def _read(self, status: int, error: bytes) -> Complaint:
-        return read_complaint(status, error, self._exchange.restored.body, self._exchange.plan.book)
+    def _read(self, refusal: Response) -> Complaint:
+        return read_complaint(refusal.status, refusal.body, self._exchange.restored.body, self._exchange.plan.book)
 
     def _try_again(self, complaint: Complaint, for_client: Response | None) -> Trial | None:
         if self._is_settled:
@@ -71,7 +73,7 @@ class Healer:
         if exchange.trial:
             self._trials.end(exchange.trial)
         try:
-            trial = next_trial(exchange, complaint, self._may_redirect, for_client)
+            trial = next_trial(exchange, complaint, for_client)
         except Exception as fault:  # the client must get its error all the same
             log.warning("a response passes unread: %s", describe(fault))
             return None
@@ -82,7 +84,7 @@ class Healer:
 
 
 def about_refusal(trial: Trial, target: Target) -> str:
-    when = "the client will retry" if trial.first_error else "the next try will differ"
+    when = "the client will retry" if trial.error else "the next try will differ"
     return f"{_complaint(trial, target)}; {when} ({trial.count} of at most {MAX_RETRIES})"
 
 
@@ -90,6 +92,8 @@ def about_success(trial: Trial, exchange: Exchange) -> str:
     """With the rule that makes the lesson hold for every conversation."""
     target, ages = exchange.plan.target, exchange.history.ages
     kept = sum(verdict.size for verdict, age in zip(exchange.restored.verdicts, ages, strict=False) if age)
+    if trial.lesson.holds_only_once:
+        return f"{_complaint(trial, target)}, and took it without the relay's changes. The next request has them again"
     if not (rule := lesson_as_rule(trial.lesson, target, kept)):
         return f"{_complaint(trial, target)}, and took the request without that reasoning"
     outcome = (

@@ -12,6 +12,7 @@ from ..rules.reader import parse_rules
 from ..wire.jsontext import integer, mapping
 
 GUESS_LIFETIME = 3600  # seconds. The refusal may have come by chance, so the full request gets another try.
+ONCE = 0  # as the time of a guess: it has lapsed by the next request
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Lesson:
     settings: Object = field(default_factory=dict)  # a rule's keys
     banned: tuple[str, ...] = ()  # digests of refused signatures
     given_up: int = 0  # so many replies, from the first on, have no room for their reasoning
+    chat_size: int = 0  # when there was no room. A chat that is smaller again has room.
     guess: Object = field(default_factory=dict)  # more keys, which no wording has asked for
     guessed_at: int = 0
     without_label: bool = False  # a part of the guess: the provider refuses what Open WebUI sends for the label
@@ -29,6 +31,10 @@ class Lesson:
     @property
     def rule(self) -> Object:
         return merged(self.settings, self.guess)
+
+    @property
+    def holds_only_once(self) -> bool:
+        return bool(self.guess) and self.guessed_at == ONCE
 
     def without_guess(self) -> "Lesson":
         return replace(self, guess={}, guessed_at=0, without_label=False)
@@ -52,8 +58,9 @@ class Lesson:
             rule.settings for rule in parse_rules(json.dumps({"rules": rules}).encode(), "`lesson`").rules
         )
         banned = value["banned"] if isinstance(value.get("banned"), list) else []
-        given_up, guessed_at = integer(value.get("given_up")), integer(value.get("guessed_at"))
-        return Lesson(settings, tuple(map(str, banned)), given_up, guess, guessed_at, bool(value.get("without_label")))
+        given_up, chat_size, guessed_at = (integer(value.get(name)) for name in ("given_up", "chat_size", "guessed_at"))
+        without_label = bool(value.get("without_label"))
+        return Lesson(settings, tuple(map(str, banned)), given_up, chat_size, guess, guessed_at, without_label)
 
 
 def merged(old: Object, new: Object) -> Object:
@@ -65,13 +72,13 @@ def merged(old: Object, new: Object) -> Object:
 
 def lesson_in(history: History, matches: list[Match]) -> Lesson:
     """That of the newest reply which is surely this conversation's own."""
-    for number, match in reversed(list(enumerate(matches))):
+    for match in reversed(matches):
         reply = match.replies[-1] if match.replies else None
         if reply and history.is_from_this_model(reply.record) and (match.is_secret or _all_agree(history, match)):
             lesson = _parsed(reply.contents.lesson)
-            lesson = lesson if history.request.time - lesson.guessed_at < GUESS_LIFETIME else lesson.without_guess()
-            dropped = max(reply.contents.depth - number, 0)  # messages that the client has since compacted or deleted
-            return replace(lesson, given_up=max(lesson.given_up - dropped, 0))
+            if lesson.chat_size and history.size < lesson.chat_size:
+                return replace(lesson.without_guess(), given_up=0, chat_size=0)
+            return lesson if history.request.time - lesson.guessed_at < GUESS_LIFETIME else lesson.without_guess()
     return Lesson()
 
 

@@ -9,20 +9,19 @@ from ..matching.history import History
 from ..matching.matcher import Match
 from ..matching.scope import digest
 from ..model import Headers, Request, Response
-from ..open_webui.headers import may_be_open_webui
 from ..open_webui.prompts import is_background_task
 from ..requests.plan import Plan
 from ..rules.keys import UNTOUCHED
 from ..wire.jsontext import dumps
-from .lessons import Lesson
+from .lessons import ONCE, Lesson
 
 MAX_RETRIES = 5
 REDIRECT_WINDOW = 60  # seconds in which the same request counts as a retry
 WINDOW = 600  # likewise, where a person has to press Regenerate
 _MOST = 2000
-_MOST_BYTES = 32 * 2**20  # of first errors, which can quote a whole request
+_MOST_BYTES = 32 * 2**20  # of errors, which can quote a whole request
 _LISTED = 10
-_OFFICIAL_SDKS = re.compile(r"(OpenAI|Anthropic\w*)/(Python|JS) |^ollama-(python|js)/")  # by their User-Agent
+_WITHOUT_REDIRECTS = ("curl/", "python-httpx/", "python-urllib/", "httpie/", "java-http-client/")  # by their User-Agent
 # From the second retry on, the count travels in the URL. Otherwise each replica would begin a series of its own.
 _COUNT, _AS_SENT, _WITHOUT_LABEL = "reasoning-relay-retry", "last", "unlabelled"
 _COUNT_IN_URL = re.compile(rf"[?&]{_COUNT}=(\d|{_AS_SENT}|{_WITHOUT_LABEL})$")
@@ -35,7 +34,7 @@ class Trial:
     count: int = 0  # 1 for the first retry
     loop: str = ""
     tried: frozenset[str] = frozenset()  # digests of the bodies that have been refused
-    first_error: Response | None = None  # for the client, if no retry passes. None if the client has had it.
+    error: Response | None = None  # for the client, if no retry passes. None if the client has had it.
     keys: tuple[str, ...] = ()
     expires: float = 0
 
@@ -69,7 +68,7 @@ class Trials:
         self.advice = [*(known for known in self.advice if known != advice), advice][-_LISTED:]
 
     def _bytes_held(self) -> int:
-        return sum(len(trial.first_error.body) for trial in self._by_key.values() if trial.first_error)
+        return sum(len(trial.error.body) for trial in self._by_key.values() if trial.error)
 
 
 def request_key(plan: Plan, history: History) -> str:
@@ -93,8 +92,8 @@ def conversation_keys(plan: Plan, history: History, matches: list[Match]) -> lis
 
 
 def follows_redirects(headers: Headers) -> bool:
-    """Whether the client is known to send a request again after a 307."""
-    return may_be_open_webui(headers) or bool(_OFFICIAL_SDKS.search(headers.get("user-agent", "")))
+    """Whether the client may send a request again after a 307. Most do."""
+    return not headers.get("user-agent", "").lower().startswith(_WITHOUT_REDIRECTS)
 
 
 def location(target: str, trial: Trial) -> str:
@@ -112,11 +111,11 @@ def take_count(request: Request) -> tuple[Request, str]:
     return (replace(request, target=request.target[: found.start()]), found[1]) if found else (request, "")
 
 
-def counted(trial: Trial, count: str, now: float) -> Trial:
+def counted(trial: Trial, count: str) -> Trial:
     """This process's trial, brought up to the count that another may have reached."""
     if count.isdecimal():
         return replace(trial, count=max(trial.count, int(count)))
     if count == _last_resort_of(trial.lesson):
         return trial
-    lesson = trial.lesson.as_sent(now, without_label=count == _WITHOUT_LABEL)
+    lesson = trial.lesson.as_sent(ONCE, without_label=count == _WITHOUT_LABEL)
     return replace(trial, lesson=lesson, cause="unknown", count=MAX_RETRIES - (count == _AS_SENT))

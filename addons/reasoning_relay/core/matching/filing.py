@@ -20,7 +20,7 @@ def file_reply(
     confused = with_confused_calls(step.message.calls)
     versions = [step, *([step.with_calls(confused)] if confused else [])]
     inputs = [] if prior is None else step.inputs(prior)
-    keys = [*map(ticket_key, step.brought.tickets), *step.call_keys, *step.questionless_call_keys, *step.chat_keys]
+    keys = [*map(ticket_key, step.brought.tickets), *step.call_keys, *step.chat_keys]
     keys += [step.thought] if step.has_long_thought else []
     keys += [version.exact_key(one) for version in versions for one in inputs]
     if not contents.is_continued:  # or the first half of its answer is one of its inputs
@@ -34,8 +34,7 @@ def file_reply(
         opening=step.opening,
         made_from=[one.mark for one in inputs],
         utc_offsets=step.place.system.utc_offsets,
-        depth=step.place.depth,
-        lacks_question=not step.place.turn,
+        question=step.place.question if step.place.turn else "",
     )
     payload, locks = _sealed(contents, keys)
     addresses = [id, *(key.address for key in keys), step.answer_address, step.exchange_address]

@@ -63,6 +63,11 @@ class History:
         """Not if the request only asks for more of a finished answer."""
         return step.place.turn == self.next_place.turn and self.messages[-1].role != "assistant"
 
+    @cached_property
+    def size(self) -> int:
+        """Of its texts and calls, in characters."""
+        return sum(len(message.text) for message in self.messages) + self.arguments_size
+
     @property
     def arguments_size(self) -> int:
         return sum(len(call.arguments) for at in self.replies for call in self.messages[at].calls)

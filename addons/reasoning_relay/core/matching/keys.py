@@ -1,11 +1,11 @@
 """The keys of an assistant message. A reply is filed under them, and the same code makes them again to find it.
 
-| Key         | Made from                                                                       |
-|-------------|---------------------------------------------------------------------------------|
-| Its thought | The text that the client was shown, unless that is short enough to guess        |
-| Call id     | The scope, an unguessable id and the call; in a finished turn also the question |
-| Chat id     | The scope, the forwarded chat id, the question and the position                 |
-| Same inputs | The scope, and all that the reply was made from                                 |
+| Key         | Made from                                                                        |
+|-------------|----------------------------------------------------------------------------------|
+| Its thought | The text that the client was shown, unless that is short enough to guess         |
+| Call id     | The scope, an unguessable id and the call; a finished turn's question must agree |
+| Chat id     | The scope, the forwarded chat id, the question and the position                  |
+| Same inputs | The scope, and all that the reply was made from                                  |
 """
 
 import hashlib
@@ -104,16 +104,9 @@ class Step:
 
     @cached_property
     def call_keys(self) -> list[Key]:
-        return self._call_keys(self.place.question)
-
-    @property
-    def questionless_call_keys(self) -> list[Key]:
-        """In mid-turn the question may be rewritten or compacted away."""
-        return self._call_keys("")
-
-    def _call_keys(self, question: str) -> list[Key]:
+        """The question is no part of these, so that an id which two questions have led to is seen to be no secret."""
         return [
-            _key(CALL_ID, self.scope.secret, question, call.id, calls)
+            _key(CALL_ID, self.scope.secret, call.id, calls)
             for call in self.message.calls
             if is_unguessable(call.id, call.name)
             for calls in [self.answer if len(self.message.calls) == 1 else _digest_of_calls([call])]

@@ -87,7 +87,10 @@ class Search:
 
     def is_only_known_from_other_models(self, step: Step) -> bool:
         """A short thought has no address, as whoever has the store could test guesses at it."""
-        records = self.found.get(step.thought.address if step.has_long_thought else step.exchange_address, ())
+        if step.has_long_thought:
+            records = self.found.get(step.thought.address, [])
+        elif records := self.found.get(step.exchange_address, []):
+            records = [*records, *self.found.get(step.answer_address, ())]  # a filter may have changed its question
         return bool(records) and not any(map(self.history.is_from_this_model, records))
 
     def has_outdated_details(self, step: Step) -> bool:
@@ -103,7 +106,6 @@ class Search:
         if step.has_long_thought:
             yield [step.thought]
         yield step.call_keys
-        yield step.questionless_call_keys
         yield step.chat_keys
 
     def _by_secret(self, step: Step) -> Match | None:
@@ -120,9 +122,9 @@ class Search:
         return None
 
     def _may_use(self, step: Step, key: Key, reply: Opened) -> bool:
-        """An id may be a hash of the call. So once its turn is over, it is proof only with the question."""
-        is_enough = key.proof != CALL_ID or key in step.call_keys
-        return is_enough or reply.contents.lacks_question or self.history.is_in_the_running_turn(step)
+        """An id may be a hash of the call, so it takes the question too. But in mid-turn that may be rewritten."""
+        has_its_question = reply.contents.question in ("", step.place.question)
+        return key.proof != CALL_ID or has_its_question or self.history.is_in_the_running_turn(step)
 
     def _is_void(self, key: Key, opened: list[Opened]) -> bool:
         """Whether replies with different inputs have claimed the key, so that it is no secret."""
@@ -194,8 +196,8 @@ class Search:
     def _why_missed(self, step: Step, prior: str) -> str:
         if not self.is_complete:
             return reasons.STORE_DOWN
-        if any(len(self.found.get(key.address, ())) > 1 for key in step.call_keys):
-            return reasons.SAME_CALL_ID
+        if claims := max((len(self.found.get(key.address, ())) for key in step.call_keys), default=0):
+            return reasons.SAME_CALL_ID if claims > 1 else reasons.QUESTION_DIFFERS
         if self.is_only_known_from_other_models(step):
             return reasons.ANOTHER_MODEL
         alike = self.found.get(step.exact_address) or self.found.get(step.answer_address)
@@ -207,8 +209,7 @@ class Search:
 
 
 def is_proven_without_its_question(step: Step, match: Match) -> bool:
-    addresses = {address for reply in match.replies for address in reply.record.addresses}
-    return match.why == CALL_ID and addresses.isdisjoint(key.address for key in step.call_keys)
+    return match.why == CALL_ID and any(reply.contents.question != step.place.question for reply in match.replies)
 
 
 def _best_addresses(step: Step) -> list[str]:

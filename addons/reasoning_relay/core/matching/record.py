@@ -37,13 +37,12 @@ class Contents:
     opening: str = ""  # how the answer begins, to know it by if it is cut short or added to
     made_from: Sequence[str] = ()  # digests of its inputs: as they were, and without the clock
     utc_offsets: Sequence[int] = ()  # those of the clocks in its system prompt
-    lacks_question: bool = False  # the provider held the start of its turn
+    question: str = ""  # a digest of it. Empty if the provider held the start of the turn.
     was_labelled: bool = False  # its connection had been served the label
     is_continued: bool = False  # it goes on with an earlier reply, and the client joins the two
     earlier: Object = field(default_factory=dict)  # the reasoning of that, or of steps that a client may fuse it with
     replaces: Sequence[str] = ()  # the ids of the records of an older format that it is a copy of
     loop: str = ""  # shared by the replies of one conversation
-    depth: int = 0  # how many replies came before it
     lesson: str = ""  # as JSON: what its conversation had learned from refusals
     prefix: str = ""  # a digest of the request that a signature may be bound to
     memo: Json = None  # what a bridge wants to know at the next request

@@ -73,24 +73,22 @@ def _is_only_a_thought(item: Json) -> bool:
     return has_one and not _says_something(item)
 
 
-def without_lone_thoughts(body: Object) -> Object:
+def without_lone_thoughts(body: Object, may_continue: bool) -> Object:
     """A last one stays if the request says that it is to be continued."""
     items = body["messages"]
-    end = len(items) - bool(items and body.get(CONTINUE_FLAGS[0]))
+    end = len(items) - bool(items and may_continue and body.get(CONTINUE_FLAGS[0]))
     if not any(map(_is_only_a_thought, items[:end])):
         return body
     return body | {"messages": [item for item in items[:end] if not _is_only_a_thought(item)] + items[end:]}
-
-
-def without_continue_flags(body: Object) -> Object:
-    return _without(body, CONTINUE_FLAGS) if not body.keys().isdisjoint(CONTINUE_FLAGS) else body
 
 
 def without_what_the_label_caused(body: Object) -> Object:
     """The same object if that is nothing."""
     if not isinstance(body.get("messages"), list):
         return body
-    body = without_lone_thoughts(without_continue_flags(body))
+    if not body.keys().isdisjoint(CONTINUE_FLAGS):
+        body = _without(body, CONTINUE_FLAGS)
+    body = without_lone_thoughts(body, may_continue=False)
     if not any(_LABELS_FIELD in item for item in objects(body["messages"])):
         return body
     items = [_without(item, [_LABELS_FIELD]) if isinstance(item, dict) else item for item in body["messages"]]

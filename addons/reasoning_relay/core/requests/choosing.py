@@ -13,13 +13,14 @@ from ..matching.scope import digest
 from ..model import SUMMARY, Message, Thought, Thoughts, is_signed
 from ..open_webui.replies import without_spaces
 from ..report import Action, Verdict
-from ..rules.keys import BUDGET, ON_MISS, SUMMARY_ONLY, TURNS
+from ..rules.keys import BUDGET, ON_MISS, SUMMARY_ONLY, TURNS, UNTOUCHED
 from ..rules.policy import Policy
 from ..wire.jsontext import encode
 from .plan import Plan
 from .prefix import Prefix
 
 BROUGHT = "brought by the client"
+AS_SENT, WITHOUT_LABEL = "sent as the client sent it", "sent as the client would have without the label"
 _ONLY_A_SUMMARY, _FORM_STRIPPED = "only a summary", "this host must not get its form"
 _KEY_FOR = {_ONLY_A_SUMMARY: "summary_only", _FORM_STRIPPED: "strip"}  # the rule key that is behind a reason
 
@@ -135,7 +136,7 @@ class Chooser:
             return self._as_text(number)
         stored = reduce(join_thoughts, [reply.thoughts for reply in thinking])
         # Adding a block would also change the prefix of each later block that the client sent itself.
-        has_moved = prefix and (message.start < self._last_signed or thinking[-1].contents.prefix != prefix.digest())
+        has_moved = prefix and (message.start < self._last_signed or not prefix.fits(thinking[-1].contents.prefix))
         if has_moved and is_signed(stored):
             return {}, self._verdict(message, "skipped", reasons.PREFIX_CHANGED, "prefix_bound", lost=True)
         return self._fit(message, stored, match.why)
@@ -194,6 +195,19 @@ class Chooser:
             if spent > (budget or 0):
                 return ages[number] - 1
         return max(ages, default=0)
+
+
+def as_sent(plan: Plan, message: Message) -> _Choice:
+    """Under `untouched`. Only the user's own rules can still strip a form, or fill it."""
+    dialect, policy = plan.provider_dialect, plan.policy
+    kept: Thoughts = {form: one for form, one in message.thoughts.items() if form not in dialect.stripped_forms(policy)}
+    filled = None if (filler := policy[ON_MISS]) is None else dialect.fill(kept, message, filler, policy)
+    action: Action = "filled" if filled else "kept" if kept else "stripped" if message.thoughts else "skipped"
+    return filled or kept, Verdict(message.start, action, how_it_was_sent(plan), policy.rule_for(UNTOUCHED.name))
+
+
+def how_it_was_sent(plan: Plan) -> str:
+    return WITHOUT_LABEL if plan.lesson.without_label else AS_SENT
 
 
 def signature_digests(thoughts: Iterable[Thought]) -> set[str]:

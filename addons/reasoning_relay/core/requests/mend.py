@@ -1,13 +1,14 @@
 """What the rules change in a request, other than its reasoning. Each change is written once, for every dialect."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ..dialects import Dialect
-from ..model import Call, Json, Message, Object
+from ..model import Call, Json, Message, Object, is_signed
 from ..report import Verdict
 from ..rules.keys import (
     DROP_EMPTY,
     FAIL_UNANSWERED,
+    LEAVE_OUT,
     SET,
     SET_IF_THINKING,
     THINKING_OFF,
@@ -18,16 +19,18 @@ from ..rules.keys import (
 )
 from ..rules.policy import Policy
 from ..wire.jsontext import mapping, with_member
+from .effort import with_effort_fitted
 
 NO_RESULT = "No result."
-# These say who may see or keep a chat.
-PRIVACY_FIELDS = (
-    *("store", "prompt_cache_retention"),  # OpenAI
-    "provider",  # OpenRouter
-    "providerOptions",  # Vercel
-    "inference_geo",  # Anthropic
-    "no-log",  # LiteLLM
-)
+
+
+def with_settings_fitted(dialect: Dialect, body: Object, policy: Policy) -> tuple[Object, list[str]]:
+    """The client's body, without what the model is known to refuse, and notes. It comes before bridging."""
+    body, notes = with_effort_fitted(dialect, body, policy)
+    if not (refused := [name for name, is_on in policy[LEAVE_OUT].items() if is_on and name in body]):
+        return body, notes
+    kept = {name: value for name, value in body.items() if name not in refused or name == dialect.history_key}
+    return kept, [*notes, f"left out {', '.join(refused)}"]
 
 
 def mend(dialect: Dialect, body: Object, messages: Sequence[Message], policy: Policy) -> tuple[Object, list[str]]:
@@ -89,6 +92,8 @@ def without_thinking_if_lost(
     turn = _running_turn(dialect.read(body, policy))
     if turn and not turn[0].thoughts:
         why = "the block that opened the turn is lost"
+    elif turn and when == "unsigned" and not is_signed(turn[0].thoughts):
+        why = "the thought that opened the turn has no signature"
     elif when == "any" and any(verdict.action in ("missed", "filled") for verdict in verdicts):
         why = "reasoning that the host demands is lost"
     else:
@@ -119,11 +124,8 @@ def _off(dialect: Dialect, body: Object, policy: Policy) -> Object:
     return body
 
 
-def with_rule_fields(body: Object, policy: Policy, only: Collection[str] = ()) -> Object:
-    always, if_thinking = (
-        {path: value for path, value in policy[key].items() if not only or path.partition(".")[0] in only}
-        for key in (SET, SET_IF_THINKING)
-    )
+def with_rule_fields(body: Object, policy: Policy) -> Object:
+    always, if_thinking = policy[SET], policy[SET_IF_THINKING]
     body = _with_defaults(body, always)
     thinks = policy[TURNS] != "none" and mapping(body.get("thinking")).get("type") != "disabled"
     clashes = any(body.get(name) is not None for name in policy[UNLESS_SENT])
@@ -139,17 +141,16 @@ def _with_defaults(body: Object, fields: Mapping[str, Json]) -> Object:
         }
         wanted |= {} if value is None else {path: value}
     for path, value in wanted.items():
-        keys = path.split(".")
-        body = _with_default(body, keys, value, fills_null=keys[0] in PRIVACY_FIELDS)
+        body = _with_default(body, path.split("."), value)
     return body
 
 
-def _with_default(holder: Object, path: list[str], value: Json, fills_null: bool) -> Object:
+def _with_default(holder: Object, path: list[str], value: Json) -> Object:
     key, *rest = path
-    is_set = holder.get(key) is not None if fills_null else key in holder
+    is_set = holder.get(key) is not None
     if not rest:
         return holder if is_set else holder | {key: value}
     inner = holder[key] if is_set else {}
-    if not isinstance(inner, dict) or (edited := _with_default(inner, rest, value, fills_null)) is inner:
+    if not isinstance(inner, dict) or (edited := _with_default(inner, rest, value)) is inner:
         return holder
     return holder | {key: edited}

@@ -10,15 +10,22 @@ from ..matching.history import History
 from ..matching.scope import Scope
 from ..model import Object, Request
 from ..open_webui.headers import may_be_open_webui
-from ..open_webui.thoughts import Brought, brought_in, without_continue_flags, without_lone_thoughts, without_tickets
-from ..rules.keys import ACCOUNT_AFTER, DROP_CONTINUE_FLAGS, UNTOUCHED
+from ..open_webui.thoughts import (
+    CONTINUE_FLAGS,
+    Brought,
+    brought_in,
+    without_lone_thoughts,
+    without_tickets,
+    without_what_the_label_caused,
+)
+from ..rules.keys import ACCOUNT_AFTER, LEAVE_OUT, UNTOUCHED
 from ..rules.policy import Policy, RuleBook, Target
 from ..text import printable
 from ..wire import limits
 from ..wire.inflate import inflate_whole
 from ..wire.jsontext import Document
 from ..wire.limits import Unreadable
-from .mend import mend
+from .mend import mend, with_settings_fitted
 
 
 @dataclass(frozen=True)
@@ -65,12 +72,12 @@ def read_request(
     marker = policy[ACCOUNT_AFTER]
     scope = Scope.of(request, project=request.path.partition(marker)[2].partition("/")[0] if marker else "")
     plan = Plan(request, document, body, dialect, dialect, None, body, brought, [], scope, target, book, lesson, policy)
-    if policy[UNTOUCHED]:
-        return plan, _history_of(plan, clocks)
-    body = without_continue_flags(body) if policy[DROP_CONTINUE_FLAGS] else body
-    if dialect is DIALECTS["chat"] and may_be_open_webui(request.headers):
-        body = without_lone_thoughts(body)
-    plan = _bridged(plan if body is plan.body else replace(plan, body=body))
+    if lesson.without_label:
+        body = without_what_the_label_caused(body)
+    elif dialect is DIALECTS["chat"] and may_be_open_webui(request.headers) and not policy[UNTOUCHED]:
+        body = without_lone_thoughts(body, may_continue=not policy[LEAVE_OUT].get(CONTINUE_FLAGS[0]))
+    body, notes = with_settings_fitted(dialect, body, policy)
+    plan = _bridged(plan if body is plan.body else replace(plan, body=body, notes=notes))
     history = _history_of(plan, clocks)
     body, notes = mend(plan.provider_dialect, plan.body, history.messages, plan.policy)
     if not notes:
@@ -85,8 +92,8 @@ def _bridged(plan: Plan) -> Plan:
     try:
         body, notes = bridge.translate_request(plan.body | {"model": plan.target.model}, plan.policy)
     except Untranslatable as error:  # the provider's own endpoint may take it
-        return replace(plan, notes=[f"not bridged, as `{printable(error.param, 40)}` {error.cause}"])
-    policy = bridge.adapt(plan.policy)
+        return replace(plan, notes=[*plan.notes, f"not bridged, as `{printable(error.param, 40)}` {error.cause}"])
+    policy, notes = bridge.adapt(plan.policy), [*plan.notes, *notes]
     return replace(plan, bridge=bridge, provider_dialect=bridge.provider_dialect, body=body, notes=notes, policy=policy)
 
 

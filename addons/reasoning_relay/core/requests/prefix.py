@@ -1,31 +1,56 @@
-"""Signatures that hold only while everything before them is unchanged."""
+"""Signatures that hold only while all before them is unchanged.
+
+Earlier reasoning is no part of that. But each block names the one before it, so only the oldest may be left out.
+"""
 
 import hashlib
-import json
 from collections.abc import Iterable
 
 from ..dialects import Dialect
-from ..model import Json, Object
-from ..wire.jsontext import json_pieces
-
-_CANONICAL = json.JSONEncoder(sort_keys=True)
+from ..matching.scope import digest
+from ..model import Json, Message, Object, Thoughts
+from ..rules.policy import Policy
+from ..wire.jsontext import bytes_to_hash
 
 
 class Prefix:
-    """A running digest of a request as the provider gets it."""
+    """A running digest of a request, and the last signature in it."""
 
-    def __init__(self, dialect: Dialect, body: Object, items: Iterable[Json] = (), is_large: bool = False) -> None:
-        self._hash, self._is_large = hashlib.sha256(), is_large
+    def __init__(self, dialect: Dialect, body: Object, policy: Policy) -> None:
+        self._dialect, self._policy = dialect, policy
+        self._hash, self._last_signature = hashlib.sha256(), ""
         self.extend([body.get(key) or None for key in dialect.preamble_keys])
-        self.extend(items)
+
+    @staticmethod
+    def of(dialect: Dialect, body: Object, policy: Policy, end: int | None = None) -> "Prefix":
+        """Of a request as it stands, up to the item at `end`."""
+        prefix, items, done = Prefix(dialect, body, policy), (dialect.items(body) or [])[:end], 0
+        for message in dialect.read(body, policy):
+            if message.thoughts and message.end <= len(items):
+                prefix.extend(items[done : message.start])
+                prefix.add_reply(items[message.start : message.end], message, message.thoughts)
+                done = message.end
+        prefix.extend(items[done:])
+        return prefix
 
     def extend(self, items: Iterable[Json]) -> None:
         for item in items:
-            for piece in json_pieces(_significant(item), _CANONICAL, self._is_large):
-                self._hash.update(piece.encode())
+            self._hash.update(bytes_to_hash(_significant(item)))
 
-    def digest(self) -> str:
-        return self._hash.hexdigest()[:24]
+    def add_reply(self, items: list[Json], message: Message, sent: Thoughts) -> None:
+        """`items` are the message's own, and `sent` is the reasoning that it goes with."""
+        self.extend(self._dialect.write(items, message, {}, self._policy) if message.thoughts else items)
+        for thought in sent.values():
+            self._last_signature = thought.signatures[-1] if thought.signatures else self._last_signature
+
+    def mark(self) -> str:
+        """To store with the reply that comes next."""
+        return f"{self._hash.hexdigest()[:24]} {digest(self._last_signature)}"
+
+    def fits(self, mark: str) -> bool:
+        """A reply with no mark is tried. If it is refused, that heals."""
+        is_the_first_block = not self._last_signature
+        return not mark or (mark[:24] == self.mark()[:24] if is_the_first_block else mark == self.mark())
 
 
 def _significant(item: Json) -> Json:
@@ -35,9 +60,6 @@ def _significant(item: Json) -> Json:
         only = parts[0] if len(parts) == 1 and isinstance(parts[0], dict) else {}
         return only["text"] if only.keys() == {"type", "text"} else parts
     if isinstance(item, dict):
-        return {
-            key: _significant(value) if key == "content" else value
-            for key, value in item.items()
-            if key != "cache_control"
-        }
+        kept = sorted(item.keys() - {"cache_control"})
+        return {key: _significant(item[key]) if key == "content" else item[key] for key in kept}
     return item

@@ -6,16 +6,13 @@ from dataclasses import dataclass
 from ..matching.history import History
 from ..matching.recall import Recall
 from ..model import Json, Object, Thoughts
-from ..open_webui.thoughts import without_what_the_label_caused
 from ..reasons import NO_ROOM, PREFIX_CHANGED, REFUSED
 from ..report import Verdict
 from ..rules.keys import PREFIX_BOUND, SET, SET_IF_THINKING, UNTOUCHED
-from .choosing import Chooser
-from .mend import PRIVACY_FIELDS, with_rule_fields, without_thinking_if_forced, without_thinking_if_lost
+from .choosing import Chooser, as_sent, how_it_was_sent
+from .mend import with_rule_fields, without_thinking_if_forced, without_thinking_if_lost
 from .plan import Plan
 from .prefix import Prefix
-
-AS_SENT, WITHOUT_LABEL = "sent as the client sent it", "sent as the client would have without the label"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +22,13 @@ class Restored:
     carried: list[tuple[int, Thoughts]]  # where each assistant message now starts, and its reasoning
     notes: list[str]
     memo: Json = None  # the bridge's
-    prefix: str = ""  # a digest of the whole request, if that has been worked out on the way
+    prefix: str = ""  # the mark of the whole request, if signatures are bound to it
 
 
 def restore(plan: Plan, history: History, recall: Recall) -> Restored:
     dialect, body, policy = plan.provider_dialect, plan.body, plan.policy
-    if policy[UNTOUCHED]:
-        return _untouched(plan, history)
-    items, chooser = dialect.items(body) or [], Chooser(plan, history, recall)
-    prefix = Prefix(dialect, body, is_large=plan.document.is_large) if policy[PREFIX_BOUND] else None
+    items, chooser = dialect.items(body) or [], None if policy[UNTOUCHED] else Chooser(plan, history, recall)
+    prefix = Prefix(dialect, body, policy) if policy[PREFIX_BOUND] else None
     out: list[Json] = []
     verdicts, carried, done, changed = [], [], 0, False
     for number, at in enumerate(history.replies):
@@ -41,11 +36,11 @@ def restore(plan: Plan, history: History, recall: Recall) -> Restored:
         between, own = items[done : message.start], items[message.start : message.end]
         if prefix:
             prefix.extend(between)
-        thoughts, verdict = chooser.choose(number, prefix)
+        thoughts, verdict = chooser.choose(number, prefix) if chooser else as_sent(plan, message)
+        if prefix:
+            prefix.add_reply(own, message, thoughts)
         if thoughts != message.thoughts:
             own, changed = dialect.write(own, message, thoughts, policy), True
-        if prefix:
-            prefix.extend(own)
         verdicts.append(verdict)
         carried.append((len(out) + len(between), thoughts))
         out += between + own
@@ -61,23 +56,11 @@ def restore(plan: Plan, history: History, recall: Recall) -> Restored:
     last_memo = last_replies[-1].contents.memo if last_replies else None
     body, memo = plan.bridge.finish(body, policy, last_memo, plan.request.time) if plan.bridge else (body, None)
     notes = [*plan.notes, *_losses(verdicts), *switched_off, *adjustments]
+    if policy[UNTOUCHED]:
+        notes.append(how_it_was_sent(plan) + ("" if body is plan.body else ", but for your own rules"))
     if prefix and any((switched_off, adjustments, policy[SET], policy[SET_IF_THINKING])):  # it has changed since
-        prefix = Prefix(dialect, body, dialect.items(body) or (), plan.document.is_large)
-    return Restored(body, verdicts, carried, notes, memo, prefix.digest() if prefix else "")
-
-
-def _untouched(plan: Plan, history: History) -> Restored:
-    messages, rule = [history.messages[at] for at in history.replies], plan.policy.rule_for(UNTOUCHED.name)
-    own, how = plan.body, AS_SENT
-    if plan.lesson.without_label:
-        own, how = without_what_the_label_caused(own), WITHOUT_LABEL
-    verdicts = [
-        Verdict(message.start, "kept" if message.thoughts and how == AS_SENT else "skipped", how, rule)
-        for message in messages
-    ]
-    body = with_rule_fields(own, plan.policy, only=PRIVACY_FIELDS)
-    note = how if body is own else f"{how}, but for the rules' privacy fields"
-    return Restored(body, verdicts, [(message.start, message.thoughts) for message in messages], [note])
+        prefix = Prefix.of(dialect, body, policy)
+    return Restored(body, verdicts, carried, notes, memo, prefix.mark() if prefix else "")
 
 
 def _losses(verdicts: list[Verdict]) -> list[str]:

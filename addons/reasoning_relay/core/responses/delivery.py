@@ -6,22 +6,29 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ..exchange import Exchange
+from ..healing.complaints import status_of
 from ..healing.healer import Healer
 from ..healing.trials import Trials
 from ..matching.record import Record, Records
 from ..model import Headers, Reply, Response
 from ..offload import Runner
-from ..requests.plan import Plan
 from ..text import describe
 from ..wire.inflate import is_encoded
+from ..wire.jsontext import to_bytes
 from .reader import Outcome, Reading, ResponseReader
 from .storing import can_come_back, record_of
 
 log = logging.getLogger(__name__)
 
+_JSON = {"content-type": "application/json"}
+
 
 class Delivery:
-    """If it `streams`, call `feed` and then `close`. If not, call `take_whole` or `whole`."""
+    """If it `streams`, call `feed` and then `close`. If not, call `take_whole` or `whole`.
+
+    If it `may_be_replaced`, send the headers only with the first bytes that those return. By then it is known whether
+    the stream opens with an error, and the client is to get the `replacement` instead.
+    """
 
     def __init__(
         self,
@@ -39,22 +46,25 @@ class Delivery:
         self._stored: dict[int, tuple[str, Reply]] = {}  # the choice -> its record's id, and the reply as last stored
         self._store_fault = ""
         self._remembers = can_come_back(exchange)
-        reading = _reading_of(exchange.plan, headers)
+        reading = _reading_of(exchange, headers)
         # A rewriter must see a whole body before headers that state its length or coding.
         has_fixed_form = "content-length" in headers or is_encoded(headers.get("content-encoding", ""))
         self.streams = (reading.expects_stream or not has_fixed_form) if 200 <= status < 300 else status < 400
         keep = keep or not self.streams
         self._reader = ResponseReader(reading, status, headers, asked_at=exchange.plan.request.time, keep=keep)
         self.rewrites = self._reader.rewrites
+        self.may_be_replaced = 200 <= status < 300 and (reading.expects_stream or self.rewrites or not self.streams)
+        self.replacement: Response | None = None
+        self._held: bytes | None = b"" if self.may_be_replaced else None  # until the first bytes have gone out
 
     def feed(self, chunk: bytes) -> bytes:
         """A reply is stored before the bytes that end it are returned, as the client may act on those at once."""
         delivered, replies = self._reader.feed(chunk)
         if replies:
             self._remember(replies, are_whole=True)
-        if self._reader.opening_error:
-            self._healer.failed_in_a_200(self._reader.opening_error)
-        return delivered
+        if self._held is None and not self._reader.opening_error:
+            return delivered
+        return self._opening(delivered, has_begun=self._reader.has_begun and self.streams)
 
     def so_far(self) -> Outcome:
         return self._reader.so_far()
@@ -62,13 +72,33 @@ class Delivery:
     def close(self, clean: bool = True) -> tuple[bytes, Outcome]:
         delivered, outcome = self._reader.close(clean)
         self._remember(outcome.replies, are_whole=outcome.ended and not outcome.error)
-        if self._reader.opening_error:
-            self._healer.failed_in_a_200(self._reader.opening_error)
-        elif 200 <= self._status < 300:
+        delivered = self._opening(delivered, has_begun=True)
+        if outcome.is_a_success and not self._reader.opening_error:
             self._healer.passed()
+        if self.replacement:
+            outcome = replace(outcome, delivered=replace(self.replacement, headers={}))
         stored = [id for id, _ in self._stored.values()]
         outcome = replace(outcome, stored=stored, fault=outcome.fault or self._store_fault)
         return delivered, self._healer.told(outcome)
+
+    def _opening(self, delivered: bytes, has_begun: bool) -> bytes:
+        """Holds back what comes before the model has begun, and deals with an error that comes in its place."""
+        if self.replacement:
+            return b""
+        if error := self._reader.opening_error:
+            refusal = Response(status_of(error), _JSON, to_bytes({"error": error}))
+            if self._held is None:
+                self._healer.refused_too_late(refusal)
+            elif (answer := self._answer_to(refusal)) is not refusal:
+                self.replacement, self._held = answer, None
+                return answer.body
+        if self._held is None:
+            return delivered
+        if has_begun:
+            delivered, self._held = self._held + delivered, None
+            return delivered
+        self._held += delivered
+        return b""
 
     async def take_whole(self, body: bytes) -> tuple[Response, Outcome]:
         """As `whole`, but on a thread if that is heavy work. Healing goes through the request again."""
@@ -89,6 +119,8 @@ class Delivery:
         as_given = Response(self._status, self._headers, b"".join(chunks))
         body = b"".join(map(self.feed, chunks))
         rest, outcome = self.close(clean)
+        if self.replacement:
+            return self._in_its_place(self.replacement), outcome
         if self.streams:
             return self._plain(body + rest if clean else body) if self.rewrites else as_given, outcome
         if outcome.fault or not clean:
@@ -98,16 +130,22 @@ class Delivery:
         return self._plain(outcome.delivered.body) if outcome.delivered else as_given, outcome
 
     def _answer_refusal(self, as_given: Response, outcome: Outcome) -> tuple[Response, Outcome]:
-        plan, body = self._exchange.plan, b"".join(outcome.chunks)
-        refusal = Response(self._status, {"content-type": self._headers.get("content-type", "text/plain")}, body)
-        translated = plan.bridge.translate_error(body) if plan.bridge else None
-        for_client = Response(self._status, {"content-type": "application/json"}, translated) if translated else refusal
-        answer = self._healer.refused(refusal, for_client)
+        kind = {"content-type": self._headers.get("content-type", "text/plain")}
+        refusal = Response(self._status, kind, b"".join(outcome.chunks))
+        answer = self._answer_to(refusal)
         outcome = self._healer.told(outcome)
         if answer == refusal:
             return as_given, outcome
-        delivered = replace(self._plain(answer.body, answer.headers), status=answer.status)
-        return delivered, replace(outcome, delivered=replace(answer, headers={}))
+        return self._in_its_place(answer), replace(outcome, delivered=replace(answer, headers={}))
+
+    def _answer_to(self, refusal: Response) -> Response:
+        """The same object if the client is to get the error as it came."""
+        bridge = self._exchange.plan.bridge
+        translated = bridge.translate_error(refusal.body) if bridge else None
+        return self._healer.refused(refusal, Response(refusal.status, _JSON, translated) if translated else refusal)
+
+    def _in_its_place(self, answer: Response) -> Response:
+        return replace(self._plain(answer.body, answer.headers), status=answer.status)
 
     def _plain(self, body: bytes, headers: Headers | None = None) -> Response:
         kept = {name: value for name, value in self._headers.items() if name != "content-encoding"}
@@ -127,10 +165,13 @@ class Delivery:
             log.warning("a reply could not be stored: %s", self._store_fault)
 
 
-def _reading_of(plan: Plan, headers: Headers) -> Reading:
-    dialect = plan.provider_dialect
+def _reading_of(exchange: Exchange, headers: Headers) -> Reading:
+    plan, dialect, restored = exchange.plan, exchange.plan.provider_dialect, exchange.restored
     streamed = dialect.expects_stream(plan.body, headers.get("content-type", "").lower())
+    pairs = zip(restored.carried, restored.verdicts, strict=True)
+    added = [thoughts for (_, thoughts), verdict in pairs if verdict.action == "restored"]
+    repairs = dialect.repairs(plan.policy, streamed, added)
     if plan.bridge:
         translator = plan.bridge.translator(plan.document.value, plan.request.time)
-        return Reading(dialect, plan.policy, streamed, [translator], plan.client_dialect)
-    return Reading(dialect, plan.policy, streamed, dialect.repairs(plan.policy, streamed))
+        return Reading(dialect, plan.policy, streamed, [*repairs, translator], plan.client_dialect)
+    return Reading(dialect, plan.policy, streamed, repairs)

@@ -40,7 +40,7 @@ class Outcome:
     error: Json = None  # one that came inside a 200
     usage: Object = field(default_factory=dict)
     stored: Sequence[str] = ()  # the ids of the records that were made of the replies
-    follows_redirects: bool = False  # the client is known to
+    follows_redirects: bool = False  # as far as is known of the client
     complaint: str = ""  # what a refusal meant, if the next try will differ
     lesson: Lesson | None = None  # what the next try is to have
     advice: str = ""  # for the operator, about that refusal, or about a retry that has passed
@@ -99,11 +99,10 @@ class ResponseReader:
         self._reading, self._asked_at = reading, asked_at
         self._outcome = Outcome(status, headers)  # what is known of it so far
         self._assembler = reading.dialect.assembler(reading.policy)
-        self._framer: Framer | None = (
-            None  # chosen by the first bytes. The body of an error gets none, and is not read.
-        )
+        self._framer: Framer | None = None  # chosen by the first bytes. The body of an error gets none.
         self._tally = _Tally(keep)
         self.opening_error: Json = None  # one that came inside a 200, before the model had said anything
+        self.has_begun = False  # more has come than the events that open every response
         self._inflate: Callable[[bytes], bytes] = bytes
         coding = headers.get("content-encoding", "")
         try:
@@ -119,6 +118,8 @@ class ResponseReader:
         """The bytes to deliver, and the replies if those bytes tell the client that they are whole."""
         if self._outcome.fault and not self.rewrites:
             return chunk, ()
+        if self._outcome.fault and self._is_translating:
+            return b"", ()
         try:
             data = self._inflate(chunk)
         except Unreadable as error:
@@ -189,6 +190,7 @@ class ResponseReader:
         if self._outcome.is_a_success and not self._framer:
             self._framer = framer_for(data, self._reading.dialect.framer, self._reading.expects_stream)
         framer, frames = self._framer, []
+        self.has_begun |= bool(data) and not framer  # blanks keep a connection alive
         was_over = bool(framer and framer.done)
         try:
             frames = framer.split(data) if framer else [data]
@@ -199,7 +201,7 @@ class ResponseReader:
             is_over = bool(framer and framer.done) and not was_over
             replies = self._assembler.replies() if is_last or (ends and self._is_a_real_end(is_over)) else ()
         except Exception as error:
-            held_back = b"".join(frames) + self._give_up(error)
+            held_back = self._give_up(error, b"".join(frames))
             return held_back if self._rewriting.at_work else data, ()
         if not self._rewriting.at_work:
             delivered = data
@@ -222,6 +224,7 @@ class ResponseReader:
             event = framer.event(frame)
             if event is not None and assembler.add(event):
                 ends = True
+            self.has_begun = self.has_begun or not self._only_opens(frame, event)
             if self._rewriting.at_work:
                 delivered.append(self._rewriting.rewrite(framer, frame, event))
         if framer.done:
@@ -235,13 +238,24 @@ class ResponseReader:
             delivered.append(self._rewriting.last_words(framer))
         return b"".join(delivered), ends
 
-    def _give_up(self, error: Exception) -> bytes:
-        """Stops reading, and returns the bytes that the framer was holding."""
+    def _only_opens(self, frame: bytes, event: Object | None) -> bool:
+        if event is None:
+            return frame.isspace() or frame.startswith((b"event:", b"id:"))
+        return event.get("type") in self._reading.dialect.opening_events
+
+    @property
+    def _is_translating(self) -> bool:
+        return bool(self._reading.translated_to and self._framer and self._framer.is_a_stream)
+
+    def _give_up(self, error: Exception, unsent: bytes = b"") -> bytes:
+        """Stops reading, and returns the bytes that were held back. A translated stream ends, in an error."""
         if not self._outcome.fault:
             self._outcome = replace(self._outcome, fault=describe(error))
             log.warning("a response passes unread: %s", self._outcome.fault)
-        self._tally = _Tally(keep=False)
-        return self._framer.rest() if self._framer else b""
+        self._tally, self.has_begun = _Tally(keep=False), True
+        if self._framer and self._is_translating:
+            return self._rewriting.last_words(self._framer)
+        return unsent + (self._framer.rest() if self._framer else b"")
 
 
 def read_body(reading: Reading, body: bytes) -> Outcome:

@@ -89,7 +89,7 @@ def _prefix_of(exchange: Exchange) -> str:
     dialect, restored = exchange.plan.provider_dialect, exchange.restored
     if restored.prefix or not exchange.plan.policy[PREFIX_BOUND]:
         return restored.prefix
-    return Prefix(dialect, restored.body, dialect.items(restored.body) or ()).digest()
+    return Prefix.of(dialect, restored.body, exchange.plan.policy).mark()
 
 
 def _worth_keeping(exchange: Exchange, reply: Reply) -> tuple[Thoughts, str]:

@@ -74,8 +74,23 @@ UNTOUCHED = Key(
     "untouched",
     parsers.flag,
     False,
-    "Send each request as it came, plus your [privacy fields](healing.md#what-is-tried), and give no label. Healing "
-    "ends with that, unless you set `false`.",
+    "Restore nothing, give no label, and cancel what earlier rules change in a request, but for your own `set` and "
+    "`set_if_thinking`. [Healing](healing.md#what-is-tried) ends with that, unless you set `false`.",
+)
+LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+EFFORTS = Key[tuple[str, ...] | None](
+    "efforts",
+    parsers.list_of(parsers.one_of(*LEVELS)),
+    None,
+    "The thinking levels that the model takes, of `none`, `minimal`, `low`, `medium`, `high`, `xhigh` and `max`. The "
+    "nearest is sent, and an off switch counts as `none`. With `[]` the setting is left out.",
+    if_unset="any",
+)
+LEAVE_OUT = Key[Mapping[str, bool]](
+    "leave_out",
+    parsers.switches(parsers.text),
+    {},
+    "Request fields to remove, such as `[temperature]`. Merged field by field; `{temperature: false}` cancels one.",
 )
 DROP_EMPTY = Key("drop_empty", parsers.flag, False, "Leave out an earlier assistant message that says nothing.")
 FAIL_UNANSWERED = Key("fail_unanswered", parsers.flag, False, "Give a call that has no result a failed one.")
@@ -87,10 +102,10 @@ THINKING_OFF_IF_FORCED = Key(
 )
 THINKING_OFF_ON_MISS = Key[bool | str](
     "thinking_off_on_miss",
-    parsers.flag_or("any"),
+    parsers.flag_or("any", "unsigned"),
     False,
     "Switch thinking off while the reasoning that opened the running turn is lost (on Messages, only manual thinking). "
-    "With `any`, while that of any message is.",
+    "With `unsigned`, also while it has no signature. With `any`, while that of any message is lost.",
 )
 THINKING_OFF = Key[Mapping[str, Json] | None](
     "thinking_off",
@@ -102,7 +117,12 @@ THINKING_OFF = Key[Mapping[str, Json] | None](
 RETIRED_KEYS = {"ticket": "the relay hands out no tickets now"}  # they still load, and `check` gives the reason
 KEYS_FOR_ALL_DIALECTS = (
     *(TURNS, SET, SET_IF_THINKING, UNLESS_SENT, TAGS, BUDGET, PREFIX_BOUND, ACCOUNT_AFTER, UNTOUCHED),
-    *(DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS, THINKING_OFF),
+    *(EFFORTS, LEAVE_OUT, DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS, THINKING_OFF),
+)
+# These change a request even where no reasoning is restored, so `untouched` cancels them.
+CHANGES = (
+    *("set", "set_if_thinking", "efforts", "leave_out", "strip", "on_miss", "bridge", "drop_empty", "fail_unanswered"),
+    *("thinking_off_if_forced", "thinking_off_on_miss", "move_effort", "drop_lone_ids"),
 )
 
 LABEL = Key(
@@ -110,13 +130,6 @@ LABEL = Key(
     parsers.flag,
     True,
     "Give the model [the label](matching.md#the-label) in Open WebUI's list, so that it sends its thoughts back.",
-)
-DROP_CONTINUE_FLAGS = Key(
-    "drop_continue_flags",
-    parsers.flag,
-    False,
-    "Remove `continue_final_message` and `add_generation_prompt`, which Open WebUI adds on Continue if the "
-    "connection's Provider is `llama.cpp`.",
 )
 ON_MISS = Key[str | None](
     "on_miss",

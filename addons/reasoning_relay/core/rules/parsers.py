@@ -91,6 +91,17 @@ def flag_or(*words: str) -> Callable[[Node], bool | str]:
     return lambda node: FLAGS.get(word := one_of(*words, *FLAGS)(node), word)
 
 
+def switches(read_name: Callable[[Node], str]) -> Callable[[Node], dict[str, bool]]:
+    """A list turns its names on. A mapping can turn them off as well."""
+
+    def read(node: Node) -> dict[str, bool]:
+        if isinstance(node, MappingNode):
+            return {read_name(name): flag(value) for name, value in pairs(node, "it")}
+        return dict.fromkeys(map(read_name, several(node)), True)
+
+    return read
+
+
 def size(node: Node) -> int:
     try:
         return parse_size(text(node))

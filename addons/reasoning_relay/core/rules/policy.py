@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..model import Json, Object
-from .keys import Key
+from .keys import CHANGES, EFFORTS, LEAVE_OUT, SET, SET_IF_THINKING, UNTOUCHED, Key
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,10 @@ def _any_glob(globs: tuple[str, ...], *names: str) -> bool:
     return not globs or any(fnmatchcase(name.lower(), glob) for glob in globs for name in names)
 
 
-MEANINGS = ("missing", "refused", "bad_signature", "too_long", "no_endpoint", "invalid", "account")
+MEANINGS = (
+    *("missing", "refused", "bad_signature", "level", "too_long", "too_large", "no_endpoint", "invalid"),
+    *("account", "unrelated"),  # no other request would pass either
+)
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,9 @@ class RuleBook:
         if flags := learned.pop("set", None):  # and this their `set_if_thinking`
             flags = {path: value for path, value in flags.items() if path not in theirs.get("set_if_thinking", ())}
             learned |= {"set": flags} if flags else {}
-        return _add_up([*(r for r in self.shipped.rules if r.matches(target)), Rule("learned", learned), *own])
+        shipped = [rule for rule in self.shipped.rules if rule.matches(target)]
+        policy = _add_up([*shipped, Rule("learned", learned), *own])
+        return _add_up(_as_untouched(shipped, Rule("learned", learned), own)) if policy[UNTOUCHED] else policy
 
     def _names_host(self, host: str, port: int) -> bool:
         """Whether to decrypt. A glob such as `*:11434` names a port, not a host."""
@@ -132,6 +137,22 @@ class RuleBook:
         name, with_port = _host_names(host.lower(), port)
         spellings = {name, with_port, f"{name}:*"}
         return any(not spellings.isdisjoint(rule.hosts) for rule in self.user.rules)
+
+
+def _as_untouched(shipped: list[Rule], learned: Rule, own: list[Rule]) -> list[Rule]:
+    """The rules, less the changes that `untouched` cancels. A lesson comes before all of the user's, so those hold."""
+    cancelled = max((at + 1 for at, rule in enumerate(own) if UNTOUCHED.name in rule.settings), default=0)
+    return [
+        *map(_without_changes, shipped),
+        _without_changes(learned, but=(EFFORTS, LEAVE_OUT)),  # the provider has refused the client's own values
+        *(_without_changes(rule, but=(SET, SET_IF_THINKING)) for rule in own[:cancelled]),
+        *own[cancelled:],
+    ]
+
+
+def _without_changes(rule: Rule, but: Iterable[Key[Any]] = ()) -> Rule:
+    dropped = set(CHANGES) - {key.name for key in but}
+    return replace(rule, settings={name: value for name, value in rule.settings.items() if name not in dropped})
 
 
 def _add_up(rules: Iterable[Rule]) -> Policy:

@@ -14,6 +14,9 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+_WITH_A_HEADER = 47  # zlib's or gzip's
+_GZIP = 0x1F  # its first byte
+
 type _Step = Callable[[bytes, int], bytes]  # data, and the most output to give
 
 
@@ -34,13 +37,28 @@ def _members(new: Callable[[], "zlib._Decompress | zstd.ZstdDecompressor"]) -> _
     return step
 
 
+def _deflate() -> _Step:
+    """Some servers leave out zlib's header. Its first byte ends in an 8, as that of a raw stream does not."""
+    chosen: _Step | None = None
+
+    def step(data: bytes, most: int) -> bytes:
+        nonlocal chosen
+        if data and not chosen:
+            window = _WITH_A_HEADER if data[0] & 15 == 8 or data[0] == _GZIP else -zlib.MAX_WBITS
+            chosen = _members(lambda: zlib.decompressobj(window))
+        return chosen(data, most) if chosen else b""
+
+    return step
+
+
 def _brotli() -> _Step:
     decoder = brotli.Decompressor()
     return lambda data, most: decoder.process(data, output_buffer_limit=most)
 
 
 _CODINGS: dict[str, Callable[[], _Step]] = {
-    **dict.fromkeys(("gzip", "x-gzip", "deflate"), lambda: _members(lambda: zlib.decompressobj(47))),
+    **dict.fromkeys(("gzip", "x-gzip"), lambda: _members(lambda: zlib.decompressobj(_WITH_A_HEADER))),
+    "deflate": _deflate,
     "br": _brotli,
     "zstd": lambda: _members(zstd.ZstdDecompressor),
 }

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import marshal
 import time
 from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
@@ -143,7 +144,7 @@ def json_pieces(value: Json, encoder: json.JSONEncoder, is_large: bool = True) -
             yield encoder.encode(value[start : start + _PIECE])[1:-1]
         yield '"'
     elif is_large and isinstance(value, dict) and value:
-        for n, key in enumerate(sorted(value) if encoder.sort_keys else value):
+        for n, key in enumerate(value):
             yield (encoder.item_separator if n else "{") + encoder.encode(key) + encoder.key_separator
             yield from json_pieces(value[key], encoder)
         yield "}"
@@ -154,6 +155,11 @@ def json_pieces(value: Json, encoder: json.JSONEncoder, is_large: bool = True) -
         yield "]"
     else:
         yield encoder.encode(value)
+
+
+def bytes_to_hash(value: Json) -> bytes:
+    """Five times as fast as JSON. Later versions of the format depend on which objects are shared."""
+    return marshal.dumps(value, 2)
 
 
 def hash_value(update: Callable[[bytes], None], value: Json) -> None:

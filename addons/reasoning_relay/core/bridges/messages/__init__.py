@@ -7,11 +7,11 @@ from ...dialects.messages import THINKS_BY_DEFAULT
 from ...model import Json, Object, Request
 from ...rules.keys import FAIL_UNANSWERED, THINKING_OFF_ON_MISS
 from ...rules.policy import Policy
-from ...wire.jsontext import jwt_claims, mapping
+from ...wire.jsontext import jwt_claims, mapping, string
 from ..base import Bridge
 from ..chat import chat_error_body
 from .cache import CACHE, mark_cache
-from .request import EFFORTS, MAX_TOKENS, translate_request
+from .request import MAX_TOKENS, translate_request
 from .response import ResponseTranslator
 
 API_VERSION = "2023-06-01"
@@ -20,17 +20,16 @@ _OAUTH_TOKEN, _OAUTH_BETA = "sk-ant-oat", "oauth-2025-04-20"
 
 class MessagesBridge(Bridge):
     provider_dialect = DIALECTS["messages"]
-    keys = (EFFORTS, MAX_TOKENS, CACHE)
+    keys = (MAX_TOKENS, CACHE)
     translate_request = staticmethod(translate_request)
     translator = staticmethod(ResponseTranslator)
     translate_error = staticmethod(chat_error_body)
 
     def applies(self, body: Object, policy: Policy) -> bool:
-        """Only to a request that wants thinking."""
+        """Not to a request without thinking, unless only Messages can switch that off."""
         if thinking := body.get("thinking"):
             return mapping(thinking).get("type") != "disabled"
-        effort = body.get("reasoning_effort")
-        return effort != "none" and (bool(effort) or policy[THINKS_BY_DEFAULT])
+        return policy[THINKS_BY_DEFAULT] or string(body.get("reasoning_effort")).lower() not in ("", "none")
 
     def adapt(self, policy: Policy) -> Policy:
         return policy.with_value(FAIL_UNANSWERED, True).with_value(

@@ -5,13 +5,12 @@ conversation's last request is marked, as that is likely to be read again.
 """
 
 import hashlib
-import marshal
 from typing import NamedTuple
 
 from ...model import Json, Object
 from ...rules import parsers
 from ...rules.keys import Key
-from ...wire.jsontext import hash_value, mapping, objects
+from ...wire.jsontext import bytes_to_hash, mapping, objects
 
 CACHE = Key("cache", parsers.flag, True, "Claude's bridge: mark [the prompt cache](bridges.md#the-prompt-cache).")
 
@@ -83,19 +82,11 @@ def _digests(body: Object, lengths: set[int]) -> dict[int, str]:
     running, digests, start = hashlib.sha256(), {}, 0
     for length in sorted(length for length in lengths if length <= len(parts)):
         if start == _PREAMBLE:  # a change in these costs the messages
-            running.update(_bytes_of(options))
+            running.update(bytes_to_hash(options))
         for part in parts[start:length]:
-            if any("source" in block for block in objects(mapping(part).get("content"))):
-                hash_value(running.update, part)  # an attachment can be too large to copy in one go
-            else:
-                running.update(_bytes_of(part))
+            running.update(bytes_to_hash(part))
         digests[length], start = running.hexdigest()[:16], length
     return digests
-
-
-def _bytes_of(value: Json) -> bytes:
-    """Five times as fast as JSON. Should a new Python spell it otherwise, one request would go unmarked."""
-    return marshal.dumps(value, 2)  # later versions depend on which objects are shared
 
 
 def _marked(body: Object, lengths: list[int]) -> Object:

@@ -3,7 +3,7 @@
 from ...dialects.messages import THINKING
 from ...model import Json, Object
 from ...rules import parsers
-from ...rules.keys import Key
+from ...rules.keys import EFFORTS, Key
 from ...rules.policy import Policy
 from ...wire.jsontext import mapping, string
 from ..base import Untranslatable
@@ -11,15 +11,10 @@ from ..chat import Notes, read_fields, token_limit, tools_of
 from .history import continues_an_answer, translate_messages
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
-EFFORTS = Key[tuple[str, ...]](
-    "efforts",
-    parsers.list_of(parsers.one_of(*_EFFORTS)),
-    _EFFORTS,
-    "Claude's bridge: the efforts that the model takes. The nearest is sent.",
-)
 MAX_TOKENS = Key("max_tokens", parsers.count, 32000, "Claude's bridge: the limit for a request that has none.")
 
 MIN_BUDGET = 1024
+_MOST_TOKENS = 64000  # that the models which take only a budget can write
 _BUDGETS = {"minimal": MIN_BUDGET, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 49152}
 
 _TRANSLATED = ("stop", "thinking", "user", "safety_identifier", "service_tier")
@@ -103,7 +98,10 @@ def _set_thinking(body: Object, chat: Object, policy: Policy, notes: list[str]) 
     budget = given.get("budget_tokens")
     if budget is not None and (type(budget) is not int or budget < MIN_BUDGET):
         raise Untranslatable("thinking.budget_tokens", f"must be a whole number of at least {MIN_BUDGET}")
-    has_effort = chat.get("reasoning_effort", "none") != "none"
+    if effort == "none" and not given:
+        body["thinking"] = {"type": "disabled"}
+        return
+    has_effort = "reasoning_effort" in chat and effort != "none"
     effort_budget = _choose("reasoning_effort", effort, _BUDGETS) if has_effort else None
     extras = {key: value for key, value in given.items() if key not in ("type", "budget_tokens")}
     if policy[THINKING] == "manual" or (budget and policy[THINKING] != "adaptive"):
@@ -118,12 +116,12 @@ def _set_thinking(body: Object, chat: Object, policy: Policy, notes: list[str]) 
 
 def _share_of(max_tokens: int) -> int:
     """The largest budget that leaves room for the answer."""
-    return max(max_tokens * 3 // 4, MIN_BUDGET)
+    return max_tokens * 3 // 4
 
 
 def _set_budget(body: Object, chat: Object, budget: int, extras: Object, notes: list[str]) -> None:
-    if budget >= body["max_tokens"] and not chat.keys() & {"max_tokens", "max_completion_tokens"}:
-        body["max_tokens"] = budget + 4096
+    if budget >= body["max_tokens"] and not token_limit(chat):
+        body["max_tokens"] = max(body["max_tokens"], min(budget + 4096, _MOST_TOKENS))
     if reason := _forbids_manual_thinking(body):
         notes.append(f"thinking is off, as {reason}")
         body["thinking"] = {"type": "disabled"}
@@ -135,8 +133,9 @@ def _set_budget(body: Object, chat: Object, budget: int, extras: Object, notes: 
 
 
 def _set_effort(body: Object, budget: int | None, asked: str, policy: Policy, notes: list[str]) -> None:
-    if budget:
-        nearest = min(policy[EFFORTS] or _EFFORTS, key=lambda name: abs(_BUDGETS[name] - budget))
+    taken = _EFFORTS if (efforts := policy[EFFORTS]) is None else [name for name in _EFFORTS if name in efforts]
+    if budget and taken:
+        nearest = min(taken, key=lambda name: abs(_BUDGETS[name] - budget))
         body["output_config"] = {"effort": nearest} | mapping(body.get("output_config"))
         if nearest != asked:
             notes.append(f"sent effort {nearest}, the nearest that this model takes")
@@ -147,4 +146,4 @@ def _forbids_manual_thinking(body: Object) -> str:
         return "tool_choice forces a call"
     if continues_an_answer(body["messages"]):
         return "the request continues an answer"
-    return "max_tokens leaves no room for it" if body["max_tokens"] <= MIN_BUDGET else ""
+    return "max_tokens leaves no room for it" if _share_of(body["max_tokens"]) < MIN_BUDGET else ""

@@ -8,6 +8,7 @@ from ..chat import PING, ChatWriter, chat_error, chat_usage
 _DISCARD = "schema_enforcement_failed"
 _FINISH = {"tool_use": "tool_calls", "refusal": "content_filter", _DISCARD: "content_filter"}
 _FINISH |= {"max_tokens": "length", "model_context_window_exceeded": "length"}
+_TIERS = {"standard": "default", "priority": "priority"}
 _EXPLANATIONS = {"refusal": "The model declined to answer.", _DISCARD: "The model's output did not match its schema."}
 
 
@@ -41,8 +42,8 @@ class ResponseTranslator(Rewriter):
                 return self._finish(delta) if delta.get("stop_reason") else []
             case "message_stop":
                 return self._chat.close()
-            case "error":
-                return self._chat.close(mapping(event.get("error")))
+            case kind if (kind == "error" or event.get("error")) and not self._chat.is_over:
+                return self._chat.close(event.get("error") or {})
             case "ping":
                 return [PING]
         return []
@@ -51,8 +52,8 @@ class ResponseTranslator(Rewriter):
         return self._chat.end()
 
     def whole(self, body: Object) -> Object:
-        if body.get("type") == "error":
-            return chat_error(body.get("error"))
+        if body.get("error") or not isinstance(body.get("content"), list):
+            return chat_error(body.get("error") or body)
         self._identify(body)
         self._held, chunks = [], []
         for at, block in enumerate(objects(body.get("content"))):
@@ -62,6 +63,7 @@ class ResponseTranslator(Rewriter):
     def _identify(self, message: Object) -> None:
         self._chat.identify(message)
         self._usage = dict(mapping(message.get("usage")))
+        self._chat.add_at_the_end(service_tier=_TIERS.get(string(self._usage.get("service_tier"))))
 
     def _start(self, at: int, block: Object) -> list[Event]:
         if block.get("type") != "tool_use":
@@ -105,7 +107,8 @@ class ResponseTranslator(Rewriter):
         kinds = "input", "cache_read_input", "cache_creation_input", "output"
         fresh, cached, written, output = (integer(self._usage.get(f"{kind}_tokens")) for kind in kinds)
         thought = integer(mapping(self._usage.get("output_tokens_details")).get("thinking_tokens"))
-        return chat_usage(fresh + cached + written, cached, output, thought)
+        of_prompt = {"cached_tokens": cached} | ({"cache_write_tokens": written} if written else {})
+        return chat_usage(fresh + cached + written, of_prompt, output, {"reasoning_tokens": thought}, self._usage)
 
 
 def _finish_reason(ending: Object) -> str:

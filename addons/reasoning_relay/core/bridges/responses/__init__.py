@@ -10,6 +10,7 @@ from ...rules import parsers
 from ...rules.keys import FAIL_UNANSWERED, Key
 from ...rules.policy import Policy
 from ..base import Bridge
+from ..chat import chat_error_body
 from .request import SUMMARY, translate_request
 from .response import ResponseTranslator
 
@@ -27,6 +28,7 @@ class ResponsesBridge(Bridge):
     keys = (BRIDGE_WHEN, SUMMARY)
     translate_request = staticmethod(translate_request)
     translator = staticmethod(ResponseTranslator)
+    translate_error = staticmethod(chat_error_body)
 
     def applies(self, body: Object, policy: Policy) -> bool:
         return policy[BRIDGE_WHEN] == "always" or (bool(body.get("tools")) and body.get("reasoning_effort") != "none")

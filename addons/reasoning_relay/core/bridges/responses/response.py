@@ -2,7 +2,7 @@
 
 from ...dialects.base import Event, Rewriter
 from ...dialects.responses.items import CALLS
-from ...model import Object
+from ...model import Json, Object
 from ...wire.jsontext import integer, mapping, objects, string
 from ..chat import PING, ChatWriter, chat_error, chat_usage
 
@@ -40,13 +40,10 @@ class ResponseTranslator(Rewriter):
             case "response.output_item.done":
                 return self._whole_item(at, item)
             case "response.completed" | "response.incomplete":
-                return [
-                    *self._unstreamed(response),
-                    *chat.finish(self._finish(response), _usage(response)),
-                    *chat.close(),
-                ]
+                self._note_the_end(response)
+                return self._unstreamed(response) + chat.finish(self._finish(response), _usage(response)) + chat.close()
             case "response.failed" | "error" | "" if failure := response.get("error") or event.get("error") or kind:
-                return chat.close(failure if isinstance(failure, dict) else event | {"type": None})
+                return chat.close(failure if failure != kind else _members_of_an_error(event))
             case "keepalive":
                 return [PING]
         return []
@@ -55,10 +52,16 @@ class ResponseTranslator(Rewriter):
         return self._chat.end()
 
     def whole(self, body: Object) -> Object:
-        if body.get("error"):
-            return chat_error(body["error"])
+        if body.get("error") or body.get("status") == "failed" or not isinstance(body.get("output"), list):
+            return chat_error(body.get("error") or body)
         self._chat.identify(body)
+        self._note_the_end(body)
         return self._chat.completion_of(self._unstreamed(body), self._finish(body), _usage(body))
+
+    def _note_the_end(self, response: Object) -> None:
+        moderation = {side: _moderated(result) for side, result in mapping(response.get("moderation")).items()}
+        self._chat.add_at_the_end(service_tier=response.get("service_tier"), moderation=moderation)
+        self._chat.add_at_the_end(metadata=response.get("metadata"))
 
     def _unstreamed(self, response: Object) -> list[Event]:
         """A stream's final list may number its items otherwise, so it counts only if the stream had none."""
@@ -104,10 +107,19 @@ class ResponseTranslator(Rewriter):
         return "tool_calls" if self._chat.has_calls else "stop"
 
 
+def _members_of_an_error(event: Object) -> Object:
+    return {name: event[name] for name in ("message", "code", "param") if event.get(name)}
+
+
+def _moderated(result: Json) -> Json:
+    """Chat Completions has a list of results, where Responses has one. An error is the same in both."""
+    if mapping(result).get("type") != "moderation_result":
+        return result
+    return {"type": "moderation_results", "model": result.get("model"), "results": [result]}
+
+
 def _usage(response: Object) -> Object:
     usage = mapping(response.get("usage"))
     prompt, completion = (integer(usage.get(f"{side}_tokens")) for side in ("input", "output"))
-    cached = integer(mapping(usage.get("input_tokens_details")).get("cached_tokens"))
-    return chat_usage(
-        prompt, cached, completion, integer(mapping(usage.get("output_tokens_details")).get("reasoning_tokens"))
-    )
+    of_prompt, of_completion = (mapping(usage.get(f"{side}_tokens_details")) for side in ("input", "output"))
+    return chat_usage(prompt, of_prompt, completion, of_completion, usage)

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from ...model import Call, Json, Message, Object, Thought, Thoughts, by_form, text_of
 from ...rules import parsers
-from ...rules.keys import DROP_CONTINUE_FLAGS, LABEL, ON_MISS, SUMMARY_ONLY, Key
+from ...rules.keys import LABEL, ON_MISS, SUMMARY_ONLY, Key
 from ...rules.policy import Policy
 from ...wire.jsontext import mapping, objects, string
 from ..base import Assembler, Dialect, Form, Rewriter, split_content
@@ -56,7 +56,7 @@ class ChatCompletions(Dialect):
 
     @property
     def keys(self) -> Sequence[Key[Any]]:  # type: ignore[override]
-        own = FIELD, STRIP, ON_MISS, SUMMARY_ONLY, REPAIR, LABEL, DROP_CONTINUE_FLAGS
+        own = FIELD, STRIP, ON_MISS, SUMMARY_ONLY, REPAIR, LABEL
         return [*own, *(key for form in FORMS.values() for key in form.keys)]
 
     def streamed_members(self, policy: Policy) -> Collection[str]:
@@ -163,7 +163,7 @@ class ChatCompletions(Dialect):
     def assembler(self, policy: Policy) -> Assembler:
         return ChatAssembler(policy)
 
-    def repairs(self, policy: Policy, streamed: bool) -> list[Rewriter]:
+    def repairs(self, policy: Policy, streamed: bool, restored: Sequence[Thoughts]) -> list[Rewriter]:
         repairs = Repairs(policy, self.text_field)
         own_tags = [OwnTags(pairs, self.text_field)] if (pairs := tags_to_move(policy)) else []
         return [*([repairs] if (repairs.for_streams if streamed else repairs.for_bodies) else []), *own_tags]

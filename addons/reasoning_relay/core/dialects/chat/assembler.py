@@ -9,7 +9,7 @@ from ...model import SUMMARY, Call, Json, Object, Reply, Thought, Thoughts, by_f
 from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, objects, string
 from ..base import Assembler, arguments_text, split_content
-from ..inline import REASONING_TAGS, imply_opening, tag_pairs
+from ..inline import REASONING_TAGS, has_a_lone_closing_tag, imply_opening, tag_pairs
 from .forms import FORMS
 from .forms.base import ChatForm, Draft
 from .forms.blocks import ReasoningItems, ThinkingChunks
@@ -37,7 +37,7 @@ class ChatAssembler(Assembler):
             if isinstance(delta, dict):  # some hosts send a running `message` beside it
                 choice.add(delta)
             elif "message" in entry and not choice.started:
-                choice.add(mapping(entry["message"]), is_streamed=False)
+                choice.add(mapping(entry["message"]), is_streamed=False, is_whole=True)
             self.started = self.started or choice.started
             if "usage" in entry:
                 self.usage = mapping(entry["usage"]) or self.usage
@@ -59,13 +59,13 @@ class Choice:
     def __init__(self) -> None:
         self.finish = ""
         self.started = False
-        self._is_streamed = True
+        self._is_streamed, self._is_whole = True, False
         self._pieces: dict[str, list[Json]] = defaultdict(list)
         self._calls: list[Object] = []  # each has an id, a name, and a list of pieces for every other member
         self._slots: dict[int, Object] = {}  # the call that is open at each index
 
-    def add(self, delta: Object, is_streamed: bool = True) -> None:
-        self._is_streamed = is_streamed
+    def add(self, delta: Object, is_streamed: bool = True, is_whole: bool = False) -> None:
+        self._is_streamed, self._is_whole = is_streamed, is_whole
         for member, value in delta.items():
             if member == "tool_calls":
                 for piece in objects(value):
@@ -94,7 +94,7 @@ class Choice:
 
     def reply(self, policy: Policy, ended: bool) -> Reply:
         text = "".join([split_content(piece)[0] for piece in self._pieces.get("content", ())])
-        if policy[REPAIR].get("opening_tag"):
+        if policy[REPAIR].get("opening_tag") or self._lacks_its_opening_tag(text, policy):
             text = imply_opening(text, tag_pairs(policy))
         draft = Draft(self._pieces, text, self._calls, self._is_streamed, ended or bool(self.finish))
         received = _assembled(draft, FORMS.values(), policy)
@@ -105,6 +105,12 @@ class Choice:
         calls = [Call(call["id"], call["name"], "".join(call["arguments"])) for call in self._calls]
         shown = self._shown(received, policy)
         return Reply(text, calls, _without_repeats(received, policy), self.finish, *shown)
+
+    def _lacks_its_opening_tag(self, text: str, policy: Policy) -> bool:
+        """As the repair `think_tags` judges it."""
+        has_a_text_field = any(any(self._pieces.get(field, ())) for field in TEXT_FIELDS)
+        may_be_repaired = self._is_whole and not has_a_text_field and policy[REPAIR].get("think_tags")
+        return bool(may_be_repaired) and has_a_lone_closing_tag(text)
 
     def _shown(self, received: Thoughts, policy: Policy) -> tuple[str, str]:
         """The text that Open WebUI makes a thought of, with the help of the repairs, and its form."""

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 
-from yaml import MappingNode, Node
-
 from ...model import Json, Object
 from ...rules import parsers
 from ...rules.keys import Key
@@ -17,17 +15,9 @@ from .forms.text import TEXT_FIELDS
 
 _MAY_HAVE_A_LIST = re.compile(rb'"content"(?!: ?["n])')  # as opposed to a text or null
 _NAMES = ("call_index", "list_content", "think_tags", "own_tags", "opening_tag")
-
-
-def _parse(node: Node) -> dict[str, bool]:
-    if isinstance(node, MappingNode):
-        return {name: parsers.flag(value) for name, value in parsers.fields(node, _NAMES, "`repair`").items()}
-    return dict.fromkeys(parsers.list_of(parsers.one_of(*_NAMES))(node), True)
-
-
 REPAIR = Key[Mapping[str, bool]](
     "repair",
-    _parse,
+    parsers.switches(parsers.one_of(*_NAMES)),
     {},
     "[Repairs](#repairs) to turn on, or a mapping such as `{think_tags: false}`. "
     "Shipped: `think_tags`, `own_tags` and `list_content`.",
@@ -127,11 +117,12 @@ class Repairs(Rewriter):
 
     def _think_tags(self, message: Object, choice: int) -> bool:
         """Open WebUI looks for tags only in a stream."""
-        found = inline.leading(string(message.get("content")), self._pairs)
-        if not found:
+        text, given = string(message.get("content")), "".join(string(message.get(field)) for field in TEXT_FIELDS)
+        if not given and inline.has_a_lone_closing_tag(text):
+            text = inline.imply_opening(text, self._pairs)
+        if not (found := inline.leading(text, self._pairs)):
             return False
         block, answer = found
-        given = "".join(string(message.get(field)) for field in TEXT_FIELDS)
         if given and block["text"].strip() not in given:
             return False  # the reasoning came in a field, so this is part of the answer
         message["content"] = answer

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
-from ...model import Call, Json, Message, Object, Thoughts, by_form
+from ...model import Call, Json, Message, Object, Thoughts, by_form, is_signed, text_of
 from ...rules import parsers
-from ...rules.keys import ON_MISS, SUMMARY_ONLY, TURNS, UNSIGNED_BLOCKS, Key
+from ...rules.keys import ON_MISS, SUMMARY_ONLY, TURNS, UNSIGNED_BLOCKS, UNTOUCHED, Key
 from ...rules.policy import Policy
 from ...wire.jsontext import mapping, objects, string, with_member
 from .. import layout
-from ..base import Assembler, Dialect
+from ..base import Assembler, Dialect, Rewriter
+from ..inline import tag_pairs
 from .assembler import ResponsesAssembler
 from .item_ids import ItemIds, phases_only, with_item_ids
 from .items import CALLS, OutputItems, is_own, is_reasoning, layout_in, read_input, read_output, runs, thoughts_of
+from .leaked_tags import LeakedTags
 
 PAIR_IDS = Key(
     "pair_ids", parsers.flag, False, "Responses: a reasoning item keeps its id only if the next item has one."
@@ -47,6 +49,8 @@ class Responses(Dialect):
     keys = (ON_MISS, UNSIGNED_BLOCKS, SUMMARY_ONLY, PAIR_IDS, DROP_LONE_IDS, RESTORE_IDS, ASK_ENCRYPTED, MOVE_EFFORT)
     streamed_texts = ("delta",)
     history_key = "input"
+    effort_path = "reasoning.effort"
+    opening_events = ("response.created", "response.queued", "response.in_progress")
     preamble_keys = ("instructions", "tools")
     drops_foreign_signatures = True
 
@@ -122,6 +126,10 @@ class Responses(Dialect):
         ]
         return [*items[: after.end], *failed, *items[after.end :]]
 
+    def repairs(self, policy: Policy, streamed: bool, restored: Sequence[Thoughts]) -> list[Rewriter]:
+        has_plain_items = any(text_of(thoughts) and not is_signed(thoughts) for thoughts in restored)
+        return [LeakedTags(tag_pairs(policy))] if has_plain_items else []
+
     def thinking_off(self, body: Object) -> Object:
         return {"reasoning": {"effort": "none"}}
 
@@ -132,7 +140,8 @@ class Responses(Dialect):
 
     def _asking_for_encrypted(self, body: Object, policy: Policy) -> Object:
         include, ask = body.get("include") or [], policy[ASK_ENCRYPTED]
-        wanted = policy[TURNS] != "none" and (ask == "always" or (ask == "unstored" and body.get("store") is False))
+        restores = policy[TURNS] != "none" and not policy[UNTOUCHED]
+        wanted = restores and (ask == "always" or (ask == "unstored" and body.get("store") is False))
         if wanted and isinstance(include, list) and _ENCRYPTED not in include:
             return body | {"include": [*include, _ENCRYPTED]}
         return body

@@ -232,7 +232,7 @@ class OlderSearch:
         return [reply for reply in opened if reply]
 
     def _copied(self, proof: str, step: Step, replies: list[OldReply], twins: list[OldReply], prior: str) -> Match:
-        """The old record stays, as it may be another chat's too."""
+        """The old record stays, as it may be another chat's too. Its prefix is not copied, as it counted reasoning."""
         last, is_secret = replies[-1], proof != SAME_INPUTS
         contents = Contents(
             reasoning=originals(reduce(join_thoughts, [reply.thoughts for reply in replies])),
@@ -240,7 +240,6 @@ class OlderSearch:
             replaces=[reply.record.id for reply in (*replies, *twins)],
             loop=last.kept.loop,
             lesson=last.kept.lesson,
-            prefix=last.contents.get("prefix", ""),
             memo=last.contents.get("memo"),
         )
         as_replied = (self._search.as_fused(step) or step).with_thought("".join(reply.shown for reply in replies))
