@@ -137,14 +137,14 @@ def test_an_unknown_host_that_refuses_is_healed(proxy, upstream):
     assert '- match: {host: "strict.test:80", model: "model-a"}' in proxy.log
 
 
-def test_an_error_about_size_passes_through(proxy, upstream):
+def test_the_log_says_how_much_was_added_to_a_request_that_failed(proxy, upstream):
     made, too_long = call(), error("the context is too long")
     upstream.respond = lambda got: (
         Answer(too_long, 400) if len(got.raw) > 32_000 else chat_stream("R" * 40_000, "", made, size=5000)
     )
     proxy.chat(URL, [user("a")])
     got = proxy.chat(URL, [user("a"), assistant("", made), result(made)])
-    assert (got.status, got.body) == (400, too_long)
+    assert (got.status, got.body) == (307, too_long)
     assert "model-a: restored 1, 40.0 kB added (HTTP 400)" in proxy.log
 
 
