@@ -458,4 +458,4 @@ class TestAdvice:
     )
     def test_but_not_where_that_cannot_help(self, bench, options):
         report = self.lose(bench, **options)
-        assert report.verdicts[0].lost and not report.needs_provider
+        assert report.verdicts[0].action == "missed" and not report.needs_provider

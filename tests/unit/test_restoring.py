@@ -237,3 +237,29 @@ def test_a_model_s_name_cannot_forge_a_log_line():
         Bench().chat([user("a")], model="m\n\x1b[2Jx").exchange.report.line("llm.test")
         == r"m\n\x1b[2Jx: no earlier replies"
     )
+
+
+class TestWhatCountsAsLost:
+    OLD = (user("a"), assistant("From before the relay."), user("b"))
+
+    def lost(self, turn):
+        return [verdict.lost for verdict in turn.exchange.report.verdicts]
+
+    @pytest.mark.parametrize(("thought", "is_lost"), [("R", True), (None, False)])
+    def test_an_unknown_reply_of_a_model_that_reasons(self, thought, is_lost):
+        (bench := Bench()).chat([user("x")], chat_stream(thought, "y"))
+        assert self.lost(bench.chat(list(self.OLD))) == [is_lost]
+
+    @pytest.mark.parametrize("elsewhere", [{"model": "other"}, {"url": "https://other.test/v1/chat/completions"}])
+    def test_not_another_models(self, elsewhere):
+        (bench := Bench()).chat([user("a")], chat_stream("R", "From before the relay."))
+        turn = bench.chat(list(self.OLD), **elsewhere)
+        assert (turn.reasons, self.lost(turn)) == (["another model"], [False])
+
+    @pytest.mark.parametrize("status", [400, 500])
+    def test_what_a_guess_withholds(self, status):
+        (bench := Bench()).chat([user("a")], chat_stream("R", "From before the relay."))
+        tries = bench.ask(
+            lambda body: (status, b"No.") if "reasoning_content" in str(body) else (200, []), list(self.OLD)
+        )
+        assert list(map(self.lost, tries)) == [[False], [True]]

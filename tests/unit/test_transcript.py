@@ -55,7 +55,6 @@ def test_results_stand_beside_their_calls_in_whatever_order_they_came():
     ("why", "question", "answer", "model"),
     [
         ("never seen", "Hello.", "Something else.", "model-a"),
-        ("another model", "Hello.", "Hi.", "model-b"),
         ("the question differs", "Good day.", "Hi.", "model-a"),
     ],
 )

@@ -90,7 +90,7 @@ class Message(NamedTuple):
 
     @property
     def says_something(self) -> bool:
-        return bool(self.calls or self.attachments or self.text.strip())
+        return bool(self.calls or self.attachments or (self.text and not self.text.isspace()))
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,21 +2,20 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from .text import format_size, printable
 
 Action = Literal["restored", "kept", "filled", "stripped", "missed", "skipped"]
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(NamedTuple):
     message: int  # its position in the client's list (the translated one, if bridged)
     action: Action
     reason: str  # for `restored`, the key that opened the reply, or that the client brought it
     rule: str
     size: int = 0  # bytes of reasoning put back
-    lost: bool = False  # reasoning that should have gone back did not, whether or not a filler stands in
+    lost: bool = False  # the model could have used reasoning that did not go back, whether or not a filler stands in
 
 
 @dataclass(frozen=True, slots=True)

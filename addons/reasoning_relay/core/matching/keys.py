@@ -84,10 +84,11 @@ class Step:
     ) -> None:
         self.scope, self.place, self.message, self.brought = scope, place, message, brought
         self._tags, self._next_place = tags, next_place
-        thought = without_spaces(brought.text)
+        thought = without_spaces(brought.text) if brought.text else b""
         made = hashlib.sha256(b"thought " + thought).hexdigest() if thought else ""
         self.thought = Key(THOUGHT, made[:_ADDRESS], made[_ADDRESS:])  # empty if it has none
         self.has_long_thought = len(thought) >= LONG_THOUGHT
+        self.other_thoughts = {form: one for form, one in message.thoughts.items() if form != brought.form}
 
     def at(self, place: Place) -> "Step":
         return Step(self.scope, place, self.message, self._tags, self.brought, self._next_place)

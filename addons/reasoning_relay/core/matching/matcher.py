@@ -102,11 +102,14 @@ class Search:
 
     def _secret_keys(self, step: Step) -> Iterator[list[Key]]:
         """The best first. Those in one list are tried together."""
-        yield from ([ticket_key(ticket)] for ticket in reversed(step.brought.tickets))
+        for ticket in reversed(step.brought.tickets):
+            yield [ticket_key(ticket)]
         if step.has_long_thought:
             yield [step.thought]
-        yield step.call_keys
-        yield step.chat_keys
+        if step.message.calls:
+            yield step.call_keys
+        if step.scope.chat:
+            yield step.chat_keys
 
     def _by_secret(self, step: Step) -> Match | None:
         for keys in self._secret_keys(step) if self.is_complete else ():
@@ -169,6 +172,8 @@ class Search:
         return [opened for record in self.found.get(key.address, ()) if (opened := record.open(key.secret))]
 
     def _best_last(self, step: Step, twins: list[Opened]) -> list[Opened]:
+        if len(twins) == 1:
+            return twins
         history = self.history
 
         def rank(one: Opened) -> tuple[bool, bool, bool, float]:
@@ -176,7 +181,7 @@ class Search:
             record = one.record
             return has_its_thought, history.is_from_this_model(record), record.chat == step.scope.chat, record.created
 
-        return sorted(twins, key=rank) if len(twins) > 1 else twins
+        return sorted(twins, key=rank)
 
     def _prior_after(self, step: Step, match: Match, inputs: list[Inputs], prior: str) -> str:
         """Reasoning that was made from the same inputs adds nothing. So a new twin does not undo later matches."""
@@ -187,9 +192,9 @@ class Search:
                 added.append(reply.reasoning_digest)
         if step.thought.address and not (match.replies and match.replies[-1].contents.shown == step.thought.address):
             added.append(step.thought.secret)
-        if others := [one.original for form, one in step.message.thoughts.items() if form != step.brought.form]:
+        if step.other_thoughts:
             sent = hashlib.sha256()
-            hash_value(sent.update, others)
+            hash_value(sent.update, [thought.original for thought in step.other_thoughts.values()])
             added.append(sent.hexdigest())
         return digest(prior, *added) if added else prior
 
@@ -213,11 +218,10 @@ def is_proven_without_its_question(step: Step, match: Match) -> bool:
 
 
 def _best_addresses(step: Step) -> list[str]:
-    if step.has_long_thought:
-        return [step.thought.address, *(ticket_key(ticket).address for ticket in step.brought.tickets[-1:])]
+    addresses = [step.thought.address] if step.has_long_thought else []
     if step.brought.tickets:
-        return [ticket_key(step.brought.tickets[-1]).address]
-    return [key.address for key in step.call_keys or step.chat_keys] or [step.exact_address]
+        addresses.append(ticket_key(step.brought.tickets[-1]).address)
+    return addresses or [key.address for key in step.call_keys or step.chat_keys] or [step.exact_address]
 
 
 def _with_its_answer(step: Step, opened: list[Opened]) -> list[Opened]:

@@ -21,6 +21,7 @@ class Habits(NamedTuple):
 
     client_brings: bool = False  # this connection of Open WebUI sends each thought back
     shown_as: str = ""  # the form that this model's thoughts come in, or SUMMARY
+    never_reasons: bool = False  # this model's latest replies have all come without reasoning
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,8 @@ async def _search(history: History, store: Records, run: Runner) -> tuple[Search
 
 
 def _addresses_of_habits(history: History) -> list[str]:
-    if not (history.is_open_webui and history.replies):
-        return []
-    return [history.model_address] if history.brings_thoughts else [history.model_address, history.connection_address]
+    may_have_deleted = history.is_open_webui and not history.brings_thoughts
+    return [history.model_address, *[history.connection_address] * may_have_deleted] if history.replies else []
 
 
 def _ids_in(found: dict[str, list[Record]], addresses: list[str]) -> set[str]:
@@ -169,5 +169,7 @@ def _habits_in(search: Search, matches: list[Match], was_labelled: bool) -> Habi
         brings = any(record.client_brings for record in of_connection)
     else:  # until a request has shown whether the label took, a thought that is missing may have been deleted
         brings = was_labelled or any(reply.contents.was_labelled for match in matches for reply in match.replies)
-    of_model = max(search.found.get(history.model_address, ()), key=lambda record: record.created, default=None)
-    return Habits(history.is_open_webui and brings, of_model.shown_as if of_model else "")
+    of_model = sorted(search.found.get(history.model_address, ()), key=lambda record: record.created, reverse=True)
+    shown_as = next((record.shown_as for record in of_model if record.shown_as), "")
+    never_reasons = bool(of_model) and not any(record.had_reasoning for record in of_model)
+    return Habits(history.is_open_webui and brings, shown_as, never_reasons)

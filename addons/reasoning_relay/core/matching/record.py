@@ -62,6 +62,7 @@ class Record:
     locks: tuple[str, ...] = ()
     hints: str = ""  # a byte for each part of its inputs: enough to explain a miss, and too little to test a guess
     shown_as: str = ""  # that of its Reply
+    had_reasoning: bool = False
     client_brings: bool | None = None  # whether its request showed that the connection brings thoughts, or does not
     older: Object | None = field(default=None, hash=False)  # set if an earlier release wrote it; see older/
     is_temporary: bool = False  # it stays in memory

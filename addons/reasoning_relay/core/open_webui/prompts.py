@@ -31,6 +31,8 @@ def take_off_templates(text: str, may_cite_results: bool = False) -> tuple[str, 
 def _take_off_sources(text: str, may_cite_results: bool) -> tuple[str, list[str]]:
     """The template for retrieved documents and citations is instructions, then the sources, then the question."""
     instructions, _, rest = text.partition("<context>")
+    if not rest:
+        return text, []
     sources, _, question = (part.strip() for part in rest.partition(_SOURCES_END))
     is_known = not instructions or instructions.startswith(_TASK) or sources.startswith("<source")
     if not (question and is_known):

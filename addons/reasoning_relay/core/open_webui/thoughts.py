@@ -61,10 +61,10 @@ def with_neighbours_joined(brought: Sequence[Brought]) -> list[Brought]:
 
 
 def _says_something(item: Object) -> bool:
-    if objects(item.get("tool_calls")):
+    if "tool_calls" in item and objects(item["tool_calls"]):
         return True
     text, parts = split_content(item.get("content"))
-    return bool(text.strip()) or not all(map(is_chunk, parts))
+    return bool(text and not text.isspace()) or not all(map(is_chunk, parts))
 
 
 def _is_only_a_thought(item: Json) -> bool:

@@ -1,7 +1,6 @@
 """Chooses the reasoning that each assistant message goes with: the store's, the client's, a filler or none."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import reduce
 
 from .. import reasons
@@ -51,7 +50,9 @@ class Chooser:
         sent = self._beside_its_thought(number) if self._brought[number] or is_deleted else message.thoughts
         own = self._screen(number, sent) if sent else None
         if why := self._why_not_restorable or _why_left_out(self._turns, message, self._history.ages[number]):
-            return own or ({}, self._verdict(message, "skipped", why, "turns"))
+            is_a_guess = not self._why_not_restorable and TURNS.name in self._plan.lesson.guess
+            had_any = self._brought[number] or any(reply.thoughts for reply in self._own_replies(number))
+            return own or ({}, self._verdict(message, "skipped", why, "turns", lost=bool(is_a_guess and had_any)))
         stored, from_store = self._restorable(number, prefix)
         thoughts, verdict = self._combine(number, own, stored, from_store) if own else (stored, from_store)
         return self._fill(message, thoughts, verdict, from_store) or (thoughts, verdict)
@@ -59,7 +60,7 @@ class Chooser:
     def _beside_its_thought(self, number: int) -> Thoughts:
         """Open WebUI keeps a reply's details as they came, even when the user has edited their text away."""
         step, match = self._history.steps[number], self._recall.matches[number]
-        others = {form: thought for form, thought in step.message.thoughts.items() if form != step.brought.form}
+        others = step.other_thoughts
         if not others or self._own_replies(number):
             return others
         is_stale = bool(match.replies) or match.is_withheld or match.why == reasons.ANOTHER_MODEL
@@ -113,7 +114,7 @@ class Chooser:
         allowed = {form: thought for form, thought in moved.items() if form not in self._stripped}
         fields = [form for form, thought in allowed.items() if thought is not thoughts.get(form)]
         if fields and verdict.action != "restored":
-            verdict = replace(verdict, action="kept", reason=f"sent by the client, moved to {', '.join(fields)}")
+            verdict = verdict._replace(action="kept", reason=f"sent by the client, moved to {', '.join(fields)}")
         return allowed, verdict
 
     def _restorable(self, number: int, prefix: Prefix | None) -> _Choice:
@@ -121,7 +122,7 @@ class Chooser:
         message, match = self._history.steps[number].message, self._recall.matches[number]
         replies = self._own_replies(number)
         if not replies and (match.usable or match.why == reasons.ANOTHER_MODEL):
-            return {}, self._verdict(message, "missed", reasons.ANOTHER_MODEL, lost=True)
+            return {}, self._verdict(message, "missed", reasons.ANOTHER_MODEL)
         if not (replies or self._brought[number]):
             return {}, self._without_its_reply(number)
         thinking = [reply for reply in replies if reply.thoughts]
@@ -147,7 +148,8 @@ class Chooser:
     def _without_its_reply(self, number: int) -> Verdict:
         message, why = self._history.steps[number].message, self._recall.matches[number].why
         is_the_users_wish = why in (reasons.THOUGHT_EDITED, reasons.THOUGHT_DELETED)
-        return self._verdict(message, "skipped" if is_the_users_wish else "missed", why, lost=not is_the_users_wish)
+        is_a_loss = not (is_the_users_wish or self._recall.habits.never_reasons or why == reasons.PART_OF_AN_EARLIER)
+        return self._verdict(message, "skipped" if is_the_users_wish else "missed", why, lost=is_a_loss)
 
     def _as_text(self, number: int) -> _Choice:
         """A thought that the store does not know: it is old or edited, or the store has been lost."""
@@ -197,13 +199,16 @@ class Chooser:
         return max(ages, default=0)
 
 
-def as_sent(plan: Plan, message: Message) -> _Choice:
+def as_sent(plan: Plan, message: Message, recall: Recall) -> _Choice:
     """Under `untouched`. Only the user's own rules can still strip a form, or fill it."""
     dialect, policy = plan.provider_dialect, plan.policy
     kept: Thoughts = {form: one for form, one in message.thoughts.items() if form not in dialect.stripped_forms(policy)}
     filled = None if (filler := policy[ON_MISS]) is None else dialect.fill(kept, message, filler, policy)
     action: Action = "filled" if filled else "kept" if kept else "stripped" if message.thoughts else "skipped"
-    return filled or kept, Verdict(message.start, action, how_it_was_sent(plan), policy.rule_for(UNTOUCHED.name))
+    is_lost = UNTOUCHED.name in plan.lesson.guess and not (kept or recall.habits.never_reasons)
+    return filled or kept, Verdict(
+        message.start, action, how_it_was_sent(plan), policy.rule_for("untouched"), 0, is_lost
+    )
 
 
 def how_it_was_sent(plan: Plan) -> str:

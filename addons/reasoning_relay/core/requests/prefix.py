@@ -7,10 +7,11 @@ import hashlib
 from collections.abc import Iterable
 
 from ..dialects import Dialect
-from ..matching.scope import digest
 from ..model import Json, Message, Object, Thoughts
 from ..rules.policy import Policy
 from ..wire.jsontext import bytes_to_hash
+
+_ENDING = 32  # characters of a signature, which tell it from any other
 
 
 class Prefix:
@@ -45,12 +46,11 @@ class Prefix:
 
     def mark(self) -> str:
         """To store with the reply that comes next."""
-        return f"{self._hash.hexdigest()[:24]} {digest(self._last_signature)}"
+        return f"{self._hash.hexdigest()[:24]} {self._last_signature[-_ENDING:]}"
 
     def fits(self, mark: str) -> bool:
         """A reply with no mark is tried. If it is refused, that heals."""
-        is_the_first_block = not self._last_signature
-        return not mark or (mark[:24] == self.mark()[:24] if is_the_first_block else mark == self.mark())
+        return not mark or mark == self.mark() or (not self._last_signature and mark.startswith(self.mark()))
 
 
 def _significant(item: Json) -> Json:

@@ -56,12 +56,12 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
     fused = step.at(history.fused_place(step.place, len(history.messages))) if is_fusable else None
     record = file_reply(id, history, step, contents, recall.prior[-1], fused).record
     # Later requests, of any conversation, learn the model's and the connection's habits from the newest replies.
-    habits = [history.model_address] * bool(reply.shown_as)
-    habits += [history.connection_address] * (recall.client_brings is not None)
+    habits = [history.model_address, *[history.connection_address] * (recall.client_brings is not None)]
     return replace(
         record,
         addresses=(*record.addresses, *signature_addresses(reply.thoughts), *habits),
         shown_as=reply.shown_as,
+        had_reasoning=not all(thought.is_blank for thought in reply.thoughts.values()),
         client_brings=recall.client_brings,
         is_temporary=is_temporary(exchange.plan.request.headers),
     )

@@ -177,7 +177,7 @@ def _read_message(item: Object, at: int, policy: Policy) -> Message:
     text, others = split_content(item.get("content"))
     if role == "assistant":
         calls = [read_call(call) for call in objects(item.get("tool_calls"))]
-        others = [part for part in others if not is_chunk(part)]
+        others = others and [part for part in others if not is_chunk(part)]
         return Message("assistant", at, at + 1, text, others, calls, _read_thoughts(item, policy))
     if "images" in item or "files" in item:
         others = [*others, *filter(None, (item.get("images"), item.get("files")))]

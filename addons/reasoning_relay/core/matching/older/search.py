@@ -103,8 +103,7 @@ class OlderSearch:
     def _messages_without_brought_thoughts(self) -> list[Message]:
         messages = list(self._history.messages)
         for at, step in zip(self._history.replies, self._history.steps, strict=True):
-            others = {form: one for form, one in step.message.thoughts.items() if form != step.brought.form}
-            messages[at] = step.message._replace(thoughts=others)
+            messages[at] = step.message._replace(thoughts=step.other_thoughts)
         return messages
 
     def _found_at(self, addresses: Iterable[str]) -> list[Record]:
