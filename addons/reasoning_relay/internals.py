@@ -3,6 +3,8 @@
 Only this file, `proxy/http_layer.py` and `web/page.py` reach below its hooks. Check these three after an upgrade.
 """
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -42,6 +44,16 @@ def close_sockets_of(client: connection.Client) -> None:
         for transport in handler.transports.values():
             if transport.writer:
                 transport.writer.close()
+
+
+def allow_connections(client: connection.Client, most: int) -> None:
+    """mitmproxy lets a client have five to one address, idle ones included, and makes a sixth wait without end."""
+    if handler := _handler_of(client):
+        handler.max_conns = defaultdict(lambda: asyncio.Semaphore(most))
+
+
+def connected_clients() -> list[connection.Client]:
+    return [handler.client for handler in ctx.master.addons.get("proxyserver").connections.values()]
 
 
 def _handler_of(client: connection.Client) -> Any:

@@ -1,6 +1,8 @@
 """`http://RELAY:PORT/https://HOST/PATH` does what the proxy does."""
 
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 from http.cookiejar import CookieJar
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
@@ -223,3 +225,42 @@ def test_proxyauth_holds_for_it_too(start_proxy, upstream):
     assert proxy.send(f"/{DEEPSEEK}/v1/models").status == 407
     assert proxy.send(f"/{DEEPSEEK}/v1/models", headers={"Proxy-Authorization": "Basic YW5uOnNlY3JldA=="}).status == 200
     assert "proxy-authorization" not in upstream.received[0].headers
+
+
+def test_any_number_of_hosts_answer_on_one_connection_behind_an_egress_proxy(shared):
+    proxy, upstream = shared
+    upstream.respond = lambda _: b"{}"
+    with closing(HTTPConnection("127.0.0.1", proxy.port, timeout=20)) as connection:
+        for n in range(12):
+            connection.request("GET", f"/{'https' if n % 2 else 'http'}://host{n}.test/v1/models")
+            assert connection.getresponse().read() == b"{}"
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        *((f"/engines/v1{end}", 200) for end in ("/models", "/audio/voices", "/audio/models")),
+        *((f"/ollama{end}", 200) for end in ("/api/tags", "/api/ps", "/api/version")),
+        ("/v1/acct.1/api.openai.com/models", 200),
+        *((page, 403) for page in ("/", "/admin", "/admin?/models", "/admin;/models", "/admin%3F/models")),
+        *((page, 403) for page in ("/admin.php/models", "/models/secret", "/mymodels")),
+    ],
+)
+def test_open_webuis_calls_need_no_key_under_any_path_and_pages_stay_out(shared, path, status):
+    proxy, upstream = shared
+    upstream.respond = lambda _: b"{}"
+    with closing(HTTPConnection("127.0.0.1", proxy.port, timeout=20)) as connection:
+        connection.request("GET", f"/http://llm.test{path}")
+        assert (connection.getresponse().status, len(upstream.received)) == (status, int(status == 200))
+
+
+def test_the_relays_address_twice_is_named_as_the_cause(shared):
+    got = shared[0].send(f"/http://127.0.0.1:{shared[0].port}/{DEEPSEEK}/v1/models")
+    assert got.status == 400 and b"the relay's address twice" in got.body
+
+
+def test_by_proxy_the_relay_answers_under_https_too(start_proxy, upstream):
+    proxy = start_proxy()
+    upstream.script(b"{}")
+    assert proxy.send(f"https://127.0.0.1:{proxy.port}/{upstream.url}/v1/models").body == b"{}"
+    assert b"the relay's own address" in proxy.send(f"https://127.0.0.1:{proxy.port}/v1/models").body

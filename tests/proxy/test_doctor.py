@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import ssl
 
 import pytest
@@ -10,7 +11,7 @@ from reasoning_relay.cli import main
 from tests.support.loops import QUESTION, THOUGHT, loop
 from tests.support.proxy import free_port
 from tests.support.upstream import Answer, Upstream
-from tests.support.wire import CHAT, assistant, chat_stream, error, user
+from tests.support.wire import CHAT, DONE, OPEN_WEBUI, assistant, chat_stream, error, event, user
 
 DEEPSEEK, HISTORY = "https://api.deepseek.com", [user("a"), assistant("Old."), user("b")]
 
@@ -38,7 +39,7 @@ def test_a_relay_at_work_shows_its_chats_and_none_of_their_secrets(doctor, start
     run.url += "?key=hunter2"
     run.through(proxy, upstream)
     demand = Answer(error("The `reasoning_content` in the thinking mode must be passed back to the API."), 400)
-    upstream.script(demand, chat_stream(), b"{}")
+    upstream.script(demand, chat_stream("R"), b"{}")
     proxy.chat(f"http://strict.test{CHAT}", HISTORY, follow=True)
     proxy.send("https://page.test/", trust=authority.certificate)
     status, said = doctor(proxy.port)
@@ -46,7 +47,7 @@ def test_a_relay_at_work_shows_its_chats_and_none_of_their_secrets(doctor, start
     for expected in (
         "s ago, llm.test:80, model-a: restored 1\n",
         f"{proxy.store} answers",
-        "never seen (x2). The reply is older",
+        "never seen (x1). The reply is older",
         '- match: {host: "strict.test:80", model: "model-a"}',
         "Tunnelled hosts\n  page.test\n",
     ):
@@ -115,3 +116,79 @@ def test_it_works_in_reverse_mode_and_with_a_password(doctor, start_proxy, upstr
     proxy = start_proxy("--mode", f"reverse:{upstream.url}", proxyauth="ann:secret")
     assert "--proxyauth USER:PASSWORD" in doctor(proxy.port)[1]
     assert doctor(proxy.port, "--proxyauth", "ann:secret")[0] == 0 and not upstream.received
+
+
+def talk(proxy, upstream, turns, headers=None, thought="T" * 8000, brings=False, history=None, **fields):
+    """So many turns of a chat with long thoughts and one-line answers."""
+    history = [] if history is None else history
+    for _ in range(turns):
+        usage = {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 600}}
+        stream = chat_stream(
+            f"{len(history):04}{thought[4:]}" if thought else None, f"Answer {len(history)}.", size=10**4
+        )
+        asked = user(f"q{len(history)}")
+        upstream.script(Answer([*stream[:-1], event({"choices": [], "usage": usage}), DONE]))
+        assert proxy.chat(f"http://llm.test{CHAT}", [*history, asked], headers, **fields).status == 200
+        brought = {"reasoning_content": f"{len(history):04}{thought[4:]}"} if brings else {}
+        history += [asked, assistant(f"Answer {len(history)}.", **brought)]
+    return history
+
+
+def row_of(model, said):
+    return next(line.split()[1:] for line in said.splitlines() if line.startswith(f"  {model}  "))
+
+
+@pytest.mark.parametrize(
+    ("brings", "is_labelled", "added"), [(False, False, 56_000), (True, True, 56_000), (True, False, 0)]
+)
+def test_it_shows_what_the_relay_adds_to_the_bill(doctor, start_proxy, upstream, brings, is_labelled, added):
+    proxy = start_proxy(via=upstream)
+    if is_labelled:
+        upstream.script(b'{"data": [{"id": "model-a"}]}')
+        proxy.send("http://llm.test/v1/models", headers=OPEN_WEBUI)
+    talk(proxy, upstream, 8, OPEN_WEBUI, brings=brings)
+    status, said = doctor(proxy.port)
+    assert (status, row_of("model-a", said)) == (0, ["8", "28", "0", "0", f"{added:,}", "8,000", "4,800"])
+    assert f"llm.test:80: Open WebUI brings {'its' if brings else 'no'} thoughts" in said
+    counted = proxy.send("/reasoning-relay/metrics").body.decode()
+    assert f'model_added_bytes_total{{model="model-a"}} {added * 4}\n' in counted
+    assert 'model_cached_tokens_total{model="model-a"} 4800\n' in counted
+
+
+def test_it_fails_when_the_store_has_gone_and_all_is_lost(doctor, start_proxy, upstream):
+    history = talk(proxy := start_proxy(via=upstream), upstream, 30)
+    proxy.stop()
+    shutil.rmtree(proxy.store.parent)
+    talk(proxy := start_proxy(via=upstream), upstream, 1, history=history)
+    status, said = doctor(proxy.port)
+    assert status == 1 and "PROBLEM: model-a: the reasoning of 30 of 30 earlier replies" in said
+    assert "check that the store outlasts a restart" in said and "Provider" not in said
+
+
+def test_harmless_misses_are_no_problem_and_get_no_advice(doctor, start_proxy, upstream):
+    history = talk(proxy := start_proxy(via=upstream), upstream, 6, OPEN_WEBUI)
+    talk(proxy, upstream, 1, OPEN_WEBUI | {"Authorization": "Bearer other"}, history=history, model="model-b")
+    old = [user("a"), assistant("Old.")] * 6
+    talk(proxy, upstream, 2, OPEN_WEBUI, thought="", history=old, model="plain")
+    status, said = doctor(proxy.port)
+    assert status == 0 and "Losses" not in said and row_of("model-b", said)[2] == row_of("plain", said)[2] == "0"
+    assert "no loss: the model does not reason (x12), another model (x6), the reply had no reasoning (x1)." in said
+
+
+def test_a_healed_refusal_is_one_request(doctor, start_proxy, upstream):
+    proxy = start_proxy(via=upstream)
+    demand = Answer(error("The `reasoning_content` in the thinking mode must be passed back to the API."), 400)
+    upstream.script(demand, chat_stream("R"))
+    proxy.chat(f"http://strict.test{CHAT}", HISTORY, follow=True)
+    assert row_of("model-a", doctor(proxy.port)[1]) == ["1", "0", "1", "1", "0", "-", "-"]
+
+
+def test_the_number_of_model_labels_is_bounded(start_proxy, upstream):
+    proxy = start_proxy(via=upstream)
+    upstream.respond = lambda got: Answer(error("No such model."), 404) if b"junk" in got.raw else chat_stream()
+    for model in ["junk", *(f'odd"\n{n}' for n in range(55))]:
+        proxy.chat(f"http://llm.test{CHAT}", [user("a")], model=model)
+    lines = re.findall(
+        r"(?m)^reasoning_relay_model_requests_total.*", proxy.send("/reasoning-relay/metrics").body.decode()
+    )
+    assert len(lines) == 51 and lines[-1].endswith('{model="(others)"} 5') and "junk" not in "".join(lines)

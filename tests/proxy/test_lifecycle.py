@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import socket
 import threading
 from contextlib import closing
 from pathlib import Path
@@ -90,3 +91,12 @@ def test_a_reload_of_the_script_loses_nothing(start_proxy, upstream, tmp_path, g
     assert "Traceback" not in proxy.log and proxy.log.count("reasoning-relay is running") == 1
     if web:
         assert all(flow["comment"] for flow in proxy.web("GET", "/flows"))
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
+def test_a_stop_with_connections_open_leaves_a_clean_log(start_proxy, upstream, gate, how):
+    proxy = start_proxy(via=upstream, reasoning_drain="0.2s")
+    with socket.create_connection(("127.0.0.1", proxy.port)), closing(begin(proxy, upstream, loop(), gate)[0]):
+        proxy.process.send_signal(how)
+        assert proxy.process.wait(20) == 0
+    assert "Traceback" not in proxy.log and "Error" not in proxy.log

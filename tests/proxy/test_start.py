@@ -45,4 +45,4 @@ def test_a_mitmproxy_without_pyyaml_is_told_how_to_get_it(tmp_path, confdir):
     proxy.command[:1] = sys.executable, "-c", without_yaml
     assert proxy.launch().process.wait(30) == 2
     [said] = [line for line in proxy.log.splitlines() if "Loading script" not in line]
-    assert said.endswith("uv tool install mitmproxy --with pyyaml")
+    assert "needs PyYAML" in said and said.endswith("--with pyyaml")

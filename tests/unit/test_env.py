@@ -3,8 +3,10 @@
 import os
 import shlex
 import subprocess
+import sys
 from ipaddress import ip_address, ip_network
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -130,3 +132,15 @@ def test_the_readmes_command_works_when_a_path_holds_a_space(tmp_path):
     environment = {"HOME": str(tmp_path / "Ann Lee"), "PATH": f"{BIN}:{os.environ['PATH']}"}
     words = subprocess.run(["sh", "-c", stand_ins + command], env=environment, capture_output=True, text=True).stdout
     assert f"\n-v\n{tmp_path}/Ann Lee/.mitmproxy/reasoning-relay-bundle.pem:/etc/" in words
+
+
+def test_on_windows_it_quotes_for_powershell(monkeypatch, capsys, confdir, tmp_path):
+    bundle = tmp_path / "Ann's $HOME" / "bundle.pem"
+    monkeypatch.setattr(
+        "reasoning_relay.cli.env.sys", SimpleNamespace(platform="win32", stdout=sys.stdout, stderr=sys.stderr)
+    )
+    monkeypatch.delenv("SHELL", raising=False)
+    quoted = str(bundle).replace("'", "''")
+    for options, expected in ((["--shell"], f"$env:SSL_CERT_FILE = '{quoted}';\n"), ([], f" '-v' '{quoted}:/etc/")):
+        assert main(["env", "--confdir", str(confdir), "--bundle", str(bundle), *options]) == 0
+        assert expected in capsys.readouterr().out

@@ -1,4 +1,7 @@
 import logging
+import os
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -148,3 +151,26 @@ def test_check_shows_the_policy_and_where_each_key_comes_from(tmp_path, capsys):
     assert capsys.readouterr().out.splitlines()[1] == "matching rules: default"
     assert main(["check", "--rules", str(tmp_path / "absent.yaml")]) == 2
     assert "absent.yaml:1: cannot read" in capsys.readouterr().err
+
+
+def test_an_edit_is_seen_where_the_change_time_stands_still(tmp_path, monkeypatch):
+    """As on Windows."""
+    path, real = tmp_path / "rules.yaml", Path.stat
+    path.write_text("rules: [{on_miss: a}]")
+
+    def stat(self, **options):
+        found = real(self, **options)
+        return SimpleNamespace(
+            **{name: getattr(found, name) for name in dir(found) if name[:3] == "st_"} | {"st_ctime_ns": 0}
+        )
+
+    monkeypatch.setattr(Path, "stat", stat)
+    rules = LiveRules(path)
+    path.write_text("rules: [{on_miss: b}]")
+    os.utime(path, (1, 1))
+    assert rules.current().user.rules[0].settings == {"on_miss": "b"}
+
+
+@pytest.mark.parametrize(("host", "opens"), [("localhost", False), ("localhost:11434", True), ("localhost:*", True)])
+def test_a_rule_opens_a_loopback_service_only_with_its_port(host, opens):
+    assert rule_book(f'rules: [{{match: {{host: "{host}"}}}}]').user_names_exactly("localhost", 11434) == opens

@@ -65,7 +65,7 @@ def test_a_miss_says_why_at_the_top_and_at_its_step(why, question, answer, model
     assert text.splitlines()[2].startswith(
         f"LOST        The reasoning of step 1 ({why}). The request went without it. "
     )
-    assert ("the chat's id tells them apart" if "differs" in why else "othing needs mending") in text.splitlines()[2]
+    assert ("for one turn only" if "differs" in why else "othing needs mending") in text.splitlines()[2]
     assert f"step 1      🔶 MISSED · why: {why} · rule: default" in text
 
 

@@ -23,14 +23,14 @@ def run(arguments: Namespace) -> int:
     confdir = arguments.confdir.expanduser().resolve()
     bundle = (arguments.bundle or confdir / "reasoning-relay-bundle.pem").expanduser().resolve()
     if write_bundle(bundle, confdir, arguments.extra_ca):
-        option = shlex.quote(f"ssl_verify_upstream_trusted_ca={bundle}")
+        option = _quote(f"ssl_verify_upstream_trusted_ca={bundle}")
         _tell(f"The bundle holds a private CA. For the relay to trust it too, start that with: --set {option}")
     if arguments.bundle_only:
         return 0
     settings = _settings(arguments, str(bundle) if arguments.shell else _MOUNT)
     if arguments.shell:
-        print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in settings.items()))
-        hint = 'Start Open WebUI in a shell that has run: eval "$(reasoning-relay env --shell)"'
+        print("\n".join(_assignment(name, value) for name, value in settings.items()))
+        hint = f"Start Open WebUI in a shell that has run: {_evaluated('$(reasoning-relay env --shell)')}"
     else:
         print(_docker_flags(settings, bundle))
         hint = "Add these flags to Open WebUI's `docker run`. Without Docker, use: reasoning-relay env --shell"
@@ -86,13 +86,32 @@ def _docker_flags(settings: dict[str, str], bundle: Path) -> str:
     words = ["--add-host=host.docker.internal:host-gateway", "-v", f"{bundle}:{_MOUNT}:ro"]
     for name, value in settings.items():
         words += ["-e", f"{name}={value}"]
-    if sys.stdout.isatty():
-        return shlex.join(words)
+    if sys.stdout.isatty() or _is_for_powershell():
+        return " ".join(map(_quote, words))
     # `docker run $(...)` takes quotes for part of a word, and would lose the filter list. Only a prompt expands a `!`.
     quoted = [word if re.fullmatch(r"[\w@%+=:,./!-]+", word) else shlex.quote(word) for word in words]
     if quoted != words:
         _tell('Some of these flags need their quotes, so use them as in: eval "docker run $(reasoning-relay env) ..."')
     return " ".join(quoted)
+
+
+def _is_for_powershell() -> bool:
+    """Git Bash and its like set SHELL."""
+    return sys.platform == "win32" and "SHELL" not in os.environ
+
+
+def _quote(word: str) -> str:
+    if not _is_for_powershell():
+        return shlex.quote(word)
+    return "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", word) + "'"  # it takes the curly ones for quotes too
+
+
+def _assignment(name: str, value: str) -> str:
+    return f"$env:{name} = {_quote(value)};" if _is_for_powershell() else f"export {name}={_quote(value)}"
+
+
+def _evaluated(command: str) -> str:
+    return f'{"Invoke-Expression" if _is_for_powershell() else "eval"} "{command}"'
 
 
 def _tell(text: str) -> None:

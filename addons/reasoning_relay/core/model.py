@@ -106,4 +106,8 @@ class Reply:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.text or self.calls) and all(thought.is_blank for thought in self.thoughts.values())
+        return not (self.text or self.calls or self.has_reasoning)
+
+    @property
+    def has_reasoning(self) -> bool:
+        return not all(thought.is_blank for thought in self.thoughts.values())

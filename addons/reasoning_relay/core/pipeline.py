@@ -27,7 +27,7 @@ from .requests.restore import Restored, restore
 from .responses.delivery import Delivery
 from .rules.keys import TURNS
 from .rules.policy import RuleBook
-from .wire.jsontext import parse_at_any_depth, to_bytes
+from .wire.jsontext import encode, parse_at_any_depth, to_bytes
 
 _ARGUMENTS_WEIGHT = 20  # the arguments of calls can take this many times longer to read than other text
 _UNPACKED = 2**20  # bytes that a compressed body is taken to hold
@@ -85,9 +85,14 @@ class Relay:
         restored = await run(restore, plan, history, found)
         forwarded = await run(_render, plan, restored.body)
         loop = (trial and trial.loop) or _loop_of(plan, found.matches)
-        needs_provider = _would_have_been_brought(plan, history, found, restored)
         report = Report(
-            plan.target.model, plan.provider_dialect.name, loop, restored.verdicts, restored.notes, needs_provider
+            plan.target.model,
+            plan.provider_dialect.name,
+            loop,
+            restored.verdicts,
+            restored.notes,
+            needs_provider=_would_have_been_brought(plan, history, found, restored),
+            added=_bytes_added(history, found, restored),
         )
         return Exchange(plan, history, found, restored, forwarded, report, without_lesson, trial)
 
@@ -140,3 +145,11 @@ def _would_have_been_brought(plan: Plan, history: History, found: Recall, restor
     could_bring = plan.client_dialect is DIALECTS["chat"] and can_take_another_provider(plan.request)
     has_a_loss = any(verdict.lost and verdict.reason in reasons.UNPROVEN for verdict in restored.verdicts)
     return could_bring and has_a_loss and gets_the_label(plan.policy)
+
+
+def _bytes_added(history: History, found: Recall, restored: Restored) -> int:
+    """A thought that is brought counts only if the label has asked for it."""
+    if found.was_labelled or not history.brings_thoughts:
+        return sum(verdict.size for verdict in restored.verdicts)
+    pairs = zip(restored.verdicts, history.steps, strict=True)
+    return sum(max(verdict.size - len(encode(step.brought.text)), 0) for verdict, step in pairs)

@@ -17,6 +17,7 @@ PREFIX_CHANGED = "the prompt that its signature is bound to has changed"
 REFUSED = "the provider refused its signature"
 OVER_BUDGET = "over the size budget"
 NO_ROOM = "the context has no room for it"
+NEVER_REASONS = "the model does not reason"
 
 _IN_DOUBT = (
     *(SAME_CALL_ID, QUESTION_DIFFERS, SYSTEM_DIFFERS, TOOLS_DIFFER),
@@ -31,16 +32,17 @@ SET_THE_PROVIDER = (
 OWN_NOT_CARRIED = (
     "The client sent its own copy, but over this bridge the provider takes back only what it has signed or encrypted."
 )
+AFTER_A_GUESS = (
+    "The provider refused the request with it. See the lessons below, or the log, for the rule that it needs."
+)
+_FORWARD_IDS = "With ENABLE_FORWARD_USER_INFO_HEADERS=true in Open WebUI, the chat's id would tell."
 _NOTHING = "Nothing needs mending."
 _EXPLANATIONS = {
-    **dict.fromkeys(
-        _IN_DOUBT,
-        "A reply like it is stored, but it could be someone else's. With ENABLE_FORWARD_USER_INFO_HEADERS=true in "
-        "Open WebUI, the chat's id tells them apart.",
-    ),
+    **dict.fromkeys(_IN_DOUBT, "A reply like it is stored, but it could be someone else's."),
+    QUESTION_DIFFERS: "A filter has changed the question for one turn only, or Regenerate was guided.",
     NEVER_SEEN: (
-        "The reply is older than the store, came under another key or past the relay, or was edited. "
-        "If it happens in new chats, check whether a filter in Open WebUI changes answers."
+        "The reply is older than the store, came under another key or past the relay, or was edited. If it happens in "
+        "new chats, check that the store outlasts a restart, and whether a filter in Open WebUI changes answers."
     ),
     STORE_DOWN: "Mend the store; `reasoning-relay doctor` says what is wrong with it.",
     ANOTHER_MODEL: "The chat changed its model, and no model can use another's reasoning.",
@@ -53,9 +55,10 @@ _EXPLANATIONS = {
 _REASSURANCES = {NEVER_SEEN: "Otherwise nothing needs mending.", ANOTHER_MODEL: _NOTHING, REFUSED: _NOTHING}
 
 
-def explanation_of(reason: str, may_reassure: bool = True) -> str:
+def explanation_of(reason: str, may_reassure: bool = True, could_forward_ids: bool = True) -> str:
     if reason not in _EXPLANATIONS:
         return _NOTHING if may_reassure else ""
     if may_reassure and reason in _REASSURANCES:
         return f"{_EXPLANATIONS[reason]} {_REASSURANCES[reason]}"
-    return _EXPLANATIONS[reason]
+    ids_would_help = could_forward_ids and reason in _IN_DOUBT and reason != QUESTION_DIFFERS  # that key has it too
+    return f"{_EXPLANATIONS[reason]} {_FORWARD_IDS}" if ids_would_help else _EXPLANATIONS[reason]

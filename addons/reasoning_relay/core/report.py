@@ -26,6 +26,7 @@ class Report:
     verdicts: list[Verdict] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     needs_provider: bool = False  # what was lost would have come, had the connection's Provider been llama.cpp
+    added: int = 0  # bytes of reasoning that the provider would not have got without the relay
 
     @property
     def step(self) -> int:

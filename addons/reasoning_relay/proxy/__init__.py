@@ -36,8 +36,8 @@ def build_addons() -> list[object]:
     front_door = FrontDoor(settings, journal, resolver, layers, Status(settings, metrics, journal, resolver))
     flow_list = FlowList(settings)
     return [
+        Defaults(),  # first, so that it ends all flows while the store is still open
         settings,
-        Defaults(),
         layers,
         Offline(),
         masks,  # before Chats, which must see a replayed request with its real key

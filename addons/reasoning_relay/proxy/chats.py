@@ -154,6 +154,7 @@ class Chats:
 
     def _note(self, exchange: Exchange, outcome: Outcome) -> None:
         self._metrics.unread += bool(outcome.fault)
+        self._metrics.ledger.add(exchange, outcome)
         if outcome.broke_off:
             how = "ended in an error" if outcome.error else "was cut short"
             log.info("%s: the reply %s", printable(exchange.report.model), how)

@@ -1,13 +1,16 @@
 """mitmproxy's own defaults, changed where they would leak, stall or grow. What the user has set stays."""
 
+import asyncio
 import gc
 import io
 import logging
 import sys
+from collections.abc import Awaitable
 
-from mitmproxy import ctx, http, tcp
+from mitmproxy import connection, ctx, http, tcp
 
 from ..core.wire import limits
+from ..internals import allow_connections, connected_clients, hang_up_on
 
 _DEFAULTS = {
     "flow_detail": 0,  # mitmdump's line for a flow can show ?key=
@@ -19,6 +22,8 @@ _DEFAULTS = {
 _CHATTER = ("client connect", "client disconnect", "server connect", "server disconnect", "Streaming re")
 _TURN = 0.0005  # seconds for which a busy thread keeps Python. A token needs several turns, and the default is 5 ms.
 _MESSAGES = 100  # of a WebSocket or TCP flow, all of which mitmproxy would keep
+_CONNECTIONS = 10_000  # from one client to one address. Behind an egress proxy, all hosts have the same.
+_FAREWELL, _POLL = 1.0, 0.01  # seconds
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -27,6 +32,15 @@ def _is_news(record: logging.LogRecord) -> bool:
         or not str(record.msg).startswith(_CHATTER)
         or ctx.options.termlog_verbosity == "debug"
     )
+
+
+async def _hang_up_on_all() -> None:
+    for _ in range(int(_FAREWELL / _POLL)):
+        if not (clients := connected_clients()):
+            return
+        for client in clients:
+            hang_up_on(client)
+        await asyncio.sleep(_POLL)
 
 
 class Defaults:
@@ -45,6 +59,13 @@ class Defaults:
     def running(self) -> None:
         gc.freeze()  # each full collection would walk all that was imported again
         sys.setswitchinterval(_TURN)
+
+    def client_connected(self, client: connection.Client) -> None:
+        allow_connections(client, _CONNECTIONS)
+
+    def done(self) -> Awaitable[None] | None:
+        """Python logs a traceback for each connection that is open at the exit. A reload runs this too, unawaited."""
+        return _hang_up_on_all() if ctx.master.should_exit.is_set() else None
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         assert flow.websocket

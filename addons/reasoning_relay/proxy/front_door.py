@@ -5,7 +5,7 @@ from contextlib import suppress
 from urllib.parse import urljoin, urlsplit
 from weakref import WeakKeyDictionary
 
-from mitmproxy import http
+from mitmproxy import connection, http
 from mitmproxy.net.http import url
 from mitmproxy.proxy import mode_specs
 
@@ -47,7 +47,7 @@ class FrontDoor:
         elif refusal := self._why_it_may_be_a_web_page(flow.request, called):
             refuse(flow, 403, refusal)
         elif path != DOCTOR:
-            self._route(flow, called)
+            await self._route(flow, called)
         elif is_remote(flow.client_conn):
             refuse(flow, 403, "reasoning-relay answers `doctor` only on its loopback. Run it where the relay runs.")
         else:
@@ -59,13 +59,18 @@ class FrontDoor:
         if (host_header := self._layers.direct_hosts.get(request)) is not None:
             return host_header
         # A client that has the proxy variables too sends its requests for the relay through the relay.
-        if request.port != client.sockname[1] or request.scheme != "http":
+        if request.port != client.sockname[1]:
             return None
         addresses = await self._resolver.addresses(request.host)
         if proxy_address_among(addresses, client) and not _is_an_api_call(request):
             return None  # Destinations refuses it
         is_us = leads_to_the_relay(request.host, addresses, client)
-        return url.hostport("http", request.host, request.port) if is_us else None
+        return url.hostport(request.scheme, request.host, request.port) if is_us else None
+
+    async def _is_the_relay(self, provider: ProviderUrl, client: connection.Client) -> bool:
+        if provider.port != client.sockname[1]:
+            return False
+        return leads_to_the_relay(provider.host, await self._resolver.addresses(provider.host), client)
 
     def _why_it_may_be_a_web_page(self, request: http.Request, called: str) -> str | None:
         """Any page that the operator has open can make their browser send requests here."""
@@ -78,11 +83,13 @@ class FrontDoor:
             self._journal.trouble("base URL", name, refusal)
         return refusal
 
-    def _route(self, flow: http.HTTPFlow, called: str) -> None:
+    async def _route(self, flow: http.HTTPFlow, called: str) -> None:
         request, client = flow.request, flow.client_conn.peername[0]
         try:
             if not (provider := provider_url_in(request.path)):
                 raise BadUrl(OWN_ADDRESS)
+            if await self._is_the_relay(provider, flow.client_conn):
+                raise BadUrl("the URL has the relay's address twice")
         except BadUrl as error:
             message = f"reasoning-relay: {error}. {right_form(printable(called, 261))}"
             self._journal.trouble("base URL", client, message)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter, deque
+from collections import deque
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 type Kind = Literal["client", "destination", "page", "browser", "base URL", "TLS", "upstream"]
 
 _CHATS = 10
-_REMEMBERED = 5000  # troubles, and tunnelled hosts
+_REMEMBERED = 5000  # troubles, connections, and tunnelled hosts
 _TROUBLE_LASTS = 15 * 60  # seconds after which a trouble that has not recurred counts as over
 
 
@@ -26,6 +26,15 @@ class ChatSeen:
     model: str
     counts: list[str]  # as in "restored 3"
     status: int  # 0 if no response came
+
+
+@dataclass
+class Connection:
+    """One of Open WebUI's."""
+
+    server: str
+    brings_thoughts: bool | None = None  # None until a request has shown it
+    needs_provider: bool = False  # it has lost reasoning that it would bring with the Provider llama.cpp
 
 
 @dataclass(frozen=True)
@@ -45,8 +54,7 @@ class Journal:
 
     def __init__(self) -> None:
         self.chats: deque[ChatSeen] = deque(maxlen=_CHATS)
-        self.misses: Counter[str] = Counter()
-        self.without_thoughts: dict[str, str] = {}  # the servers of connections that lose reasoning for that reason
+        self.connections: dict[str, Connection] = {}
         self.tunnelled: dict[str, float] = {}  # host -> when it was last tunnelled; oldest first
         self._troubles: dict[tuple[Kind, str], Trouble] = {}
 
@@ -55,13 +63,19 @@ class Journal:
         log.info(report.line(target.host, status))
         server, model = printable(target.server, 263), printable(report.model)
         self.chats.append(ChatSeen(time.time(), server, model, report.counts(), status))
-        self.misses += report.misses()
-        connection = exchange.history.connection_address
-        if exchange.recall.client_brings:
-            self.without_thoughts.pop(connection, None)
-        elif report.needs_provider and connection not in self.without_thoughts:
+        if exchange.history.is_open_webui and status == 200:
+            self._note_the_connection(exchange, server)
+
+    def _note_the_connection(self, exchange: Exchange, server: str) -> None:
+        address, shown = exchange.history.connection_address, exchange.recall.client_brings
+        _remember(self.connections, address, connection := self.connections.get(address) or Connection(server))
+        if shown is not None:
+            connection.brings_thoughts = shown
+        if shown:
+            connection.needs_provider = False
+        elif exchange.report.needs_provider and not connection.needs_provider:
+            connection.brings_thoughts, connection.needs_provider = False, True
             log.warning("%s: %s", server, SET_THE_PROVIDER)
-            _remember(self.without_thoughts, connection, server)
 
     def tunnel(self, host: str) -> bool:
         """Notes a tunnel, and returns whether it is the first to this host."""

@@ -103,7 +103,10 @@ def _judge(search: Search, older: OlderSearch | None, asking: Asking) -> Recall:
     running_from = _start_of_the_running_steps(history, matches)
     of_connection = search.found.get(history.connection_address, ())
     client_brings = _shown_of_the_connection(history, matches, running_from, is_new=not of_connection)
-    habits = asking.habits or _habits_in(search, matches, asking.was_labelled)
+    # After a restart, only the chat's last reply shows that the list has been served.
+    last_replies = matches[-1].replies if matches else ()
+    was_labelled = asking.was_labelled or any(reply.contents.was_labelled for reply in last_replies)
+    habits = asking.habits or _habits_in(search, was_labelled)
     if client_brings is not None:
         habits = habits._replace(client_brings=client_brings)
     for number, (step, match) in enumerate(zip(history.steps, matches, strict=True)):
@@ -111,7 +114,7 @@ def _judge(search: Search, older: OlderSearch | None, asking: Asking) -> Recall:
             matches[number] = Match(reasons.ANOTHER_MODEL)
         elif why := _how_it_was_altered(search, step, match, habits, is_running=number >= running_from):
             matches[number] = match._replace(why=why, is_withheld=True)
-    return Recall(matches, prior, running_from, client_brings, asking.was_labelled, habits)
+    return Recall(matches, prior, running_from, client_brings, was_labelled, habits)
 
 
 def _how_it_was_altered(search: Search, step: Step, match: Match, habits: Habits, is_running: bool) -> str:
@@ -161,14 +164,14 @@ def _shown_of_the_connection(history: History, matches: list[Match], running_fro
     return False if has_never_brought_one or any(lacks_its_thought[running_from:]) else None
 
 
-def _habits_in(search: Search, matches: list[Match], was_labelled: bool) -> Habits:
+def _habits_in(search: Search, was_labelled: bool) -> Habits:
     """Those of the newest replies that had something to tell."""
     history = search.history
     if of_connection := search.found.get(history.connection_address):
         # Two connections can share a URL and a key. So one request of the other must not undo everyone's deletions.
         brings = any(record.client_brings for record in of_connection)
     else:  # until a request has shown whether the label took, a thought that is missing may have been deleted
-        brings = was_labelled or any(reply.contents.was_labelled for match in matches for reply in match.replies)
+        brings = was_labelled
     of_model = sorted(search.found.get(history.model_address, ()), key=lambda record: record.created, reverse=True)
     shown_as = next((record.shown_as for record in of_model if record.shown_as), "")
     never_reasons = bool(of_model) and not any(record.had_reasoning for record in of_model)

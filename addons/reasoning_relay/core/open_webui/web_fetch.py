@@ -27,7 +27,9 @@ _PRIVATE_RANGES = """
 # Open WebUI passes on a name that it cannot resolve, and the relay may know it. An entry covers its subdomains.
 _PRIVATE_NAMES = ("localhost", "localdomain", "local", "internal", "lan", "home.arpa", *CONTAINER_HOST_NAMES)
 
-_MODEL_LIST = re.compile(r"(/api)?(/v\d)?/models|/api/(tags|ps|version)")
+# All that it asks a provider for by GET, under any path. But a script would answer for whatever follows its name.
+_LISTS = re.compile(r"(/[\w.~@:+-]+)*/(models|audio/voices|api/(tags|ps|version))")
+_SCRIPT = re.compile(r"\.(php\d?|aspx?|jsp|cgi|pl|py|do|action)/", re.IGNORECASE)
 
 _LIST, _GUARD_OFF, _SEARCH_BY_PROXY = "WEB_FETCH_FILTER_LIST", "ENABLE_LOCAL_WEB_FETCH", "WEB_SEARCH_TRUST_ENV"
 # Open WebUI reads the last of those only at its first start. After that only this switch counts.
@@ -52,8 +54,8 @@ class WebFetch:
 
 def may_fetch_a_page(method: str, path: str, headers: Mapping[str, str]) -> bool:
     """Whether a user can have chosen this request's URL. Its calls to an API have a content type or a key, except
-    for the model list of a server that needs no key."""
-    if method not in ("GET", "HEAD", "CONNECT") or _MODEL_LIST.fullmatch(path):
+    for the lists of a server that needs no key."""
+    if method not in ("GET", "HEAD", "CONNECT") or (_LISTS.fullmatch(path) and not _SCRIPT.search(path)):
         return False
     has_a_key = headers.get("authorization", "").startswith("Bearer ") or "api-key" in headers or "x-api-key" in headers
     return not (has_a_key or "content-type" in headers)

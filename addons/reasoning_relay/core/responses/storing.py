@@ -61,7 +61,7 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
         record,
         addresses=(*record.addresses, *signature_addresses(reply.thoughts), *habits),
         shown_as=reply.shown_as,
-        had_reasoning=not all(thought.is_blank for thought in reply.thoughts.values()),
+        had_reasoning=reply.has_reasoning,
         client_brings=recall.client_brings,
         is_temporary=is_temporary(exchange.plan.request.headers),
     )

@@ -133,9 +133,9 @@ class RuleBook:
         )
 
     def user_names_exactly(self, host: str, port: int) -> bool:
-        """Whether a rule of the user's own spells this host out. Only its port may be a wildcard."""
+        """Whether a rule of the user's own spells out this host and its port, or `*` for all ports."""
         name, with_port = _host_names(host.lower(), port)
-        spellings = {name, with_port, f"{name}:*"}
+        spellings = {with_port, f"{name}:*"}
         return any(not spellings.isdisjoint(rule.hosts) for rule in self.user.rules)
 
 

@@ -153,13 +153,14 @@ class LiveRules:
                 log.warning("%s; keeping the last good rules", error)
         return self._book
 
-    def _stamps(self) -> list[tuple[int, int, int] | None]:
+    def _stamps(self) -> list[tuple[int, ...] | None]:
         return [_stamp(path) for path in (SHIPPED_RULES, self._user) if path]
 
 
-def _stamp(path: Path) -> tuple[int, int, int] | None:
+def _stamp(path: Path) -> tuple[int, ...] | None:
     try:
         status = path.stat()
     except OSError:
         return None
-    return status.st_ctime_ns, status.st_size, status.st_ino
+    # On Windows the first is when the file was made. Elsewhere it also shows a copy that keeps the old time.
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
