@@ -1,1 +1,1 @@
-"""Gives models back the reasoning that a chat client drops. docs/architecture.md maps the packages."""
+"""Gives models back the reasoning that a chat client drops. docs/internals.md maps the packages."""

@@ -1,4 +1,4 @@
-"""The long run of the simulation, whose figures docs/matching.md gives."""
+"""The long run of the simulation, whose figures docs/internals.md gives."""
 
 import pytest
 

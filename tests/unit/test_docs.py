@@ -33,12 +33,12 @@ def test_the_examples_of_rules_are_valid():
 
 
 def test_the_example_for_newcomers_runs():
-    [example] = blocks(ROOT / "docs" / "architecture.md", "python")
+    [example] = blocks(ROOT / "docs" / "internals.md", "python")
     exec(example, {})
 
 
 def test_the_keys_that_troubleshooting_advises_are_valid():
     section = (ROOT / "docs" / "troubleshooting.md").read_text().split("\n## ")[1]
-    advice = [re.findall("`(.*?)`", row.split("|")[4]) for row in section.splitlines() if row.startswith("| `")]
+    advice = [re.findall("`(.*?)`", row.split("|")[3]) for row in section.splitlines() if row.startswith("| `")]
     rules = [f"{{{', '.join(keys)}}}".replace("THAT_FIELD", "reasoning") for keys in advice]
     assert len(rule_book(f"rules: [{', '.join(rules)}]").user.rules) == len(advice) > 10

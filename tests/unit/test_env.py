@@ -126,8 +126,8 @@ def test_the_list_blocks_all_that_the_guard_did_but_the_proxy(address, proxy):
     assert address.is_global or address == ip_address(proxy) or blocks(settings, address)
 
 
-def test_the_readmes_command_works_when_a_path_holds_a_space(tmp_path):
-    [command] = [line for line in (ROOT / "README.md").read_text().splitlines() if "docker run" in line]
+def test_the_manuals_command_works_when_a_path_holds_a_space(tmp_path):
+    [command] = [line for line in (ROOT / "docs" / "setup.md").read_text().splitlines() if "docker run" in line]
     stand_ins = 'docker() { printf "%s\\n" "$@"; }; uv() { shift; "$@"; }\n'
     environment = {"HOME": str(tmp_path / "Ann Lee"), "PATH": f"{BIN}:{os.environ['PATH']}"}
     words = subprocess.run(["sh", "-c", stand_ins + command], env=environment, capture_output=True, text=True).stdout

@@ -1,4 +1,4 @@
-"""What the Claude bridge costs. With `-s` it prints the figures that docs/bridges.md gives."""
+"""What the Claude bridge costs. With `-s` it prints the figures that docs/providers.md gives."""
 
 import json
 

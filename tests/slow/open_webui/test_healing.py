@@ -88,7 +88,7 @@ def test_an_overflow_is_refused_once(stage):
 class CrampedGpt(providers.CurrentGpt):
     def complaint(self, body):
         too_long = len(self.carried(body)) > 3 and all(self.carried(body))
-        return (too_long and "Your input exceeds the context window of this model.") or super().complaint(body)
+        return too_long and "Your input exceeds the context window of this model."
 
     def refusal(self, complaint):
         failure = {"type": "error", "error": {"code": "context_length_exceeded", "message": complaint}}

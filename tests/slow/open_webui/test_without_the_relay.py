@@ -3,7 +3,9 @@
 import pytest
 
 from tests.slow.open_webui import providers
-from tests.slow.open_webui.stories import JACKET, WEEKEND
+from tests.slow.open_webui.stories import JACKET, RETURN_FARE, WEEKEND, thoughts_of, unheard
+
+newer_release = pytest.mark.parametrize("stage", ["0.12.4"], indirect=True)
 
 
 def play(stage, provider):
@@ -44,3 +46,47 @@ def test_calls_without_an_index_are_never_run(stage):
     gemini = providers.Gemini()
     assert play(stage, gemini)[0] == ""
     assert [m for request in gemini.requests for m in request.body["messages"] if m["role"] == "tool"] == []
+
+
+# ---- The README's table: no relay, with and without the Provider llama.cpp
+
+
+def connected(kind, provider):
+    host = kind()
+    host.connection = {**host.connection, "provider": provider}
+    return host
+
+
+@newer_release
+@pytest.mark.parametrize(
+    ("kind", "by_default", "with_the_setting"),
+    [
+        (providers.DeepSeek, "refused", "reasoning"),
+        (providers.Kimi, "refused", "reasoning"),
+        (providers.Groq, "no reasoning", "refused"),
+        (providers.CurrentGpt, "refused", "refused"),
+    ],
+)
+def test_what_the_setting_alone_does(stage, kind, by_default, with_the_setting):
+    def outcome(host):
+        play(stage, host)
+        return "refused" if 400 in host.statuses else "reasoning" if all(host.histories[-1]) else "no reasoning"
+
+    assert [outcome(connected(kind, provider)) for provider in ("", "llama.cpp")] == [by_default, with_the_setting]
+
+
+@newer_release
+def test_the_setting_does_not_get_geminis_calls_run(stage):
+    assert play(stage, connected(providers.Gemini, "llama.cpp"))[0] == ""
+
+
+@newer_release
+def test_the_setting_brings_the_thoughts_of_an_old_chat_and_those_of_another_model(stage):
+    chat, turns = stage.chat(host := providers.Gateway(), addon=False), unheard(JACKET, RETURN_FARE, JACKET)
+    chat.carry_on(turns[0])
+    other = connected(providers.DeepSeek, "llama.cpp")
+    host.connection = other.connection
+    stage.connect(host, other)
+    assert chat.carry_on(turns[1]) == thoughts_of(turns[:1])
+    chat.switch_to(other)
+    assert chat.carry_on(turns[2]) == thoughts_of(turns[:2])

@@ -18,7 +18,7 @@ BRIDGE = Key[str | bool](
     "bridge",
     lambda node: parsers.flag_or(*BRIDGES)(node),
     False,
-    "Carry Chat Completions over [another API](bridges.md): `responses`, or `messages` (also `true`) for Claude.",
+    "Go over [another API](providers.md#bridges): `responses`, or `messages` (also `true`) for Claude.",
 )
 
 

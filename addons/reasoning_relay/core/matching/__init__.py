@@ -1,4 +1,4 @@
-"""Decides which stored reply an assistant message is, if any. docs/matching.md gives the reasons.
+"""Decides which stored reply an assistant message is, if any. docs/internals.md gives the reasons.
 
 A few keys are made from a message (`keys`). A key finds a record and decrypts it (`record`), and so is the proof.
 `filing` puts a reply under its keys, and `matcher` tries them.

@@ -68,7 +68,7 @@ ACCOUNT_AFTER = Key[str | None](
     parsers.text,
     None,
     "For a host whose bearer tokens rotate: the part of the path that comes before the account's name, such as "
-    "`/projects/`. See [scope](matching.md#scope).",
+    "`/projects/`.",
 )
 UNTOUCHED = Key(
     "untouched",
@@ -129,7 +129,7 @@ LABEL = Key(
     "label",
     parsers.flag,
     True,
-    "Give the model [the label](matching.md#the-label) in Open WebUI's list, so that it sends its thoughts back.",
+    "Add [the label](setup.md#connections-that-need-a-setting), so that Open WebUI sends its thoughts back.",
 )
 ON_MISS = Key[str | None](
     "on_miss",

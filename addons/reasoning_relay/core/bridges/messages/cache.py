@@ -12,7 +12,7 @@ from ...rules import parsers
 from ...rules.keys import Key
 from ...wire.jsontext import bytes_to_hash, mapping, objects
 
-CACHE = Key("cache", parsers.flag, True, "Claude's bridge: mark [the prompt cache](bridges.md#the-prompt-cache).")
+CACHE = Key("cache", parsers.flag, True, "Claude's bridge: mark [the prompt cache](providers.md#claude).")
 
 _MARK = {"cache_control": {"type": "ephemeral"}}
 _LIFETIME = 300  # seconds
