@@ -36,7 +36,7 @@ _LIST, _GUARD_OFF, _SEARCH_BY_PROXY = "WEB_FETCH_FILTER_LIST", "ENABLE_LOCAL_WEB
 _SWITCH = "Trust Proxy Environment, under Admin Settings > Web Search"
 _SEARCH_ONLY = (
     "Open WebUI's Attach Webpage, and its fetching of image URLs, can fail behind a proxy, as {}. To mend that, {}; or "
-    "drop the proxy settings and use base URLs (see the README).\n"
+    "drop the proxy settings and use base URLs (see docs/setup.md).\n"
     f"If Open WebUI has run before, turn OFF {_SWITCH}, or web search gets empty pages."
 )
 _LIST_GUARDS = (
