@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -12,13 +13,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasoning_relay.cli import main
+from reasoning_relay.core.exchange import Capture
 from reasoning_relay.fixtures import format
 from reasoning_relay.fixtures.format import FixtureError, GrowingFixture, parse_fixture, read_fixture
 from reasoning_relay.fixtures.replay import replay
+from reasoning_relay.fixtures.scrub import scrub
 from tests.support.bench import Bench, rule_book
 from tests.support.loops import KINDS, THOUGHT, capture, loop, record
 from tests.support.proxy import ROOT, cli
-from tests.support.wire import CHAT
+from tests.support.stores import noise
+from tests.support.wire import CHAT, assistant, call, chat_stream, result, user
 
 # Written by releases 0.1 and 0.2. Never regenerate them: they stand for the files that people already have.
 FROZEN = Path(__file__).with_name("fixture-version-1.json")
@@ -86,6 +90,36 @@ def test_a_changed_rule_fails_a_shipped_fixture(run, rules):
     assert status == 1 and "forwarded request: messages[" in said and "].reasoning_content: expected " in said
 
 
+def test_a_fixture_made_under_ones_own_rules_fails_with_a_word_about_them(run, tmp_path, rules):
+    path = record(tmp_path / "a.flow.json", loop().captures(NOTHING_BACK))
+    status, said = run(path)
+    assert status == 1 and said.endswith("rules of your own, give them with --rules FILE.\n")
+    assert run("--rules", rules, path) == (0, f"passed  {path}\n1 passed\n")
+
+
+def test_so_does_one_made_without_the_bridge(run, tmp_path):
+    steps = loop()
+    steps.url, steps.bodies = loop("bridged").url, loop("bridged").bodies
+    status, said = run(record(tmp_path / "a.flow.json", steps.captures("rules: [{bridge: false}]")))
+    assert status == 2 and "change `bridge` with --rules" in said
+
+
+def test_a_long_fixture_replays_and_updates_in_the_memory_of_a_few_exchanges(run, tmp_path, rules):
+    bench, history, path = Bench(), [user(noise("question", 400_000))], tmp_path / "a.flow.json"
+    growing = GrowingFixture(path)
+    for step in range(40):
+        turn = bench.chat(list(history), chat_stream(f"Step {step}.", "", made := call()))
+        growing.add(scrub(Capture.of(turn.exchange, turn.outcome), b"salt", []))
+        history += [assistant("", made), result(made)]
+    tracemalloc.start()
+    try:
+        assert run("--update", "--rules", rules, path)[1].startswith("updated")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 12 * (len(turn.exchange.plan.request.body) + len(turn.exchange.forwarded.body))
+
+
 def test_a_difference_names_the_message_and_the_field(run, fixture, rules):
     difference = f'exchange 2, forwarded request: messages[1].reasoning_content: expected "{THOUGHT}", got nothing'
     assert run("--rules", rules, fixture) == (1, f"failed  {fixture}\n  {difference}\n1 failed\n")
@@ -102,7 +136,7 @@ def test_a_changed_response_fails_with_a_short_diff(run, tmp_path):
     path.write_text(path.read_text().replace("reasoning_content", "reasoning"))
     status, said = run(path)
     assert status == 1 and "exchange 1, delivered response: events[" in said
-    assert len(said.splitlines()) == 8 and " more\n" in said
+    assert len(said.splitlines()) == 9 and " more\n" in said
 
 
 def test_update_rewrites_only_what_differs_and_keeps_the_description(run, fixture, rules):
@@ -211,5 +245,8 @@ def test_the_plugin_collects_fixtures_in_any_project(tmp_path, fixture, rules):
     (tmp_path / "pytest.ini").write_text(f"[pytest]\nreasoning_rules = {rules.name}\n")
     said = pytest_there()
     assert "2 failed" in said and "messages[1].reasoning_content: expected" in said and "damaged" in said
+    assert "--reasoning-rules" not in said
+    record(tmp_path / "mine.flow.json", loop().captures(NOTHING_BACK))
+    assert "give them with --reasoning-rules=FILE" in pytest_there("-o", "reasoning_rules=", "mine.flow.json")
     (tmp_path / "empty.yaml").write_text("rules: []\n")
-    assert "1 failed, 1 passed" in pytest_there("--reasoning-rules=empty.yaml")
+    assert "2 failed, 1 passed" in pytest_there("--reasoning-rules=empty.yaml")

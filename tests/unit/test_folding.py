@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasoning_relay.core.exchange import Capture
-from reasoning_relay.fixtures import format
-from reasoning_relay.fixtures import record as recording
+from reasoning_relay.fixtures import format, writer
 from reasoning_relay.fixtures.exchanges import body_of
 from reasoning_relay.fixtures.folding import Folder
 from reasoning_relay.fixtures.format import FixtureError, GrowingFixture, parse_fixture, read_fixture
@@ -84,7 +83,7 @@ def test_a_chat_with_an_image_and_citations_takes_less_than_twice_its_texts(tmp_
 @pytest.mark.parametrize("full", [(), ("MOST_RECENT",), ("MOST_RECENT", "MOST_RESTING")])
 def test_a_step_appends_only_what_is_new_however_many_chats_run(tmp_path, monkeypatch, full):
     for bound in full:
-        monkeypatch.setattr(recording, bound, 0)
+        monkeypatch.setattr(writer, bound, 0)
     reads, load = [], format._load
     monkeypatch.setattr(format, "_load", lambda path: reads.append(path) or load(path))
     bench, recorder, files = Bench(), Recorder(tmp_path / "salt", []), {}
@@ -120,7 +119,8 @@ def test_a_file_of_version_1_goes_on(tmp_path):
     old = read_fixture(path := shutil.copy(FROZEN, tmp_path / "a.flow.json"))
     GrowingFixture(path).add(scrub(loop().captures()[0], b"salt", []))
     new = read_fixture(path)
-    assert (new.about, new.captures[:-1]) == (old.about, old.captures) and replay(new, rule_book(), "name")[1] == []
+    assert (new.about, list(new.captures[:-1])) == (old.about, list(old.captures))
+    assert replay(new, rule_book(), "name")[1] == []
 
 
 def test_a_file_that_is_changed_under_the_recorder_is_read_again(tmp_path):

@@ -176,6 +176,46 @@ def test_a_long_stream_with_nothing_to_hide_is_not_parsed_event_by_event(path, m
     assert 0 < b"".join(parsed).count(b"data:") < 20
 
 
+ENCODED = "QUJD/zzyzx+" * 20
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        {"content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64," + ENCODED}}]},
+        {"content": [{"type": "image", "source": {"type": "base64", "data": ENCODED}}]},
+        {"content": f"See ![](data:image/png;base64,{ENCODED}) here."},
+        {"images": [ENCODED]},
+    ],
+)
+def test_patterns_do_not_reach_into_an_image(path, holder):
+    steps = loop(result="zzyzx")
+    steps.bodies[0]["messages"][0] |= holder
+    steps.bodies.insert(0, steps.bodies[0] | {"messages": [user("Hello.") | {key: ["a"] for key in holder}]})
+    steps.streams.insert(0, chat_stream())
+    last = read_fixture(record(path, steps.captures(), "zzyzx")).captures[-1]
+    assert ENCODED.encode() in last.sent.body and "zzyzx" not in readable(path).replace(ENCODED, "")
+
+
+@pytest.mark.parametrize("kind", ["responses", "messages", "bridged"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_nor_into_ciphertext(path, kind, first):
+    steps = loop(kind)
+    steps.streams = [[chunk.replace(b"c2lnbmVk", ENCODED.encode()) for chunk in one] for one in steps.streams]
+    last = read_fixture(record(path, steps.captures()[first:], "zzyzx")).captures[-1]
+    assert ENCODED.encode() in last.forwarded.body and replayed(path) == ["restored"]
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [{"content": ENCODED}, {"data": "zzyzx"}, {"content": f"BEGIN data:image/png;base64,{'A' * 200} zzyzx END"}],
+)
+def test_but_they_reach_what_only_looks_like_it_or_stands_around_it(path, holder):
+    steps = loop()
+    steps.bodies[0]["messages"][0] |= holder
+    assert "zzyzx" not in readable(record(path, steps.captures(), "BEGIN.*END|^zzyzx|/zzyzx"))
+
+
 def test_an_error_gives_away_no_cookie_and_no_address(path):
     body = {"model": "m", "stream": True, "messages": [user("Hello.")]}
     headers = {"Cookie": "a=hunter2-cookie; b=1", "X-OpenWebUI-User-Email": "hunter2@example.org"}

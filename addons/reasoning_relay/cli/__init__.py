@@ -12,8 +12,9 @@ from .. import paths
 from ..core.rules.reader import RulesError
 from ..core.text import parse_age
 from ..fixtures.format import FixtureError
+from ..fixtures.replay import about_own_rules
 from ..store.backend import StoreRefused, StoreUnavailable
-from . import check, commands, demo, doctor, env
+from . import check, commands, demo, doctor, env, redact
 from .env import BundleError
 
 
@@ -30,6 +31,20 @@ def main(argv: list[str] | None = None) -> int:
     except (RulesError, FixtureError, BundleError, StoreRefused, StoreUnavailable, OSError) as error:
         print(error, file=sys.stderr)
         return 2
+
+
+def _replay(arguments: argparse.Namespace) -> int:
+    status = commands.replay(arguments)
+    if status == 1 and not arguments.rules:
+        print(about_own_rules("--rules FILE"))
+    return status
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError) as error:
+        raise argparse.ArgumentTypeError(f"{text} is no regular expression: {error}") from None
 
 
 def _age(text: str) -> float:
@@ -109,10 +124,18 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--model")
     sub.add_argument("--path", help="default: the URL's, or /v1/chat/completions")
 
-    sub = command("replay", commands.replay, "run fixtures offline, and compare what is forwarded and delivered")
+    sub = command("replay", _replay, "run fixtures offline, and compare what is forwarded and delivered")
     sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)
     sub.add_argument("--update", action="store_true", help="rewrite the fixtures that differ")
     sub.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="fixtures, or folders of them")
+
+    sub = command("redact", redact.run, "copy a fixture, and hide the text that patterns match")
+    sub.add_argument(
+        "--pattern", type=_pattern, action="append", required=True, metavar="REGEX", help="give as many as you need"
+    )
+    sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)
+    sub.add_argument("path", type=Path, metavar="FIXTURE")
+    sub.add_argument("copy", type=Path, metavar="COPY", help="a new file, such as shared.flow.json")
 
     sub = command("view", commands.view, "open a fixture in mitmweb", passes_on=True)
     sub.add_argument("path", type=Path, metavar="PATH")

@@ -49,7 +49,7 @@ class Trials:
         with self._lock:
             while self._by_key and next(iter(self._by_key.values())).expires <= plan.request.time:
                 self._by_key.popitem(last=False)
-        keys = [request_key(plan, history), *conversation_keys(plan, history, matches)] if self._by_key else []
+        keys = keys_of(plan, history, matches) if self._by_key else []
         return next(filter(None, map(self._by_key.get, keys)), None)
 
     def begin(self, trial: Trial) -> None:
@@ -69,6 +69,11 @@ class Trials:
 
     def _bytes_held(self) -> int:
         return sum(len(trial.error.body) for trial in self._by_key.values() if trial.error)
+
+
+def keys_of(plan: Plan, history: History, matches: list[Match]) -> list[str]:
+    """All under which a request may find its trial, the surest first."""
+    return [request_key(plan, history), *conversation_keys(plan, history, matches)]
 
 
 def request_key(plan: Plan, history: History) -> str:
