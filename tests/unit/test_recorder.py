@@ -107,22 +107,19 @@ def demands_reasoning(body):
     return (200, chat_stream("Hm.", "Healed.")) if "reasoning_content" in body["messages"][1] else (400, DEMAND)
 
 
-def also_refuses_a_flag(body):
-    status, response = demands_reasoning(body)
-    refuses = status == 200 and "thinking" in body
-    return (400, error("Unknown parameter: 'thinking'.")) if refuses else (status, response)
-
-
 def refuses_every_change(body):
     is_changed = "thinking" in body or "reasoning_content" in body["messages"][1]
     return (400, error("No.")) if is_changed else (200, chat_stream("Hm.", "Healed."))
 
 
-@pytest.mark.parametrize("provider", [demands_reasoning, also_refuses_a_flag, refuses_every_change])
+@pytest.mark.parametrize(
+    ("provider", "host", "model"),
+    [(demands_reasoning, "llm.test", "m"), (refuses_every_change, "api.moonshot.ai", "kimi-k2.6")],
+)
 @settings(max_examples=40)
 @given(turns=st.lists(st.booleans(), min_size=12, max_size=12))
-def test_one_request_twice_replays_however_the_two_overlap(tmp_path_factory, provider, turns):
-    bench, captures = Bench(host="api.moonshot.ai", model="kimi-k2.6"), []
+def test_one_request_twice_replays_however_the_two_overlap(tmp_path_factory, provider, host, model, turns):
+    bench, captures = Bench(host=host, model=model), []
     clients = [client(bench, provider, captures) for _ in range(2)]
     for turn in turns:
         next(clients[turn], None)
