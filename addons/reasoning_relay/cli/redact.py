@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
     _, differences = replay(read_fixture(copy), book, str(copy))
     if differences:
         print(f"the copy fails its replay:\n{brief(differences)}")
-        print("If the original passes, a pattern also matches the protocol or a clock.")
+        print("If the original passes, a pattern also matches the protocol, a refusal's wording or a clock.")
         if not arguments.rules:
             print(about_own_rules("--rules FILE"))
     return 1 if unmatched or differences else 0
