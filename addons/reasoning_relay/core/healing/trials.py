@@ -21,7 +21,7 @@ WINDOW = 600  # likewise, where a person has to press Regenerate
 _MOST = 2000
 _MOST_BYTES = 32 * 2**20  # of errors, which can quote a whole request
 _LISTED = 10
-_WITHOUT_REDIRECTS = ("curl/", "python-httpx/", "python-urllib/", "httpie/", "java-http-client/")  # by their User-Agent
+_WITHOUT_REDIRECTS = ("curl/", "python-httpx", "python-urllib/", "httpie/", "java-http-client/")  # by their User-Agent
 # From the second retry on, the count travels in the URL. Otherwise each replica would begin a series of its own.
 _COUNT, _AS_SENT, _WITHOUT_LABEL = "reasoning-relay-retry", "last", "unlabelled"
 _COUNT_IN_URL = re.compile(rf"[?&]{_COUNT}=(\d|{_AS_SENT}|{_WITHOUT_LABEL})$")
