@@ -186,7 +186,8 @@ def test_relays_that_are_killed_halfway_lose_nothing_and_the_next_finish(large, 
 @ONLY_1
 def test_forget_in_the_middle_leaves_nothing(large, start_relays):
     [relay] = start_relays(1)
-    assert cli("forget", "--all", "--store", large.location).stdout == f"forgot {len(CHATS) * (COPIES + 1)} replies\n"
+    printed = cli("forget", "--all", "--store", large.location).stdout
+    assert printed.startswith(f"forgot {len(CHATS) * (COPIES + 1)} replies in ")
     await_the_end(large)
     left = stats(large.location)
     assert (left.replies, left.texts, large.addresses(), complaints(relay)) == (0, 0, set(), [])

@@ -4,6 +4,7 @@ import fcntl
 import shutil
 import signal
 import sqlite3
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -12,7 +13,7 @@ from http.client import HTTPException
 import pytest
 
 from tests.support.namespaces import Machine
-from tests.support.proxy import Proxy, until
+from tests.support.proxy import BIN, Proxy, until
 from tests.support.redis_server import ENCODED, RedisServer
 from tests.support.stores import METRICS, Loop, complaints, health, ride_out, stats
 from tests.support.upstream import Upstream
@@ -150,22 +151,52 @@ def test_a_full_disk(tmp_path, confdir, at_start):
             assert loop.step(proxy)
 
 
-@at_start_and_later
-def test_a_corrupt_file_is_set_aside(broken, loop, path):
-    def damage():
-        with closing(sqlite3.connect(path)) as db:
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        with path.open("r+b") as file:
-            file.write(b"rubbish!" * (path.stat().st_size // 8))
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
+@pytest.mark.parametrize("fault", ["full", "read-only"])
+def test_a_store_that_cannot_be_written_answers_after_a_restart(tmp_path, confdir, fault, how):
+    (disk := tmp_path / "disk").mkdir()
+    damage, mend = {
+        # Without its -shm file, SQLite has no room of its own to use again.
+        "full": (f": > {disk}/store.db-shm; cat /dev/zero > {disk}/filler 2> /dev/null || true", f"rm {disk}/filler"),
+        "read-only": (f"mount -o remount,ro {disk}", f"mount -o remount,rw {disk}"),
+    }[fault]
+    with Machine() as machine, machine.entered(), Upstream() as upstream:
+        machine.run(f"mount -t tmpfs -o size=4m none {disk}")
+        proxy, loop = Proxy(tmp_path, confdir=confdir, reasoning_store=disk / "store.db"), Loop(upstream)
+        proxy.command = machine.prefix + proxy.command
+        ask = [*machine.prefix, BIN / "reasoning-relay", "stats", "--store", disk / "store.db"]
 
-    proxy = broken(path, damage)
-    assert all(loop.step(proxy) for _ in range(3))
+        def holds(replies):
+            return f"replies:  {replies}\n" in subprocess.run(ask, capture_output=True, text=True).stdout
+
+        with proxy:
+            assert loop.step(proxy) and loop.step(proxy)
+            until(lambda: holds(2), "the first replies")
+            proxy.process.send_signal(how)
+            proxy.process.wait(30)
+        machine.run(damage)
+        with proxy:
+            until(lambda: health(proxy) == 503, "the fault to show")
+            assert loop.step(proxy) and loop.step(proxy) and holds(2)
+            machine.run(mend)
+            until(lambda: health(proxy) == 200 and holds(4), "the store to be back")
+
+
+def test_a_file_that_turns_to_rubbish_stays_until_someone_deletes_it(start_proxy, loop, path):
+    proxy = start_proxy(reasoning_store=path)
+    assert loop.step(proxy)
+    until(lambda: stats(path).replies == 1, "the first reply")
+    (rubbish := path.with_name("rubbish")).write_bytes(b"rubbish!" * 10_000)
+    for file in path.parent.glob("store.db-*"):
+        file.unlink()
+    rubbish.replace(path)
+    proxy.await_log("is not a store, or is damaged beyond repair")
+    assert loop.step(proxy) and health(proxy) == 503
+    assert path.read_bytes() == b"rubbish!" * 10_000
+    path.unlink()
     proxy.await_log("store.db is back")
     assert loop.step(proxy)
-    until(lambda: stats(path).replies == len(loop.thoughts), "the whole loop in the new store")
-    [line], [aside] = complaints(proxy), path.parent.glob("*.corrupt-*-????")
-    assert f"corrupt, and was set aside as {aside})" in line
-    assert b"rubbish!" in aside.read_bytes() and health(proxy) == 200
+    until(lambda: stats(path).replies == 3, "the whole loop in the new store")
 
 
 def test_a_deleted_folder(start_proxy, loop, path):

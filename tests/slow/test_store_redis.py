@@ -45,7 +45,7 @@ def backend(server):
 def test_forget_leaves_only_counters_and_other_programs_keys(server, backend):
     server.client.set("theirs", "1")
     backend.forget(Selection())
-    ours = [f"reasoning-relay:{name}".encode() for name in ("epoch", "format", "size", "texts")]
+    ours = [f"reasoning-relay:{name}".encode() for name in ("epoch", "forgotten", "format", "size", "texts")]
     assert sorted(server.client.keys()) == [*ours, b"theirs"]
 
 

@@ -17,6 +17,7 @@ from tests.support.proxy import until
 from tests.support.wire import CHAT, DONE, assistant, call, chat_stream, reasoning_in, result, user
 
 HEALTH, METRICS = "/reasoning-relay/health", "/reasoning-relay/metrics"
+PAGE = 8192
 
 
 def key(name):
@@ -37,6 +38,18 @@ def record(name, text=None, *keys, created=1.0, user="", chat=""):
 def stats(location):
     with closing(store.connect(str(location))) as backend:
         return backend.stats()
+
+
+def zero_part_of_a_page(path, holding, at=0):
+    """Writes 512 zero bytes into the page that holds these bytes, and returns the page as it was."""
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    with open(path, "r+b") as file:
+        data = file.read()
+        start = data.rindex(holding) // PAGE * PAGE
+        file.seek(start + at)
+        file.write(bytes(512))
+    return data[start : start + PAGE]
 
 
 class RawSqlite:

@@ -21,7 +21,7 @@ from reasoning_relay.core.matching.scope import account_of, digest
 from reasoning_relay.store import encoding
 from reasoning_relay.store.backend import Selection, StoreUnavailable, Upgrade
 from tests.support.bench import Bench, Stored, request
-from tests.support.stores import RawSqlite, key, noise, record, upgrade
+from tests.support.stores import RawSqlite, key, noise, record, upgrade, zero_part_of_a_page
 from tests.support.wire import OPEN_WEBUI, assistant, call, chat_stream, result, system, user
 from tests.unit.older_chats import (
     CHATS,
@@ -360,15 +360,14 @@ class TestSqlite(OlderStores):
             db.execute(as_both_did)
 
     @ONLY_2
-    def test_a_damaged_page_costs_only_its_own_replies(self, backend, db, raw, tmp_path, caplog):
+    def test_a_damaged_page_costs_only_its_own_replies(self, backend, db, raw, caplog):
         last = raw.rows()[-1][0]
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         db.close()
-        with open(backend.where, "r+b") as file:
-            file.seek(file.read().rindex(last) // 8192 * 8192)
-            file.write(bytes(512))
+        zero_part_of_a_page(backend.where, last)
+        with pytest.raises(StoreUnavailable, match="another try"):
+            upgrade(backend)
         upgrade(backend)
-        assert "on a damaged page" in caplog.text and not list(tmp_path.glob("*.corrupt-*"))
+        assert "replies lost: 4" in caplog.text and backend.upgrade() is Upgrade.DONE
         with closing(sqlite3.connect(backend.where)) as again:
             [encoded] = again.execute("SELECT packed FROM replies WHERE n = 1").fetchone()
         assert json.loads(zlib.decompress(encoded))["format"] == 3

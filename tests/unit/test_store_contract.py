@@ -1,8 +1,10 @@
 """What every backend must do. tests/slow/test_store_redis.py runs the same on Redis and Valkey."""
 
 import asyncio
+import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -12,6 +14,7 @@ from reasoning_relay.core.matching.record import TWINS
 from reasoning_relay.core.matching.scope import id_digest
 from reasoning_relay.store import guarded
 from reasoning_relay.store.backend import Selection, Stats
+from reasoning_relay.store.encoding import encode
 from tests.support.bench import Bench, Stored
 from tests.support.stores import key, noise, record
 from tests.support.wire import assistant, chat_stream, user
@@ -203,6 +206,56 @@ class Contract:
 
         running(scenario)
         assert held(backend, "ann", "bob") == ["bob"]
+
+    @pytest.mark.parametrize(
+        ("selections", "left"),
+        [
+            ([Selection(user="nobody")], ["ann", "bob", "eve"]),
+            ([Selection(unused_since=1000)], ["ann", "bob", "eve"]),
+            ([Selection(user="ann", chat="bob")], ["ann", "bob", "eve"]),
+            ([Selection(user="ann"), Selection(chat="bob")], ["eve"]),
+            ([Selection(unused_since=1e12)], []),
+            ([Selection()], []),
+        ],
+    )
+    def test_forget_takes_only_the_temporary_chats_that_it_names(self, backend, running, selections, left):
+        async def scenario(opened):
+            for name in ("ann", "bob", "eve"):
+                opened.put(replace(record(name, user=name, chat=name), is_temporary=True))
+            opened.put(replace(record("later", user="ann", created=time.time() + 60), is_temporary=True))
+            for selection in selections:
+                backend.forget(selection)
+            await eventually(lambda: opened._epoch == backend.epoch())
+            assert list(await opened.find(list(map(key, ["ann", "bob", "eve", "later"])))) == [
+                *map(key, left),
+                key("later"),
+            ]
+
+        running(scenario)
+
+    @pytest.mark.parametrize("command", ["stats", "forget --all"])
+    def test_a_command_names_its_store_and_says_if_no_relay_uses_it(self, backend, location, capsys, command):
+        def printed():
+            assert main([*command.split(), "--store", location]) == 0
+            return capsys.readouterr().out
+
+        assert backend.where in (alone := printed()) and "it uses another" in alone
+        backend.mark_running("relay", 60)
+        assert backend.where in (in_use := printed()) and "it uses another" not in in_use
+
+    def test_an_unreadable_rival_does_not_make_a_key_look_unique(self, backend, running, monkeypatch):
+        async def scenario(opened):
+            opened.put(record("ann", None, "shared"))  # so it is in memory too
+            for _ in range(2):
+                found = await opened.find([key("shared"), key("ann")])
+                assert found == {key("shared"): [], key("ann"): [record("ann", None, "shared")]}
+                await asyncio.sleep(5 * guarded.TICK)
+
+        bob = record("bob", None, "shared")
+        with monkeypatch.context() as patch:  # his fields are stored beside a text that is not his
+            patch.setattr(sys.modules[type(backend).__module__], "encode", lambda _: encode(bob))
+            backend.put([replace(bob, payload=bytes(len(bob.payload)))], time.time())
+        running(scenario)
 
     def test_stats(self, backend, location, capsys):
         empty = backend.stats()

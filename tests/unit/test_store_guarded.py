@@ -100,6 +100,21 @@ def test_forget_does_not_cost_others_their_unwritten_replies(run, backend):
     run(scenario)
 
 
+def test_a_forgotten_reply_that_was_waiting_is_never_written(run, backend):
+    async def scenario(opened, before):
+        before["put"] = fail(StoreUnavailable("full"))
+        opened.put(record("ann", user="ann"))
+        opened.put(record("bob"))
+        await eventually(lambda: opened.faults)
+        backend.forget(Selection(user="ann"))
+        while await opened.find([key("ann")]):
+            await asyncio.sleep(0.005)
+        before.clear()
+
+    run(scenario)
+    assert held(backend, "ann", "bob") == ["bob"]
+
+
 def test_a_refusal_is_logged_once_even_behind_another_fault(run, caplog):
     async def scenario(opened, before):
         for error in (StoreUnavailable("database is locked"), newer_format("store.db", 2)):

@@ -10,9 +10,9 @@ import pytest
 
 from reasoning_relay import store
 from reasoning_relay.cli import main
-from reasoning_relay.store import sqlite
-from reasoning_relay.store.backend import Selection, StoreRefused, StoreSetAside, StoreUnavailable
+from reasoning_relay.store.backend import Selection, StoreRefused, StoreUnavailable
 from reasoning_relay.store.encoding import FORMAT
+from reasoning_relay.store.sqlite import file as store_file
 from tests.support.stores import key, noise, record, stats
 
 
@@ -93,19 +93,13 @@ def test_forgotten_text_is_gone_from_the_files(backend, path, size):
 
 
 def test_forget_says_so_if_a_reader_keeps_the_text_in_the_file(backend, path, capsys, monkeypatch):
-    monkeypatch.setattr(sqlite, "_BUSY_TIME", 0.05)
+    monkeypatch.setattr(store_file, "_BUSY_TIME", 0.05)
     with closing(sqlite3.connect(path)) as reader:
         reader.executescript("BEGIN; SELECT * FROM texts")
         assert main(["forget", "--store", str(path), "--all"]) == 2
     assert "forget again" in capsys.readouterr().err
     assert main(["forget", "--store", str(path), "--all"]) == 0
     assert record("a").payload not in on_disk(path)
-
-
-def test_forget_names_the_files_that_were_set_aside(backend, path, capsys):
-    path.with_name("store.db.corrupt-1").touch()
-    main(["forget", "--store", str(path), "--all"])
-    assert "store.db.corrupt-1 was set aside" in capsys.readouterr().out
 
 
 def test_a_file_that_a_later_release_takes_over_gets_no_more_replies(backend, path):
@@ -150,21 +144,6 @@ def test_a_file_that_is_emptied_while_open_works_again(backend, path):
         backend.epoch()
     backend.put([record("b")], 1)
     assert list(backend.find([key("a"), key("b")])) == [key("b")]
-
-
-def test_a_file_that_was_set_aside_is_not_also_reported_gone(backend, path, caplog):
-    backend.close()
-    path.write_bytes(b"rubbish" * 1000)
-    with pytest.raises(StoreSetAside):
-        stats(path)
-    assert backend.stats().replies == 0 and not caplog.records
-    assert [file.read_bytes() for file in path.parent.glob("*.corrupt-*")] == [b"rubbish" * 1000]
-
-
-def test_a_corrupt_file_that_cannot_be_moved_is_not_said_to_be(tmp_path):
-    (path := tmp_path / ("n" * 240)).write_bytes(b"rubbish" * 1000)
-    with pytest.raises(StoreUnavailable, match="cannot be set aside"):
-        stats(path)
 
 
 @pytest.mark.parametrize("location", ["redis:/:hunter2@127.0.0.1", "REDISS:hunter2@127.0.0.1", "sql://u:hunter2@db"])

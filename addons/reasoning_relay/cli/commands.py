@@ -1,6 +1,5 @@
 """The commands that take only a few lines each. They return the exit code."""
 
-import glob
 import re
 import sys
 import tempfile
@@ -16,6 +15,8 @@ from ..core.text import format_size
 from ..fixtures import replay as replaying
 from ..fixtures.format import FixtureError, find_fixtures, read_fixture, write_fixture
 from ..store.backend import Selection
+
+_NO_RELAY = "No relay is writing to this store. If yours is up and healthy, it uses another: name it with --store."
 
 
 def run(arguments: Namespace) -> int:
@@ -57,12 +58,13 @@ def replay(arguments: Namespace) -> int:
 
 
 def stats(arguments: Namespace) -> int:
-    with closing(store.connect(arguments.store, mend=False)) as backend:
-        found = backend.stats()
+    with closing(store.connect(arguments.store, create=False)) as backend:
+        found, relays = backend.stats(), backend.running_relays()
     print(f"store:    {backend.where}\nreplies:  {found.replies}")
     print(f"texts:    {found.texts}\nsize:     {format_size(found.size)}")
     if found.least_recent_use:
         print(f"idlest:   last used {time.strftime('%Y-%m-%d %H:%M', time.localtime(found.least_recent_use))}")
+    print(f"relays:   {len(relays)} running" if relays else _NO_RELAY)
     return 0
 
 
@@ -76,11 +78,11 @@ def forget(arguments: Namespace) -> int:
     if arguments.all == (selection != Selection()):
         print("say what to forget: --all, or any of --older-than, --user and --chat", file=sys.stderr)
         return 2
-    with closing(store.connect(arguments.store, mend=False)) as backend:
-        count = backend.forget(selection)
-    print(f"forgot {count} {'reply' if count == 1 else 'replies'}")
+    with closing(store.connect(arguments.store, create=False)) as backend:
+        count, relays = backend.forget(selection), backend.running_relays()
+    print(f"forgot {count} {'reply' if count == 1 else 'replies'} in {backend.where}")
+    if not relays:
+        print(_NO_RELAY)
     if not count and (user or chat):
         print("Users and chats are known by id, and only with Open WebUI's ENABLE_FORWARD_USER_INFO_HEADERS=true.")
-    for path in sorted(glob.glob(glob.escape(backend.where) + ".corrupt-*")):
-        print(f"{path} was set aside, and may still hold reasoning; delete it yourself")
     return 0

@@ -9,12 +9,12 @@ from .sqlite import SqliteBackend
 _SCHEMES = ("redis", "rediss", "valkey", "valkeys")
 
 
-def connect(location: str, mend: bool = True) -> Backend:
-    """Without `mend`, a file that is missing or corrupt is refused, and left as it is."""
+def connect(location: str, create: bool = True) -> Backend:
+    """Without `create`, a file that is missing is refused."""
     scheme, mark, rest = location.partition("://")
     # A mistyped URL is no file name: its password would be logged.
     if not mark and not location.lower().startswith(tuple(f"{name}:" for name in _SCHEMES)):
-        return SqliteBackend(Path(os.path.realpath(os.path.expanduser(location))), mend)
+        return SqliteBackend(Path(os.path.realpath(os.path.expanduser(location))), create)
     if scheme.lower() not in _SCHEMES:
         raise StoreRefused("reasoning_store takes a file's path, or a redis:// or rediss:// URL")
     try:

@@ -1,20 +1,19 @@
 """What a database must do to be the store."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import astuple, dataclass
 from enum import Enum, auto
-from typing import Protocol
+from typing import Protocol, Self
 
 from ..core.matching.record import Found, Record
 from .encoding import FORMAT
 
+NOTICE_TIME = 3600  # seconds for which the store tells running relays what a `forget` has named
+
 
 class StoreUnavailable(Exception):
     """For now. The message is safe to log."""
-
-
-class StoreSetAside(StoreUnavailable):
-    """The file was corrupt, and an empty one has taken its place."""
 
 
 class StoreRefused(Exception):
@@ -35,6 +34,17 @@ class Selection:
     unused_since: float | None = None
     user: str | None = None
     chat: str | None = None
+
+    def includes(self, record: Record, used: float) -> bool:
+        is_idle = self.unused_since is None or used < self.unused_since
+        return is_idle and self.user in (None, record.user) and self.chat in (None, record.chat)
+
+    def to_json(self) -> str:
+        return json.dumps(astuple(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        return cls(*json.loads(text))
 
 
 @dataclass(frozen=True)
@@ -58,7 +68,7 @@ class Backend(Protocol):
     records_read: int  # it grows during a lookup, so that a long one is not taken for one that hangs
 
     def find(self, addresses: list[str], known: Collection[str] = ()) -> Found:
-        """Leaves out the records with these ids, which the caller has already."""
+        """Leaves out the records with these ids, which the caller has already. See also `found_from`."""
 
     def put(self, records: list[Record], now: float) -> None: ...
 
@@ -75,7 +85,10 @@ class Backend(Protocol):
         """Also changes the epoch."""
 
     def epoch(self) -> str:
-        """Tells running relays that something was forgotten. Empty if nothing ever was."""
+        """Tells running relays that something was forgotten or rebuilt. Empty if nothing ever was."""
+
+    def forgotten(self) -> dict[Selection, float]:
+        """What has been forgotten lately, and when. Relays hold replies that the database has never seen."""
 
     def mark_running(self, relay: str, seconds: float) -> None:
         """Notes that a relay will be running for so long, unless it says more. With 0 it has stopped."""
@@ -85,6 +98,23 @@ class Backend(Protocol):
     def upgrade(self) -> Upgrade:
         """Seals a batch of the records that earlier releases wrote. It is atomic, and goes on where the last ended."""
 
+    def repair(self) -> None:
+        """Looks for damage, and rebuilds the database if there is any. It may take long."""
+
     def stats(self) -> Stats: ...
 
     def close(self) -> None: ...
+
+
+def found_from[Id](claims: Mapping[str, list[Id]], records: Mapping[Id, Record | None], known: Collection[Id]) -> Found:
+    """Takes the replies that claim each address, and the records that were read for those which are not `known`.
+
+    An address gets an empty list if any of its records is unreadable. The rest would pass for all that claim it, and a
+    key that two people share would look like the secret of one.
+    """
+    found: Found = {}
+    for address, ids in claims.items():
+        if wanted := [id for id in ids if id not in known]:
+            readable = [record for id in wanted if (record := records.get(id))]
+            found[address] = readable if len(readable) == len(wanted) else []
+    return found

@@ -22,6 +22,7 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
 def encode(record: Record) -> bytes:
     """All but the payload. A field that has its default is left out."""
     named = {field.name: value for field in _STORED if (value := getattr(record, field.name)) != field.default}
+    named["checksum"] = zlib.crc32(record.payload)  # to the matcher, a damaged payload would look like no rival
     return compress(json.dumps({"format": FORMAT, **named}, separators=(",", ":")).encode())
 
 
@@ -37,6 +38,8 @@ def decode(encoded: bytes, text: bytes) -> Record | None:
         if not _is_current(named):
             return older.sealed(named, text)
         del named["format"]
+        if named.pop("checksum", None) not in (None, zlib.crc32(text)):
+            return None
         named |= {name: tuple(named.get(name, ())) for name in ("addresses", "locks")}
         return Record(**named, payload=text)
     except (zlib.error, *_MALFORMED):

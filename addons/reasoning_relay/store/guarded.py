@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 
 from ..core.matching.record import Found, Record
 from ..core.text import describe
-from .backend import Backend, StoreRefused, StoreSetAside, StoreUnavailable, Upgrade
+from .backend import Backend, Selection, StoreRefused, StoreUnavailable, Upgrade
 from .memory import Memory
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ _UNWRITTEN = 64 * 2**20  # bytes of reasoning that may wait for a store that is 
 _BATCH = 200
 _LINGER = 0.02  # after a write, so that under load several replies share the next commit
 _UPGRADE_PAUSE = 0.01
+_REPAIR_PAUSE = 3600
 
 
 class Store:
@@ -68,7 +69,8 @@ class Store:
             self._failed("write", error)
         self._name, self._marked_at = secrets.token_hex(8), -math.inf
         self._writer.submit(self._mark_running)
-        self._tasks = [self._loop.create_task(work()) for work in (self._keep_up, self._seal_older_records)]
+        chores = self._keep_up(), self._seal_older_records(), _keep_repairing(connect)
+        self._tasks = [self._loop.create_task(chore) for chore in chores]
 
     @property
     def is_complete(self) -> bool:
@@ -96,11 +98,12 @@ class Store:
             known = {record.id for address in batch for record in found.get(address, ())}
             if (in_the_database := await self._read(methodcaller("find", list(batch), known))) is None:
                 break
+            unreadable = {address for address, records in in_the_database.items() if not records}
             for address, records in in_the_database.items():
-                if records:
-                    found[address] = [*(memory.get(one.id) or one for one in records), *found.get(address, ())]
+                in_memory = found.get(address, ()) if records else ()  # or it would pass for the only claim
+                found[address] = [*(memory.get(one.id) or one for one in records), *in_memory]
             if self._is_alone and is_still:
-                memory.settle(batch, found)
+                memory.settle(set(batch) - unreadable, found)
         return found
 
     def _note_company(self, relays: list[str]) -> None:
@@ -242,7 +245,7 @@ class Store:
                 self._recovered("read")
 
     async def _tidy(self) -> None:
-        self._apply_forgetting(await self._on_writer(lambda db: db.epoch()))
+        await self._apply_forgetting()
         try:
             self._note_company(await self._on_writer(self._mark_running))
             await self._note_uses()  # first, so that a live chat is never the least recently used
@@ -259,15 +262,31 @@ class Store:
             self._is_stalled = False
             self._writer.submit(self._keep_writing)
 
-    def _apply_forgetting(self, epoch: str) -> None:
-        """Empties the memory after a `forget`. Twice, since a lookup that was under way can still add to it."""
+    async def _apply_forgetting(self) -> None:
+        """Twice after a `forget`, since a lookup that was under way can still add to the memory."""
+        epoch = await self._on_writer(lambda db: db.epoch())
         forgot = bool(epoch) and self._epoch not in (None, epoch)
         if forgot or self._just_forgot:
-            self._stale.update((record.id, record) for record in self._memory.records())
-            self._memory = Memory()
-            with self._lock:
-                self._memory.touch(list(self._unwritten.values()))
+            self._forget(await self._on_writer(lambda db: db.forgotten()))
         self._epoch, self._just_forgot = epoch, forgot
+
+    def _forget(self, forgotten: dict[Selection, float]) -> None:
+        """What the database has is simply read again. Of what only this relay has, no more goes than was named."""
+
+        def was_named(record: Record) -> bool:
+            used = self._memory.last_use(record)
+            return any(record.created <= when and named.includes(record, used) for named, when in forgotten.items())
+
+        with self._lock:
+            for record in list(filter(was_named, self._unwritten.values())):
+                self._dequeue(record.id)
+            unwritten = set(self._unwritten)
+        for record in self._memory.records():
+            must_stay = record.id in unwritten or (record.is_temporary and not was_named(record))
+            if not must_stay:
+                self._stale[record.id] = record
+                self._memory.drop(record.id)
+        self._memory.settled.clear()
 
     async def _evict(self) -> bool:
         return await self._on_writer(lambda db: db.evict(time.time() - self.max_age, self.max_size))
@@ -290,7 +309,7 @@ class Store:
     def _failed(self, kind: str, error: Exception) -> None:
         self.errors += 1
         cause = _cause_of(error)
-        needs_a_person = isinstance(error, StoreRefused | StoreSetAside) and cause not in self.faults.values()
+        needs_a_person = isinstance(error, StoreRefused) and cause not in self.faults.values()
         if not self.faults or needs_a_person:
             log.warning("the store %s is unavailable (%s); chats go on from memory until it is back", self.where, cause)
         self.faults[kind] = cause
@@ -298,6 +317,20 @@ class Store:
     def _recovered(self, kind: str) -> None:
         if self.faults.pop(kind, None) and not self.faults:
             log.info("the store %s is back", self.where)
+
+
+async def _keep_repairing(connect: Callable[[], Backend]) -> None:
+    """Some damage raises no error, and hides ever more replies as others are written.
+
+    Looking for it takes too long for the reader's or the writer's thread.
+    """
+    while True:
+        worker = _Worker(connect())
+        repair = worker.submit(lambda db: db.repair())
+        worker.stop(0)
+        with suppress(StoreUnavailable, StoreRefused):  # the upkeep meets the same faults, and reports them
+            await asyncio.wrap_future(repair)
+        await asyncio.sleep(_REPAIR_PAUSE)
 
 
 def _cause_of(error: Exception) -> str:

@@ -40,8 +40,11 @@ class Memory:
     def records(self) -> list[Record]:
         return list(self._records.values())
 
+    def last_use(self, record: Record) -> float:
+        return self._used.get(record.id, record.created)
+
     def put(self, record: Record) -> None:
-        self._drop(record.id)
+        self.drop(record.id)
         self._records[record.id], self._used[record.id] = record, time.time()
         self._size += _cost(record)
         for address in record.addresses:
@@ -50,7 +53,7 @@ class Memory:
             if len(records) > TWINS:
                 del records[min(records.values(), key=lambda one: one.created).id]
         while self._size > self._capacity and len(self._records) > 1:
-            self._drop(next(iter(self._records)))
+            self.drop(next(iter(self._records)))
 
     def settle(self, addresses: Iterable[str], found: Found) -> None:
         """Notes those of the addresses for which it holds all that was found."""
@@ -72,9 +75,9 @@ class Memory:
 
     def expire(self, unused_since: float) -> None:
         while self._records and self._used[id := next(iter(self._records))] < unused_since:
-            self._drop(id)
+            self.drop(id)
 
-    def _drop(self, id: str) -> None:
+    def drop(self, id: str) -> None:
         if record := self._records.pop(id, None):
             del self._used[id]
             self._size -= _cost(record)

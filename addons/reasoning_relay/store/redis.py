@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import batched, chain
@@ -13,7 +14,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from ..core.matching.record import TWINS, Found, Record
-from .backend import Selection, Stats, StoreRefused, StoreUnavailable, Upgrade, newer_format
+from .backend import NOTICE_TIME, Selection, Stats, StoreRefused, StoreUnavailable, Upgrade, found_from, newer_format
 from .encoding import FORMAT, decode, encode, text_digest, upgraded
 
 PREFIX = "reasoning-relay:"
@@ -136,7 +137,7 @@ _SCRIPTS = {
     "forget": """
         local count = 0
         redis.call('DEL', P..'epoch')  -- a full Redis lets a script write only if it begins by deleting
-        for at = 5, #ARGV do
+        for at = 7, #ARGV do
           local user, chat = unpack(redis.call('HMGET', P..'reply:'..ARGV[at], 'user', 'chat'))
           local used = redis.call('ZSCORE', P..'uses', ARGV[at])
           if used and (ARGV[2] == '*' or tonumber(used) < tonumber(ARGV[2]))
@@ -146,11 +147,14 @@ _SCRIPTS = {
           end
         end
         redis.call('SET', P..'epoch', ARGV[1])
+        redis.call('ZADD', P..'forgotten', ARGV[5], ARGV[6])
         return count""",
+    "forgotten": "return redis.call('ZRANGE', P..'forgotten', 0, -1, 'WITHSCORES')",
     "epoch": "return redis.call('GET', P..'epoch') or ''",
-    "mark_running": """
+    "mark_running": f"""
         local now = redis.call('TIME')[1]  -- the replicas' own clocks may differ
         redis.call('ZREMRANGEBYSCORE', P..'relays', 0, now)  -- first, so that a full Redis takes the rest
+        redis.call('ZREMRANGEBYSCORE', P..'forgotten', 0, now - {NOTICE_TIME})
         if ARGV[2] == '0' then return redis.call('ZREM', P..'relays', ARGV[1]) end
         redis.call('ZADD', P..'relays', now + ARGV[2], ARGV[1])""",
     "running_relays": "return redis.call('ZRANGEBYSCORE', P..'relays', redis.call('TIME')[1], '+inf')",
@@ -188,11 +192,8 @@ class RedisBackend:
         for id, packed, body in rows:
             records[id] = decode(packed, body)
             self.records_read += 1
-        return {
-            key: [record for id in ids if (record := records.get(id))]
-            for key, ids in zip(addresses, found, strict=True)
-            if ids
-        }
+        claims = dict(zip(addresses, found, strict=True))
+        return found_from(claims, records, {id.encode() for id in known})
 
     def put(self, records: list[Record], now: float) -> None:
         self._run("put", now, *_arguments_for(records))
@@ -210,7 +211,13 @@ class RedisBackend:
         with self._guard():
             batches = batched((id for id, _ in self._client.zscan_iter(PREFIX + "uses", count=_BATCH)), _BATCH)
             # The empty batch changes the epoch even if Redis holds nothing, as a relay's memory still may.
-            return sum(self._run("forget", secrets.token_hex(8), *conditions, *ids) for ids in chain([()], batches))
+            return sum(
+                self._run("forget", secrets.token_hex(8), *conditions, time.time(), selection.to_json(), *ids)
+                for ids in chain([()], batches)
+            )
+
+    def forgotten(self) -> dict[Selection, float]:
+        return {Selection.from_json(selection): float(when) for selection, when in batched(self._run("forgotten"), 2)}
 
     def epoch(self) -> str:
         return str(self._run("epoch").decode())
@@ -229,6 +236,9 @@ class RedisBackend:
         damaged = b" ".join(id for id, record in records.items() if not record)
         self._run("seal", cursor, following, damaged, *_arguments_for(filter(None, records.values())))
         return Upgrade.UNDER_WAY
+
+    def repair(self) -> None:
+        """Redis checks its own files."""
 
     def stats(self) -> Stats:
         replies, texts, size, *oldest = self._run("stats")
