@@ -27,6 +27,7 @@ class StoreFile:
         self._path, self._may_create = path, create
         self._db: sqlite3.Connection | None = None
         self._inode = 0
+        self._is_read_only = False
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -44,6 +45,8 @@ class StoreFile:
                 yield db
             finally:
                 db.rollback()  # a commit would fail once a bad page has been met
+                if self._is_read_only:  # while it stays open, no connection of this process can write
+                    self.close()
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -115,7 +118,7 @@ class StoreFile:
             raise StoreRefused(f"there is no store at {self._path}; name the relay's with --store")
         if self._create() and self._inode:
             log.warning("the store %s is gone; starting a new one", self._path)
-        self._inode = _inode(self._path)
+        self._inode, self._is_read_only = _inode(self._path), not os.access(self._path, os.W_OK)
         db = sqlite3.connect(self._path, timeout=_BUSY_TIME, isolation_level=None, check_same_thread=False)
         try:
             if self._is_new(db):
