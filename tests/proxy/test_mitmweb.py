@@ -188,7 +188,7 @@ def test_save_writes_the_whole_conversation_of_the_open_flow(proxy, upstream, tm
     name = opened["comment"].split()[1]
     for which, given, written in (("@focus", "a", "a.flow.json"), (name, "new/", f"new/{name}*.flow.json")):
         said = command(proxy, "reasoning.save", which, f"{tmp_path}/{given}")
-        assert said.startswith(f"saving 2 of the 2 exchanges of loop {name} to {tmp_path}")
+        assert said.startswith(f"saving 2 exchanges of loop {name} to {tmp_path}")
         (path,) = until(lambda written=written: list(tmp_path.glob(written)), "the file")
         assert [made.sent.host for made in read_fixture(path).captures] == ["api.anthropic.com"] * 2
     assert cli("replay", path).returncode == 0

@@ -41,6 +41,7 @@ def all_that_is_shown(proxy):
         shown += [view(proxy, flow, name=name) for name in ("auto", "Diff", "As the client sent it")]
         shown += [view(proxy, flow, "response", name) for name in ("auto", "raw") if "response" in flow]
         shown += [command(proxy, "export", kind, f"@{flow['id']}") for kind in ("curl", "httpie", "raw")]
+        shown.append(str(proxy.web("GET", f"/flows/{flow['id']}/request/content.data?indent=1")))
         for side in ("request", "response"):
             if flow.get(side, {}).get("contentLength"):
                 shown.append(str(body_of(proxy, flow, side)))
@@ -178,6 +179,18 @@ def test_a_request_that_has_not_left_is_masked_and_goes_out_as_edited_with_its_s
     assert received.body["messages"] == [user("Dogs? sk-secret-1")]
 
 
+def test_a_request_is_masked_while_its_connection_hangs(proxy, upstream):
+    answers = threading.Event()
+    upstream.respond = lambda _: answers.wait(30) and chat_stream()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(proxy.chat, URL + QUERY, [user("Cats? sk-secret-1")], SECRETS)
+        until(lambda: upstream.received, "the request")
+        proxy.web("POST", f"/flows/{proxy.web('GET', '/flows')[0]['id']}/duplicate")
+        shown = all_that_is_shown(proxy)
+        answers.set()
+    assert "secret-" not in shown and "Cats? [masked-" in shown
+
+
 def test_an_edit_unmasks_neither_another_flows_secret_nor_a_mask_that_was_pasted(proxy, upstream):
     upstream.respond = lambda _: chat_stream()
     proxy.chat(URL, [user("a")], SECRETS)
@@ -289,9 +302,9 @@ def test_save_counts_each_exchange_once(proxy, upstream, tmp_path):
     [flow] = flows(proxy)
     proxy.web("POST", f"/flows/{flow['id']}/duplicate")
     open_file(proxy, proxy.web("GET", "/flows/dump"))
-    assert command(proxy, "reasoning.save", "@all", tmp_path / "a").startswith("saving 1 of the 1 exchanges")
+    assert command(proxy, "reasoning.save", "@all", tmp_path / "a").startswith("saving 1 exchange of")
     proxy.web("DELETE", f"/flows/{flow['id']}")
-    assert command(proxy, "reasoning.save", "@all", tmp_path / "b").startswith("saving 1 of the 1 exchanges")
+    assert command(proxy, "reasoning.save", "@all", tmp_path / "b").startswith("saving 1 exchange of")
 
 
 def test_probes_are_never_listed_and_other_traffic_goes_before_any_chat(start_proxy, upstream):
@@ -321,13 +334,14 @@ def test_abort_is_marked_and_ends_the_clients_wait(proxy, upstream, when):
     assert (flow["comment"].split(" · ")[2], flow["marked"]) == ("aborted", "❌") and "Traceback" not in proxy.log
 
 
-def test_save_replaces_no_file_and_counts_what_has_left_the_list(start_proxy, upstream, tmp_path, monkeypatch):
+def test_save_replaces_no_file_and_names_what_has_left_the_list(start_proxy, upstream, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     proxy = start_proxy(via=upstream, web=True, reasoning_web_flows=1)
     loop().through(proxy, upstream)
     [flow] = flows(proxy)
     name, *arguments = view(proxy, flow).partition("to save")[2].splitlines()[0].split()
-    assert command(proxy, name, *arguments).startswith("saving 1 of the 2 exchanges") and name == "reasoning.save"
+    assert name == "reasoning.save"
+    assert re.fullmatch("saving 1 exchange of .*; the list lacks step 1", command(proxy, name, *arguments))
     saved = until(lambda: (tmp_path / arguments[1]).exists() and (tmp_path / arguments[1]).read_bytes(), "the file")
     assert "it exists" in command(proxy, name, *arguments) == command(proxy, name, arguments[0])
     assert (tmp_path / arguments[1]).read_bytes() == saved

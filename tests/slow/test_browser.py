@@ -14,10 +14,11 @@ from playwright.sync_api import expect, sync_playwright
 from reasoning_relay.fixtures.exchanges import body_of
 from reasoning_relay.fixtures.format import read_fixture
 from tests.proxy.test_mitmweb import opened
+from tests.proxy.test_mitmweb_reading import documented
 from tests.support.proxy import ROOT, WEB_PASSWORD, until
 from tests.support.stores import health
 from tests.support.upstream import Answer, held
-from tests.support.wire import assistant, call, chat_stream, error, messages_stream, result, user
+from tests.support.wire import assistant, call, chat_stream, delta, deltas, error, messages_stream, result, user
 
 URL, MODEL, KEY = (
     "https://api.deepseek.com/chat/completions",
@@ -87,6 +88,11 @@ def tab(page, name):
     page.locator(".flow-detail nav").get_by_text(name).click()
 
 
+def photograph(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png")
+
+
 def cut_off(locator):
     overflows = "one => one.scrollWidth > one.clientWidth || one.scrollHeight > one.clientHeight + 2"
     return locator.evaluate_all(f"all => all.filter({overflows}).map(one => one.innerText)")
@@ -103,7 +109,7 @@ def test_a_person_reads_the_loop(page):
         expect(pane).to_contain_text(thought)
         expect(pane).to_contain_text(calls[0][2])
     expect(pane.get_by_text(re.compile("RESTORED .* by: call id · rule: deepseek"))).to_have_count(3)
-    expect(pane).to_contain_text(re.compile(r"changed +added .* of reasoning to steps 1-3.*to save +reasoning.save"))
+    expect(pane).to_contain_text(re.compile(r"changed +restored .* of reasoning to steps 1-3.*to save +reasoning.save"))
     expect(page.locator(".headers")).to_contain_text("Bearer [masked-")
     assert cut_off(comments) == cut_off(pane) == [] and "sk-example" not in page.content()
     if screenshot := os.environ.get("SCREENSHOT"):
@@ -138,10 +144,21 @@ def test_the_documented_filters(page):
         expect(comments).to_have_text(list(map(re.compile, steps)))
 
 
+def test_the_filter_for_one_person_lists_no_other(page, proxy, upstream):
+    upstream.respond = lambda _: chat_stream("Hm.", "Yes.")
+    for name in ("Adam", "Mary Ada", "Ada Lovelace"):
+        proxy.chat(URL, [user(name)], KEY | {"X-OpenWebUI-User-Name": name})
+    comments = page.locator("td.col-comment")
+    expect(comments).to_have_count(11)
+    page.get_by_text("Flow List").click()
+    page.get_by_placeholder("Search").fill(documented('~comment "· Ada'))
+    expect(comments).to_have_text([re.compile("· Ada( ·|$)")] * 8)
+
+
 def test_a_request_is_intercepted_edited_and_resumed(page, proxy, upstream):
     page.get_by_text("Flow List").click()
     with page.expect_response("**/options"):
-        page.get_by_placeholder("Intercept").fill("~q & ~u completions")
+        page.get_by_placeholder("Intercept").fill(documented("~q"))
     upstream.script(chat_stream("Hm.", "Yes."))
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(proxy.chat, URL, [user("Cats?")])
@@ -223,7 +240,7 @@ def test_it_is_the_selected_one_whichever_tab_is_showing(page, tmp_path):
     expect(page.locator(".contentview pre")).to_contain_text(QUESTION)
     tab(page, "Timing")
     page.locator("td.col-comment").nth(3).click()
-    for said in ("saving 1 of the 1 exchanges", "it exists"):
+    for said in ("saving 1 exchange of", "it exists"):
         page.get_by_placeholder("Enter command").fill(f"reasoning.save @focus {tmp_path}/a")
         page.keyboard.press("Enter")
         expect(page.locator(".command-result")).to_contain_text(said)
@@ -243,10 +260,13 @@ def test_a_loss_and_a_healed_refusal_say_what_to_do_and_rows_fit_1024_pixels(pag
     assert cut_off(comments) == []
     page.screenshot(path=os.environ.get("NARROW_SCREENSHOT"))
     comments.nth(1).click()
-    expect(pane).to_contain_text(re.compile("loop .* lost 1.*LOST.*LEARNED, below.*LEARNED"))
+    expect(pane).to_contain_text(re.compile("loop .* lost 1.*LOST.*HEALING"))
     expect(pane).not_to_contain_text("needs mending")
     tab(page, "Response")
-    expect(pane).to_contain_text(re.compile('REFUSED with 400.*for this conversation.*rules:.*on_miss: " "'))
+    expect(pane).to_contain_text(re.compile("REFUSED with 400.*The next try is changed"))
+    expect(pane).not_to_contain_text("rules:")
+    comments.nth(2).click()
+    expect(pane).to_contain_text(re.compile('This retry passed.*for this conversation.*rules:.*on_miss: " "'))
 
 
 @pytest.mark.parametrize("is_bridged", [False, True])
@@ -367,7 +387,123 @@ def test_replay_keeps_the_marker_and_abort_leaves_one(page, proxy, upstream):
 def test_view_shows_the_file_and_what_a_refusal_taught(tmp_path, confdir):
     path = ROOT / "flows" / "healed-refusal.flow.json"
     with opened(tmp_path, "view", path, "--set", f"confdir={confdir}") as viewer, browsing(viewer) as page:
-        page.locator("td.col-comment", has_text="refused, healing").click()
+        expect(page.locator("tr", has_text="refused, healing").locator(".col-status")).to_have_text("307")  # as live
+        page.locator("td.col-comment", has_text="healed retry").click()
         pane = page.locator(".contentview pre")
         expect(pane).to_contain_text(re.compile(f"fixture +{path.name}.*LEARNED.*rules:"))
         expect(pane).to_contain_text(read_fixture(path).about)
+
+
+def test_an_option_is_applied_only_when_it_is_whole_and_a_refusal_says_why(page, proxy, tmp_path):
+    sent = []
+    page.on("request", lambda request: request.method == "PUT" and sent.append(request.post_data_json))
+    page.get_by_text("Options", exact=True).click()
+    page.get_by_text("Edit Options").click()
+
+    def enter(name, text, key="Enter"):
+        """Returns where a refusal would stand."""
+        field = page.locator(f"[name={name}]")
+        field.press("ControlOrMeta+a")
+        field.press_sequentially(text)
+        with page.expect_response("**/options"):
+            field.press(key)
+        return field.locator("..")
+
+    enter("reasoning_web_flows", "2000")
+    enter("reasoning_redact", "a(b)", "Tab")
+    assert sent == [{"reasoning_web_flows": "2000"}, {"reasoning_redact": ["a(b)"]}]
+    assert len(proxy.web("GET", "/flows")) == 8
+    for name, text, reason in (
+        ("reasoning_record", f"{tmp_path}/opt/recorded", "only at the start"),
+        ("reasoning_web_size", "<b>9", "expected a size such as 500kB or 1GB, not '<b>9'"),
+    ):
+        expect(holder := enter(name, text)).to_have_attribute("data-refusal", re.compile(reason))
+        expect(holder).to_have_class("has-error")
+        assert reason in holder.evaluate("one => getComputedStyle(one, '::after').content")
+    photograph(page, "options")
+    expect(enter("reasoning_web_size", "9MB")).not_to_have_class("has-error")
+
+    page.locator("[name=reasoning_web_flows]").fill("2")
+    page.keyboard.press("Escape")
+    expect(page.locator("[name=reasoning_web_flows]")).to_have_count(0)
+    assert sent[-1] == {"reasoning_web_size": "9MB"} and not (tmp_path / "opt").exists()
+
+
+def test_a_large_request_that_came_by_base_url_is_edited_and_replayed(page, proxy, upstream):
+    upstream.respond = lambda _: chat_stream("Hm.", "Yes.")
+    proxy.chat(f"/{URL}", [user("北京 cats?"), user("word " * 14_000)], KEY, seed=2**70)
+    comments, pane = page.locator("td.col-comment"), page.locator(".contentview pre")
+    expect(comments).to_have_count(9)
+    comments.last.click()
+    page.locator(".contentview").get_by_text("Edit").click()
+    line = page.locator(".cm-line", has_text="北京 cats?")
+    expect(line).to_have_text('"content": "北京 cats?"')
+    assert page.locator(".cm-scroller").evaluate("one => one.scrollWidth <= one.clientWidth")
+    photograph(page, "editor")
+    line.click()
+    for key in ("End", "ArrowLeft", "!"):
+        page.keyboard.press(key)
+    page.locator(".contentview").get_by_text("Done").click()
+    expect(pane).to_contain_text("Edited by hand")
+    page.get_by_role("button", name="Replay").first.click()
+    expect(comments.last).to_contain_text("replayed")
+    first, again = (received.body for received in upstream.received[-2:])
+    assert again == first | {"messages": [user("北京 cats?!"), first["messages"][1]]}
+    page.get_by_text("View:").click()
+    page.get_by_text("diff", exact=True).click()
+    expect(pane).to_contain_text(re.compile('as edited by hand.*- "北京 cats."[+] "北京 cats.!"'))
+
+
+def test_a_running_reply_is_followed_past_512_lines_until_its_reader_scrolls_up(page, proxy, upstream):
+    gates = [threading.Event() for _ in range(3)]
+
+    def respond(_):
+        for part, gate in enumerate(gates):
+            yield delta({"reasoning_content": "".join(f"part {part} line {line}\n" for line in range(400))})
+            gate.wait(60)
+        yield from deltas({"content": "The answer."})
+
+    upstream.respond = respond
+    pane, section = page.locator(".contentview pre"), page.locator(".flow-detail section")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(proxy.chat, URL, [user("a")], KEY)
+        page.locator("td.col-comment", has_text="streaming").click()
+        tab(page, "Response")
+        expect(pane.get_by_text("part 0 line 399")).to_be_in_viewport()
+        gates[0].set()
+        expect(pane.get_by_text("part 1 line 399")).to_be_in_viewport()
+        photograph(page, "following")
+        scroll(section, 0)
+        gates[1].set()
+        expect(pane).to_contain_text("part 2 line 399")
+        expect(pane.get_by_text("STILL STREAMING")).to_be_in_viewport()
+        scroll(section, 10**6)
+        gates[2].set()
+    expect(pane.get_by_text("The answer.")).to_be_in_viewport()
+
+
+def scroll(pane, top):
+    pane.evaluate("(one, top) => new Promise(done => { one.onscroll = done; one.scrollTop = top }).then(() => 0)", top)
+
+
+def test_the_transcript_of_a_retry_tells_its_outcome_when_that_comes(page, proxy, upstream):
+    answers, demand = threading.Event(), error("The `reasoning_content` in the thinking mode must be passed back.")
+    upstream.script(Answer(demand, 400), held([], chat_stream("Hm.", "Yes."), answers))
+    pane, history = page.locator(".contentview pre"), [user("a"), assistant("b"), user("c")]
+    with ThreadPoolExecutor() as pool:
+        pool.submit(proxy.chat, "http://other.example/v1/chat/completions", history, KEY, follow=True)
+        page.locator("td.col-comment", has_text="streaming").click()
+        expect(pane).to_contain_text("This is a retry after a refusal.")
+        expect(pane).not_to_contain_text("rules:")
+        answers.set()
+    expect(pane).to_contain_text(re.compile("LEARNED +This retry passed.*rules:"))
+
+
+def test_at_900_pixels_a_marker_leaves_room_for_the_path(page):
+    page.set_viewport_size({"width": 900, "height": 700})
+    page.locator("td.col-comment").nth(3).click()
+    expect(page.locator(".contentview pre")).to_contain_text("Hello again.")
+    photograph(page, "900")
+    path = page.locator("td.col-path").nth(3)
+    cell, marker = path.bounding_box(), path.locator(".marker").bounding_box()
+    assert cell["width"] > 90 and marker["x"] + marker["width"] <= cell["x"] + 30

@@ -26,6 +26,10 @@ def captured(turn):
     return Capture.of(turn.exchange, Outcome())
 
 
+def messages_in(text):
+    return [" ".join(line.split()) for line in text.partition("\nmessages\n")[2].partition("\n\n")[0].splitlines()]
+
+
 def test_every_kind_of_change_is_listed():
     bench, made = Bench("rules: [{strip: thinking, on_miss: ' ', drop_empty: true}]", host="api.z.ai"), call()
     bench.chat([user("a")], chat_stream("R", "", made))
@@ -73,11 +77,18 @@ def test_what_a_bridge_drops_moves_and_changes():
     thinking = {"type": "enabled", "budget_tokens": 2000}
     capture = captured(Bench(host="api.anthropic.com", model="claude-opus-5").chat(history, thinking=thinking))
     assert {
-        "left out the client's own reasoning in step 1",
-        "moved 1 system message from the middle of the chat to `system`",
         'set thinking.type = "adaptive", in place of "enabled"',
         "left out thinking.budget_tokens",
     } <= set(changes(capture))
+    assert messages_in(diff(capture)) == [
+        "- system s",
+        "+ system slate",
+        "user a",
+        "assistant b",
+        "- reasoning as reasoning_content: Mine.",
+        "- system late",
+        "user c",
+    ]
     [lost] = losses(capture)
     assert "The client sent its own copy" in lost and "needs mending" not in lost
 
@@ -87,7 +98,8 @@ def test_what_a_bridge_carries_is_not_called_dropped_or_moved():
     history = [system("s"), user("a"), assistant("b", reasoning_content="Mine.", thinking_blocks=signed), user("c")]
     claude = captured(Bench(host="api.anthropic.com", model="claude-opus-5").chat(history))
     gpt = captured(Bench(host="api.openai.com", model="gpt-5-pro").chat([user("a"), system("late"), user("b")]))
-    assert not [line for line in changes(claude) + changes(gpt) if line.startswith(("left out", "moved"))]
+    assert not losses(claude) and "+ reasoning as content_blocks: [signed] Mine." in messages_in(diff(claude))
+    assert messages_in(diff(gpt)) == ["user a", "system late", "user b"]
 
 
 def test_a_field_that_is_moved_is_named_once():
@@ -118,7 +130,7 @@ def test_the_diff_shows_an_item_that_was_put_in_and_not_those_that_it_moved():
         ({"type": "input_file", "file_data": "data:application/pdf;base64,QQ=="}, "application/pdf, 1 B"),
         ({"type": "image", "source": {"media_type": "image/gif", "data": "QUJD"}}, "image/gif, 3 B"),
         ({"type": "input_audio", "input_audio": {"format": "wav", "data": "QUJD"}}, "input_audio wav, 3 B"),
-        (["/9j/4AAQ"], "image/jpeg, 6 B"),
+        (["/9j/4AAQ"], "image, 6 B"),
         ({"type": "image_url", "image_url": {"url": "https://a.example/b.png?sig=secret"}}, "image_url at a.example"),
     ],
 )
@@ -137,5 +149,5 @@ def test_an_attachment_shows_its_type_and_size(part, shown):
     ],
 )
 def test_the_share_of_the_prompt_that_was_cached(usage):
-    head = outcome_text(Outcome(ended=True, usage=usage), Policy(), is_running=False).splitlines()[0]
+    head = outcome_text(Outcome(ended=True, usage=usage), Policy()).splitlines()[0]
     assert head == "finished: yes" + " · 75% of the prompt was cached" * (len(usage) > 1)

@@ -41,6 +41,11 @@ _OPTIONS: dict[str, tuple[str | list[str] | bool | None, str]] = {
     "reasoning_web_secrets": (False, "Show API keys, cookies and e-mail headers in mitmweb."),
     "reasoning_view": (None, "Show this fixture, or folder of fixtures, in mitmweb."),
 }
+# A slip in one of these could not be undone: it would evict replies, write chats to a wrong place or let strangers in.
+_ONLY_AT_THE_START = {
+    *("reasoning_store", "reasoning_max_age", "reasoning_max_size"),
+    *("reasoning_record", "reasoning_allow", "reasoning_view"),
+}
 
 
 class Settings:
@@ -58,7 +63,8 @@ class Settings:
     def load(self, loader: Loader) -> None:
         for name, (default, meaning) in _OPTIONS.items():
             kind: Any = Sequence[str] if isinstance(default, list) else Optional[str]  # noqa: UP045
-            loader.add_option(name, bool if default is False else kind, default, meaning)
+            when = " Set only at the start." if name in _ONLY_AT_THE_START else ""
+            loader.add_option(name, bool if default is False else kind, default, meaning + when)
         for name, value in ctx.options.deferred.items():
             if name in _OPTIONS and type(value) in (int, float, str):  # config.yaml's number, or list of one
                 ctx.options.deferred[name] = [str(value)] if _OPTIONS[name][0] == [] else str(value)
@@ -75,6 +81,8 @@ class Settings:
         changed = {name for name in values if not self._ready or values[name] != self._applied[name]}
         if not changed:
             return
+        if self._ready and (fixed := changed & _ONLY_AT_THE_START):
+            raise exceptions.OptionsError(f"{min(fixed)} can be set only at the start, with --set or in config.yaml")
         try:
             self._apply(changed)
         except (RulesError, StoreRefused, exceptions.OptionsError) as error:
@@ -85,24 +93,23 @@ class Settings:
 
     def _apply(self, updated: set[str]) -> None:
         """Builds all that is new before it replaces anything."""
-        max_age, max_size = _parsed("reasoning_max_age", _age), _parsed("reasoning_max_size", _size)
         web_limits = _parsed("reasoning_web_flows", _count), _parsed("reasoning_web_size", _size)
-        allowed, patterns = _parsed("reasoning_allow", _networks), _parsed("reasoning_redact", _patterns)
         names, drain_time = _parsed("reasoning_names", _names), _parsed("reasoning_drain", parse_age)
-        folder = _parsed("reasoning_record", _folder)
+        patterns = _parsed("reasoning_redact", _patterns)
         own_rules = Path(ctx.options.reasoning_rules).expanduser() if ctx.options.reasoning_rules else None
         rules = LiveRules(own_rules) if "reasoning_rules" in updated else self.rules
-        if "reasoning_store" in updated:
-            location = ctx.options.reasoning_store or paths.default_store()
-            opened = Store(lambda: store.connect(location), max_age, max_size)
-            if self._ready:
-                self.store.close()
-            self.store, self.relay = opened, Relay(opened)
         if not self._ready:
-            self.recorder = Recorder(Path(ctx.options.confdir).expanduser() / "reasoning-relay-salt", patterns)
-        self.store.max_age, self.store.max_size, self.recorder.patterns = max_age, max_size, patterns
-        self.rules, self.allowed, self.record_in, self.web_limits = rules, allowed, folder, web_limits
+            self._start(patterns)
+        self.rules, self.web_limits, self.recorder.patterns = rules, web_limits, patterns
         self.names, self.drain_time = names, drain_time
+
+    def _start(self, patterns: list[re.Pattern[str]]) -> None:
+        max_age, max_size = _parsed("reasoning_max_age", _age), _parsed("reasoning_max_size", _size)
+        self.allowed, self.record_in = _parsed("reasoning_allow", _networks), _parsed("reasoning_record", _folder)
+        location = ctx.options.reasoning_store or paths.default_store()
+        self.store = Store(lambda: store.connect(location), max_age, max_size)
+        self.relay = Relay(self.store)
+        self.recorder = Recorder(Path(ctx.options.confdir).expanduser() / "reasoning-relay-salt", patterns)
 
     def running(self) -> None:
         if self._watch:  # the script was reloaded

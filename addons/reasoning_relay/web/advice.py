@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 
+from ..core.dialects.chat.forms.text import Tags
 from ..core.exchange import Capture
 from ..core.healing.healer import lesson_as_rule
 from ..core.reasons import OWN_NOT_CARRIED, SET_THE_PROVIDER, UNPROVEN, explanation_of
 from ..core.rules.policy import Target
-from .changes import Translation, is_bridged, name_steps
+from .changes import is_bridged, messages_of, name_steps
 from .lines import entry
+from .reply import holds_a_reply
 
 
 def losses(capture: Capture) -> list[str]:
     """For the top of a view, so that no one has to look for them among fifty steps."""
     lost = [(step, verdict) for step, verdict in enumerate(capture.report.verdicts, 1) if verdict.lost]
-    not_carried = set(Translation(capture).steps_without_their_own_reasoning() if lost and is_bridged(capture) else ())
+    not_carried = _steps_sent_with_reasoning(capture) if lost and is_bridged(capture) else set()
     steps: dict[tuple[str, bool, bool], list[int]] = defaultdict(list)
     for step, verdict in lost:
         steps[verdict.reason, verdict.action == "filled", step in not_carried].append(step)
@@ -27,10 +29,15 @@ def losses(capture: Capture) -> list[str]:
             sentences.append(SET_THE_PROVIDER)
         else:
             sentences.append(explanation_of(reason, may_reassure=not had_its_own and not _was_refused(capture)))
-        if capture.outcome.lesson:
-            sentences.append("LEARNED, below, says what mends the refusal.")
         lines += entry("LOST", " ".join(filter(None, sentences)))
     return lines
+
+
+def _steps_sent_with_reasoning(capture: Capture) -> set[int]:
+    replies = [message for message in messages_of(capture)[0] if message.role == "assistant" and message.says_something]
+    return {
+        step for step, reply in enumerate(replies, 1) if reply.thoughts.keys() - {Tags.name}
+    }  # tags stay in the text
 
 
 def _was_refused(capture: Capture) -> bool:
@@ -39,14 +46,20 @@ def _was_refused(capture: Capture) -> bool:
 
 
 def lessons(capture: Capture) -> list[str]:
-    if not (lesson := capture.outcome.lesson or capture.lesson):
+    """Nothing is learned, and no rule is advised, until a retry has passed."""
+    lesson, outcome = capture.lesson, capture.outcome
+    if outcome.lesson:
+        which = "This retry failed too" if capture.retry else "The provider refused this request"
+        return entry("HEALING", f"{which}. The next try is changed, and its row says whether that helped.")
+    if capture.retry and not outcome.status:
+        return entry("HEALING", "This is a retry after a refusal.")
+    if capture.retry and (outcome.error or not holds_a_reply(outcome)):
+        return entry("NOT HEALED", "This retry failed too, so its change is no remedy.")
+    if not lesson:
         return []
-    if capture.outcome.lesson:
-        opening = "The provider refused this request, and the next try is changed. If that passes, the change holds"
-    elif capture.retry:
-        opening = "This is a retry after a refusal. If it passes, its change holds"
-    else:
-        opening = "After an earlier refusal, a change holds"
+    if lesson.holds_only_once:
+        return entry("HEALED", "This retry passed without the relay's changes. The next request has them again.")
+    opening = "This retry passed. Its change holds" if capture.retry else "After an earlier refusal, a change holds"
     sentences = [f"{opening} for this conversation on this model, and for no other."]
     if lesson.guess:
         sentences.append("It is a guess, and lapses after an hour.")
@@ -56,6 +69,6 @@ def lessons(capture: Capture) -> list[str]:
         sentences.append(f"The first {lesson.given_up} steps go without their reasoning, for lack of room.")
     kept = sum(verdict.size for verdict in capture.report.verdicts[lesson.given_up :])
     target = Target(capture.sent.host, capture.sent.port, capture.sent.path, capture.report.model)
-    if rule := lesson_as_rule(lesson, target, kept):
+    if capture.retry and (rule := lesson_as_rule(lesson, target, kept)):
         sentences.append(f"To keep it for all, add to your rules file:\n{rule}")
     return entry("LEARNED", " ".join(sentences))

@@ -1,10 +1,8 @@
-"""Keeps the flow list within its limits, and remembers what has left it."""
+"""Keeps the flow list within its limits."""
 
 from collections.abc import Collection
 
 from mitmproxy.flow import Flow
-
-_MOST_DEPARTURES = 100_000  # exchanges
 
 
 class Bounds:
@@ -35,23 +33,3 @@ class Bounds:
             if flow := next((flow for flow in candidates if not flow.live and flow not in spared), None):
                 return flow
         return None
-
-
-class Departures:
-    """The exchanges that have left the list, so that `reasoning.save` can say how many a conversation lacks."""
-
-    def __init__(self) -> None:
-        self._by_loop: dict[str, set[str]] = {}  # the loop that lost one least recently comes first
-        self._count = 0
-
-    def add(self, loop: str, exchange: str) -> None:
-        gone = self._by_loop[loop] = self._by_loop.pop(loop, set())
-        if exchange not in gone:
-            gone.add(exchange)
-            self._count += 1
-        while self._count > _MOST_DEPARTURES:
-            self._count -= len(self._by_loop.pop(next(iter(self._by_loop))))
-
-    def of(self, loop: str) -> set[str]:
-        """One of them may be in the list all the same: as a duplicate, or opened from a file."""
-        return self._by_loop.get(loop, set())

@@ -1,24 +1,26 @@
 """What the relay changed in a request: a short list, and a diff."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from ..core.dialects import DIALECTS, Dialect, dialect_for
-from ..core.dialects.chat.forms.text import Tags
 from ..core.exchange import Capture
-from ..core.model import Json, Message, Object, Thought
-from ..core.open_webui.thoughts import brought_in, without_tickets
+from ..core.model import Json, Message, Object
+from ..core.open_webui.thoughts import brought_in
 from ..core.report import Verdict
 from ..core.text import format_size
-from ..core.wire.jsontext import dumps
+from ..core.wire.jsontext import dumps, encode, parse_at_any_depth
 from ..fixtures.differences import ABSENT, Difference, differences
 from ..fixtures.exchanges import bodies_of
+from .lines import content_of, counted, entry, reasoning_of
 
 _SHORT, _LONG = 80, 600  # characters of a value in the list, and in the diff
 _PROMPT = ("messages", "input", "system", "instructions")
 _REWORDED = ("tools", "tool_choice")  # a bridge says the same in other words
 _MOVED = re.compile(r"moved (\S+) to (\S+)")  # in a note
+
+type _Part = tuple[str, str]  # of a message: a label, and a text
 
 
 def clients_dialect(capture: Capture) -> Dialect:
@@ -29,43 +31,10 @@ def is_bridged(capture: Capture) -> bool:
     return clients_dialect(capture).name != capture.report.dialect
 
 
-class Translation:
-    """The messages of a bridged request, on both sides of the bridge."""
-
-    def __init__(self, capture: Capture) -> None:
-        (sent, forwarded), dialect = bodies_of(capture), clients_dialect(capture)
-        self._sent = dialect.read(without_tickets(sent, dialect.history_key), capture.policy)
-        self._forwarded = DIALECTS[capture.report.dialect].read(forwarded, capture.policy)
-
-    def steps_without_their_own_reasoning(self) -> list[int]:
-        """Those for which the client sent reasoning that the provider did not get."""
-        carried = [thought for message in self._forwarded for thought in message.thoughts.values()]
-        arrived = {mark for thought in carried for mark in _marks_of(thought)}
-        replies = [message for message in self._sent if message.role == "assistant" and message.says_something]
-        steps = []
-        for step, reply in enumerate(replies, 1):
-            own = [thought for form, thought in reply.thoughts.items() if form != Tags.name]  # tags stay in the text
-            if any(_marks_of(thought) and arrived.isdisjoint(_marks_of(thought)) for thought in own):
-                steps.append(step)
-        return steps
-
-    def system_messages_moved(self) -> int:
-        return _late_system_messages(self._sent) - _late_system_messages(self._forwarded)
-
-
-def _marks_of(thought: Thought) -> list[str]:
-    """What it can be known by in another form."""
-    return [mark for mark in (thought.text.strip(), *thought.signatures) if mark]
-
-
-def _late_system_messages(messages: Sequence[Message]) -> int:
-    count, has_begun = 0, False
-    for message in messages:
-        if message.role != "system":
-            has_begun = True
-        elif has_begun and message.text.strip():
-            count += 1
-    return count
+def messages_of(capture: Capture) -> tuple[list[Message], list[Message]]:
+    """As sent, and as forwarded."""
+    (sent, forwarded), policy = bodies_of(capture), capture.policy
+    return clients_dialect(capture).read(sent, policy), DIALECTS[capture.report.dialect].read(forwarded, policy)
 
 
 def changes(capture: Capture) -> list[str]:
@@ -73,7 +42,7 @@ def changes(capture: Capture) -> list[str]:
     found = [f"sent to {capture.forwarded.path} in place of {capture.sent.path}"] if is_bridged(capture) else []
     found += _of_reasoning(capture.report.verdicts)
     if count := sum(len(one.tickets) for one in brought_in(clients_dialect(capture).items(sent) or [])):
-        found.append(f"took out {_counted(count, 'ticket')}")
+        found.append(f"took out {counted(count, 'ticket')}")
     found += capture.report.notes
     old, new = _without(sent, _PROMPT), _without(forwarded, _PROMPT)
     if is_bridged(capture):
@@ -84,11 +53,6 @@ def changes(capture: Capture) -> list[str]:
 
 def _of_a_bridge(capture: Capture, old: Object, new: Object) -> Iterator[str]:
     """Its notes name the fields that it has left out."""
-    translation = Translation(capture)
-    if steps := translation.steps_without_their_own_reasoning():
-        yield f"left out the client's own reasoning in {name_steps(steps)}"
-    if count := translation.system_messages_moved():
-        yield f"moved {_counted(count, 'system message')} from the middle of the chat to `system`"
     added = _without(new, old)
     if settings := [f"{path} = {_spelt(value, _SHORT)}" for path, _, value in _leaves(differences({}, added))]:
         yield f"set {', '.join(settings)}"
@@ -100,10 +64,6 @@ def _of_a_bridge(capture: Capture, old: Object, new: Object) -> Iterator[str]:
 
 def _without(fields: Object, names: Container[str]) -> Object:
     return {name: value for name, value in fields.items() if name not in names}
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"1 {thing}" if count == 1 else f"{count} {thing}s"
 
 
 def _of_reasoning(verdicts: list[Verdict]) -> Iterator[str]:
@@ -149,19 +109,51 @@ def _of_a_field(difference: Difference) -> str:
 
 def diff(capture: Capture) -> str:
     """Header values are left out, as they may be keys."""
-    sent, forwarded, lines = capture.sent, capture.forwarded, ["- as the client sent it", "+ as the provider got it"]
+    sent, forwarded, (old_body, new_body) = capture.sent, capture.forwarded, bodies_of(capture)
+    lines = ["- as the client sent it", "+ as edited by hand" if capture.edited else "+ as forwarded to the provider"]
     if sent.path != forwarded.path:
         lines += ["", "path", f"- {sent.path}", f"+ {forwarded.path}"]
     if names := [name for name, *_ in differences(sent.headers, forwarded.headers)]:
         lines += ["", "headers", *(f"{'-' if name not in forwarded.headers else '+'} {name}" for name in names)]
-    found = list(differences(*bodies_of(capture)))
-    for path, old, new in found:
-        lines += [
-            "",
-            path,
-            *(f"{sign} {_spelt(value, _LONG)}" for sign, value in (("-", old), ("+", new)) if value is not ABSENT),
-        ]
-    return "\n".join(lines if found else [*lines, "", "The body is the same."])
+    if old_body == new_body:
+        return "\n".join([*lines, "", "The body is the same."])
+    if is_bridged(capture):  # the two APIs spell every message differently, so compare what they say
+        lines += ["", "messages", *_compared(*(list(_parts(side)) for side in messages_of(capture)))]
+        old_body, new_body = _without(old_body, _PROMPT), _without(new_body, _PROMPT)
+    for path, old, new in differences(old_body, new_body):
+        lines += ["", path]
+        lines += [f"{sign} {_spelt(value, _LONG)}" for sign, value in (("-", old), ("+", new)) if value is not ABSENT]
+    return "\n".join(lines)
+
+
+def _parts(messages: Sequence[Message]) -> Iterator[_Part]:
+    for message in messages:
+        yield message.role, content_of(message)
+        for form, thought in message.thoughts.items():
+            yield " reasoning", f"as {form}: {reasoning_of({form: thought})}"
+        for call in message.calls:
+            arguments = parse_at_any_depth(encode(call.arguments))
+            yield " call", f"{call.name}({dumps(arguments) if arguments else call.arguments})"
+
+
+def _compared(old: list[_Part], new: list[_Part]) -> Iterator[str]:
+    """In one pass, as difflib takes time by the square and would hold up every stream."""
+    waiting, surplus = deque(old), Counter(old)
+    surplus.subtract(new)
+    for part in new:
+        while waiting and waiting[0] != part and surplus[waiting[0]] > 0:
+            surplus[waiting[0]] -= 1
+            yield _signed("-", waiting.popleft())
+        if waiting and waiting[0] == part:
+            yield _signed(" ", waiting.popleft())
+        else:
+            surplus[part] += 1
+            yield _signed("+", part)
+    yield from (_signed("-", part) for part in waiting)
+
+
+def _signed(sign: str, part: _Part) -> str:
+    return f"{sign} {entry(*part, most=_SHORT if sign == ' ' else _LONG)[0]}"
 
 
 def _spelt(value: Json, most: int) -> str:

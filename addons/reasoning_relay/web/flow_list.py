@@ -18,8 +18,8 @@ from ..fixtures.format import FixtureError
 from ..fixtures.record import Recorder
 from ..internals import hang_up_on, renew_backup
 from . import recorded
-from .bounds import Bounds, Departures
-from .story import bystander_story, is_chat, story, tell, was_aborted
+from .bounds import Bounds
+from .story import bystander_story, is_chat, is_model_list, story, tell, was_aborted
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,6 @@ class FlowList:
         self._view: View | None = None
         self.captures: dict[Flow, Capture] = {}  # of the flows in the list
         self.streaming: WeakKeyDictionary[Flow, Callable[[], Outcome]] = WeakKeyDictionary()  # gives what has come
-        self._departures = Departures()
         self._origins: WeakValueDictionary[str, Capture] = WeakValueDictionary()
         self._bounds = Bounds()
         self._bodies: WeakKeyDictionary[Flow, bytearray] = WeakKeyDictionary()
@@ -96,15 +95,15 @@ class FlowList:
 
         flow.response.stream = copy
 
-    def exchanges_of(self, loop: str) -> tuple[list[Capture], int]:
-        """Those in the list, each once however often it was duplicated, and how many others have left it."""
+    def exchanges_of(self, loop: str) -> list[Capture]:
+        """Those in the list, each once however often it was duplicated."""
         listed: dict[str, Capture] = {}
         for flow, capture in self.captures.items():
             origin = flow.metadata.get(_ORIGIN, flow.id)
             # A duplicate that was made of a running flow stays unfinished.
             if capture.report.loop == loop and (capture.replayable or origin not in listed):
                 listed[origin] = capture
-        return list(listed.values()), len(self._departures.of(loop) - listed.keys())
+        return list(listed.values())
 
     def is_streaming(self, flow: Flow) -> bool:
         return flow in self.streaming or flow in self._bodies
@@ -129,7 +128,8 @@ class FlowList:
             flow.response.stream = True
             flow.response.raw_content = None if body is None else bytes(body)
         was_opened_from_a_file = not flow.live and not was_aborted(flow) and flow.comment
-        if self.shown and is_chat(flow) and (flow.is_replay or not capture) and not was_opened_from_a_file:
+        has_a_story = is_chat(flow) or is_model_list(flow)
+        if self.shown and has_a_story and (flow.is_replay or not capture) and not was_opened_from_a_file:
             tell(flow, *bystander_story(flow, capture))
         if not flow.is_replay:
             renew_backup(flow)  # a comment or an edit has saved it half done, and Revert would bring that back
@@ -175,8 +175,7 @@ class FlowList:
     def _forget(self, flow: Flow) -> None:
         self._end_if_aborted(flow)  # as by Delete on a running flow
         self._bounds.forget(flow)
-        if capture := self.captures.pop(flow, None):
-            self._departures.add(capture.report.loop, flow.metadata.get(_ORIGIN, flow.id))
+        self.captures.pop(flow, None)
 
     def _forget_cleared(self) -> None:
         assert self._view is not None

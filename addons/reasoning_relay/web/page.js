@@ -1,11 +1,53 @@
-// mitmweb never tells the server which flow is selected. So put this tab's own selection in the place of `@focus`.
 const send = window.fetch;
 window.fetch = (url, options) => {
-  if (!String(url).includes("/commands/reasoning.save") || !options?.body) return send(url, options);
+  if (url.includes?.("/commands/reasoning.save") && options?.body) return send(url, withTheSelection(options));
+  if (url.endsWith?.("/options") && options?.method === "PUT") return setOption(url, options);
+  return send(url.endsWith?.("/request/content.data") ? `${url}?indent=1` : url, options); // only the editor fetches that
+};
+
+// mitmweb never tells the server which flow is selected. So put this tab's own selection in the place of `@focus`.
+function withTheSelection(options) {
   const selected = location.hash.match(/^#\/flows\/([0-9a-f-]{36})/)?.[1] ?? "0";
   const given = JSON.parse(options.body).arguments.map((one) => (one === "@focus" ? `@${selected}` : one));
-  return send(url, { ...options, body: JSON.stringify({ arguments: given }) });
+  return { ...options, body: JSON.stringify({ arguments: given }) };
+}
+
+// The options editor turns a refused value red, but does not say why.
+async function setOption(url, options) {
+  const response = await send(url, options);
+  const field = document.getElementsByName(Object.keys(JSON.parse(options.body))[0])[0];
+  if (field) field.parentElement.dataset.refusal = await response.clone().text();
+  return response;
+}
+
+// It would also apply every keystroke. So it hears of a value only at Enter, or on leaving the field but not the window.
+const isAnOption = (target) => target.matches?.("input.input[name], textarea.input[name]");
+const holdBack = (event) => event.isTrusted && isAnOption(event.target) && event.stopPropagation();
+const apply = ({ target }) => isAnOption(target) && target.dispatchEvent(new Event("change", { bubbles: true }));
+window.addEventListener("input", holdBack, true);
+window.addEventListener("change", holdBack, true);
+window.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && apply(event), true);
+window.addEventListener("focusout", (event) => document.hasFocus() && apply(event), true);
+
+// Follow a running reply to its end, past mitmweb's limit of lines, unless its reader has scrolled up.
+let followed = null; // the page's address while it shows that reply
+let isAtTheEnd = true;
+new MutationObserver(() => {
+  const title = document.querySelector(".contentview h5")?.textContent;
+  const reply = title?.startsWith("Reply") && document.querySelector(".contentview pre");
+  const isRunning = reply && reply.firstChild.textContent.startsWith("STILL STREAMING");
+  if (isRunning && followed !== location.hash) [followed, isAtTheEnd] = [location.hash, true];
+  if (!reply || followed !== location.hash) followed = null;
+  if (!followed) return;
+  const showMore = reply.querySelector("button");
+  showMore?.click();
+  if (isAtTheEnd) reply.closest("section").scrollTop = reply.closest("section").scrollHeight;
+  if (!isRunning && !showMore) followed = null;
+}).observe(document, { childList: true, characterData: true, subtree: true });
+const noteScrolling = ({ target: pane }) => {
+  if (pane.matches?.(".flow-detail section")) isAtTheEnd = pane.scrollHeight - pane.scrollTop < pane.clientHeight + 40;
 };
+window.addEventListener("scroll", noteScrolling, true);
 
 // When a reply ends its comment changes, and mitmweb would write that over what is being typed. So put the draft back.
 let draft = null;

@@ -5,7 +5,9 @@ mitmweb has no hooks for this. These subclass its handlers, and so keep its auth
 
 import asyncio
 import copy
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,23 +17,29 @@ from mitmproxy import ctx, http
 from mitmproxy.flow import Flow
 from mitmproxy.tools.web import app
 
-from ..core.wire.jsontext import mapping
+from ..core.wire.jsontext import encode, loads, mapping
+from ..core.wire.limits import Unreadable
 from ..fixtures.exchanges import as_bytes, as_text
 from .flow_list import FlowList
 from .masks import FlowMasks, Masks, unmask, unmask_body
-from .story import tell_again
+from .story import is_chat, tell_again
 
 _REFRESH = 0.5  # seconds
 # mitmweb gives a comment 150 pixels and one line, and lets a long line of a view run out of its pane.
 _HEAD = b"""<style>
-.flow-table .col-comment { width: 62%; }
+.flow-table .col-comment { width: auto; }
+.flow-table .col-path { width: 24%; }
+.flow-table .col-path .marker { float: left !important; margin-right: 2px; }
 .flow-table td.col-comment { white-space: normal; font-size: 12px; line-height: 14px; }
 .flow-table td.col-comment { display: -webkit-box; -webkit-box-orient: vertical; -webkit-line-clamp: 2; }
-.flow-table td.col-comment { width: auto; height: 28px; margin-top: 2px; align-content: center; }
+.flow-table td.col-comment { height: 28px; margin-top: 2px; align-content: center; }
 .flow-table .col-status { width: 50px; }
 .flow-table .col-time { width: 60px; }
+@media (max-width: 1100px) { .flow-table .col-time { width: 0; padding: 0 !important; } }
 .contentview pre > div { white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; }
 .contentview pre > div { padding-left: 12ch; text-indent: -12ch; }
+.contentview .cm-editor .cm-content { white-space: break-spaces; overflow-wrap: anywhere; flex-shrink: 1; }
+.has-error[data-refusal]::after { content: attr(data-refusal); color: var(--mitmweb-text-danger); }
 </style><script src="./reasoning-relay.js"></script>"""
 
 
@@ -87,7 +95,11 @@ class _Content(_Handler, app.FlowContent):
     def flow(self) -> Flow:
         flow = super().flow
         if self.request.method == "GET" and isinstance(flow, http.HTTPFlow):
-            return self._masks.copy_of(flow)
+            flow = self._masks.copy_of(flow)
+            if self.get_query_argument("indent", None) and is_chat(flow):  # for the editor
+                with suppress(ValueError, Unreadable):
+                    body = loads(flow.request.get_content(strict=False) or b"")
+                    flow.request.content = encode(json.dumps(body, ensure_ascii=False, allow_nan=False, indent=2))
         return flow
 
     @property
@@ -146,6 +158,12 @@ def _row_of(flow: Flow, describe: Callable[[Flow], Any], flow_list: FlowList, ma
     # The page reads a body again only when its hash changes. A stream may end with no further byte.
     if flow.response and flow_list.is_streaming(flow):
         row["response"]["contentHash"] = f"{row['response']['contentHash']}-streaming"
+    if (
+        (capture := flow_list.captures.get(flow))
+        and capture.outcome.status
+        and (capture.retry or capture.outcome.lesson)
+    ):
+        row["request"]["contentHash"] = f"{row['request']['contentHash']}-answered"  # its transcript tells the outcome
     if not ctx.options.reasoning_web_secrets:
         _mask_row(row, masks.of(flow))
     return row

@@ -43,7 +43,7 @@ def _completed(capture: Capture, book: RuleBook, next_lesson: Lesson | None) -> 
     policy = book.policy(Target(sent.host, sent.port, sent.path, capture.report.model))
     if outcome.status == 200 and (dialect := dialect_for(capture.forwarded.path)):
         read = read_body(Reading(dialect, policy), b"".join(outcome.chunks))
-        outcome = replace(outcome, replies=read.replies, ended=read.ended, error=read.error)
+        outcome = replace(outcome, replies=read.replies, ended=read.ended, error=read.error, refusal=read.refusal)
     return replace(
         capture, policy=policy, outcome=outcome, user=name_of(sent.headers), task=background_task(body_of(sent))
     )
@@ -90,9 +90,8 @@ def _flow_of(capture: Capture) -> http.HTTPFlow:
     flow = http.HTTPFlow(client, connection.Server(address=(request.host, request.port)))
     flow.request = http.Request.make("POST", url_of(request), request.body)
     flow.request.headers.update(request.headers)
-    flow.response = http.Response.make(
-        capture.outcome.status, b"".join(capture.outcome.chunks), dict(capture.outcome.headers)
-    )
+    status = (capture.outcome.delivered or capture.outcome).status  # the client's, as in a live row
+    flow.response = http.Response.make(status, b"".join(capture.outcome.chunks), dict(capture.outcome.headers))
     flow.timestamp_created = flow.request.timestamp_start = flow.request.timestamp_end = request.time
     flow.response.timestamp_start = flow.response.timestamp_end = request.time + (capture.outcome.first_token or 0)
     flow.metadata["reasoning"] = f"loop {capture.report.loop}"

@@ -5,44 +5,60 @@ from dataclasses import replace
 from ..core.dialects import Dialect, inline
 from ..core.dialects.chat.forms.details import SIGNED_FORMATS
 from ..core.dialects.chat.forms.text import Tags
-from ..core.model import Object, Reply, is_signed, text_of
+from ..core.model import Object, Reply
 from ..core.responses.reader import Outcome, Reading, read_body
 from ..core.rules.policy import Policy
 from ..core.wire.jsontext import dumps, integer
-from .lines import entry
+from .lines import entry, reasoning_of, unescaped
 
+_BODY = 4000  # characters
 _CACHED = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
 
 
 def reply_text(
-    dialect: Dialect, policy: Policy, data: bytes, first_token: float | None, is_running: bool = False
+    dialect: Dialect, policy: Policy, data: bytes, first_token: float | None, if_unfinished: str = ""
 ) -> str:
     # What could not go back to the provider is still worth reading.
     outcome = read_body(Reading(dialect, policy.with_value(SIGNED_FORMATS, ())), data)
-    return outcome_text(replace(outcome, first_token=first_token), policy, is_running)
+    return outcome_text(replace(outcome, first_token=first_token, chunks=[data]), policy, if_unfinished)
 
 
-def outcome_text(outcome: Outcome, policy: Policy, is_running: bool) -> str:
+def holds_a_reply(outcome: Outcome) -> bool:
+    return bool(outcome.replies or outcome.unfinished or outcome.refusal or outcome.usage or outcome.why_incomplete)
+
+
+def answer_in(reply: Reply, policy: Policy) -> str:
+    return (
+        inline.split(reply.text, inline.tag_pairs(policy))[0] if Tags.name in reply.thoughts else reply.text
+    ).strip()
+
+
+def body_lines(label: str, body: bytes) -> list[str]:
+    return entry(label, unescaped(body.decode(errors="replace")), _BODY)
+
+
+def outcome_text(outcome: Outcome, policy: Policy, if_unfinished: str = "") -> str:
+    """`if_unfinished` says why, if that is not the provider's doing."""
+    if not (holds_a_reply(outcome) or outcome.error or if_unfinished):
+        return "\n".join(["NO REPLY in this response", *body_lines("body", b"".join(outcome.chunks))])
     finish = outcome.replies[0].finish if outcome.replies else ""
-    head = ["FAILED" if outcome.error else "STILL STREAMING" if is_running else "INTERRUPTED"]
-    head = [f"finished: {finish or 'yes'}"] if outcome.ended and not outcome.error else head
+    state = f"finished: {finish or 'yes'}" if outcome.ended else if_unfinished or "INTERRUPTED"
+    head = ["FAILED" if outcome.error else state, *filter(None, [outcome.why_incomplete])]
     head += [] if outcome.first_token is None else [f"first token after {outcome.first_token * 1000:.0f} ms"]
     lines = [" · ".join(head + _cached_share(outcome.usage))]
     lines += entry("usage", _usage(outcome.usage)) if outcome.usage else []
     lines += entry("error", dumps(outcome.error)) if outcome.error else []
-    if outcome.unfinished and not outcome.ended:
-        lines += ["", *entry("reasoning", f"[unfinished] {outcome.unfinished.strip()}")]
     for number, reply in enumerate(outcome.replies):
         lines += ["", *([f"choice {number}"] if len(outcome.replies) > 1 else []), *_lines_of(reply, policy)]
-    return "\n".join(lines)
+    if outcome.unfinished and not any(reply.thoughts and outcome.ended for reply in outcome.replies):
+        lines += ["", *entry("reasoning", f"[unfinished] {outcome.unfinished.strip()}")]
+    return "\n".join(lines + (entry("refusal", outcome.refusal) if outcome.refusal else []))
 
 
 def _lines_of(reply: Reply, policy: Policy) -> list[str]:
-    signed = "[signed] " if is_signed(reply.thoughts) else ""
-    lines = entry("reasoning", signed + text_of(reply.thoughts).strip()) if reply.thoughts else []
-    text = inline.split(reply.text, inline.tag_pairs(policy))[0] if Tags.name in reply.thoughts else reply.text
-    lines += entry("text", text.strip()) if text.strip() else []
-    return lines + [line for call in reply.calls for line in entry("call", f"{call.name}({call.arguments})")]
+    lines = entry("reasoning", reasoning_of(reply.thoughts)) if reply.thoughts else []
+    lines += entry("text", text) if (text := answer_in(reply, policy)) else []
+    return lines + [line for call in reply.calls for line in entry("call", f"{call.name}({unescaped(call.arguments)})")]
 
 
 def _counts(usage: Object) -> Object:

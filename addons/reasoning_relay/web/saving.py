@@ -9,7 +9,9 @@ from mitmproxy import command, ctx, exceptions, http, types
 from ..fixtures.format import SUFFIX
 from ..internals import substitute_flows
 from . import recorded
+from .changes import name_steps
 from .flow_list import FlowList, Settings
+from .lines import counted
 from .masks import Masks
 
 _LOOP = re.compile(r"(?:loop )?([0-9a-f]{4,})")
@@ -42,7 +44,7 @@ class Saving:
     def save(self, which: str = "", path: types.Path = types.Path()) -> str:  # noqa: B008
         """Save a whole conversation as a fixture. Name it as @focus (the selected flow), or by its loop, as in a3f0."""
         loop = self._loop_named(which)
-        listed, gone = self._list.exchanges_of(loop)
+        listed = self._list.exchanges_of(loop)
         captures = sorted((one for one in listed if one.replayable), key=lambda capture: capture.sent.time)
         if not captures:
             raise exceptions.CommandError("no exchange of this conversation has finished, unedited")
@@ -54,11 +56,12 @@ class Saving:
             self._settings.recorder.save(target, captures)
         except OSError as error:
             raise exceptions.CommandError(f"cannot write {target}: {error.strerror}") from None
-        said = [f"saving {len(captures)} of the {len(listed) + gone} exchanges of loop {loop[:4]} to {target}"]
-        if gone:
-            said.append(f"{gone} have left the list")
+        said = [f"saving {counted(len(captures), 'exchange')} of loop {loop[:4]} to {target}"]
+        steps = {capture.report.step for capture in listed}
+        if absent := [step for step in range(1, max(steps)) if step not in steps]:
+            said.append(f"the list lacks {name_steps(absent)}")
         if unfit := len(listed) - len(captures):
-            said.append(f"{unfit} are unfinished or edited")
+            said.append(f"left out {counted(unfit, 'unfinished or edited exchange')}")
         return "; ".join(said)
 
     def _loop_named(self, which: str) -> str:

@@ -1,5 +1,7 @@
 """What a flow's row says: its comment and its marker."""
 
+import re
+
 from mitmproxy import http
 from mitmproxy.flow import Error, Flow
 
@@ -7,17 +9,29 @@ from ..core.dialects import dialect_for
 from ..core.exchange import Capture
 from ..core.report import Report
 from ..core.responses.reader import Outcome, Reading, read_body
+from ..core.rules.policy import Policy
 from ..core.text import printable
+from .reply import answer_in, holds_a_reply
 
 MISS, FAILURE, HEALED = ":large_orange_diamond:", ":x:", ":adhesive_bandage:"
 # In flow.metadata.
 _TOLD, _ABORTED = "reasoning-comments", "reasoning-aborted"
 NOT_SENT = "reasoning-not-sent"
 _LONGEST_MODEL = 32  # characters
+_PART_OF_A_NAME = re.compile("[\xa0\u2000-\u200a\u200c\u200d\u202f\u3000]")  # spaces and joiners, though not printable
+_STOPPED_EARLY = ("length", "max_tokens", "model_context_window_exceeded", "content_filter")  # finish reasons
 
 
 def is_chat(flow: Flow) -> bool:
     return isinstance(flow, http.HTTPFlow) and flow.request.method == "POST" and bool(dialect_for(flow.request.path))
+
+
+def is_model_list(flow: http.HTTPFlow) -> bool:
+    return flow.request.method == "GET" and flow.request.path.partition("?")[0].endswith(("/models", "/api/tags"))
+
+
+def client_left(flow: Flow) -> bool:
+    return bool(flow.error and flow.error.msg.startswith("Client disconnected"))
 
 
 def was_aborted(flow: Flow, just_now: bool = False) -> bool:
@@ -67,13 +81,13 @@ def _lost(report: Report) -> list[str]:
 
 
 def _other_counts(report: Report) -> list[str]:
-    return [count for count in report.counts() if not count.startswith("missed")]  # each of those is lost
+    return [count for count in report.counts() if not count.startswith("missed")]  # it is lost, or of no use
 
 
 def story(flow: http.HTTPFlow, capture: Capture, is_streaming: bool = False) -> tuple[str, str]:
-    trouble, marker = _trouble(flow, capture.outcome)
+    trouble, marker = _trouble(flow, capture.outcome, capture.policy)
     if not trouble and capture.retry:
-        trouble, marker = "healed retry", HEALED
+        trouble, marker = "healed retry" if capture.outcome.status else "retry", HEALED
     events = ["edited"] if capture.edited else []
     if is_streaming:
         events.append("streaming")
@@ -83,18 +97,21 @@ def story(flow: http.HTTPFlow, capture: Capture, is_streaming: bool = False) -> 
 
 
 def bystander_story(flow: http.HTTPFlow, capture: Capture | None) -> tuple[str, str]:
-    """Of a finished chat flow that the relay did not lead: one sent again, or one that it could not take."""
-    outcome = Outcome(flow.response.status_code if flow.response else 0, ended=True)
-    dialect = dialect_for(flow.request.path)
-    if flow.is_replay and flow.response and dialect and outcome.status == 200:
+    """Of a finished flow that the relay did not lead: a model list, a chat sent again, or one that it cannot read."""
+    status, dialect = flow.response.status_code if flow.response else 0, dialect_for(flow.request.path)
+    if flow.is_replay and flow.response and dialect and status == 200:
         outcome = read_body(Reading(dialect), flow.response.get_content(strict=False) or b"")
-    event, marker = _trouble(flow, outcome)
+        event, marker = _trouble(flow, outcome, capture.policy if capture else Policy())
+    else:
+        event, marker = _trouble_in_transit(flow, status)
     how = "replayed" if flow.is_replay else "not relayed"
     if NOT_SENT in flow.metadata:
         how = "not sent, as it is a recording"
     if capture:
         return _row(capture, event, [how], marker)
-    return " · ".join(filter(None, [how * is_chat(flow), event])), marker or ("" if flow.is_replay else MISS)
+    if not is_chat(flow):
+        return " · ".join(filter(None, ["model list" * is_model_list(flow), event])), marker
+    return " · ".join(filter(None, [how, event])), marker or ("" if flow.is_replay else MISS)
 
 
 def _row(capture: Capture, trouble: str, events: list[str], marker: str) -> tuple[str, str]:
@@ -114,16 +131,32 @@ def _model_name(model: str) -> str:
 
 
 def _short(name: str, most: int) -> str:
-    return printable(name, most) if len(name) <= most else printable(name, most - 1) + "…"
+    name = name if len(name) <= most else name[: most - 1] + "…"
+    return "".join(letter if _PART_OF_A_NAME.match(letter) else printable(letter) for letter in name)
 
 
-def _trouble(flow: http.HTTPFlow, outcome: Outcome) -> tuple[str, str]:
-    if was_aborted(flow):
-        return "aborted", FAILURE
-    if outcome.delivered and outcome.delivered.status == 307:
+def _trouble(flow: http.HTTPFlow, outcome: Outcome, policy: Policy) -> tuple[str, str]:
+    if (status := (outcome.delivered or outcome).status) == 307 and outcome.delivered:
         return "refused, healing", HEALED
-    if outcome.status >= 400:
-        return f"refused with {outcome.status}", FAILURE
+    if status >= 400 or not outcome.is_a_success or was_aborted(flow):
+        return _trouble_in_transit(flow, status)
+    if outcome.broke_off and client_left(flow) and not outcome.error:
+        return "client left", ""  # as by Stop
+    if outcome.clean and outcome.chunks and not holds_a_reply(outcome):
+        return "no reply in the response", FAILURE
     if outcome.broke_off:
         return "reply broke off", FAILURE
-    return ("no response", FAILURE) if flow.error and not outcome.status else ("", "")
+    why = outcome.why_incomplete or next((one.finish for one in outcome.replies if one.finish in _STOPPED_EARLY), "")
+    if why and not any(reply.calls or answer_in(reply, policy) for reply in outcome.replies):
+        return f"no answer: {_short(why, 30)}", FAILURE
+    return "", ""
+
+
+def _trouble_in_transit(flow: http.HTTPFlow, status: int) -> tuple[str, str]:
+    if was_aborted(flow):
+        return "aborted", FAILURE
+    if status >= 400:
+        return f"refused with {status}", FAILURE
+    if flow.error and not status:
+        return ("client left", MISS) if client_left(flow) else ("no response", FAILURE)
+    return "", ""

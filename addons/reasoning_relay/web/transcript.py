@@ -7,13 +7,15 @@ from ..core.dialects import inline
 from ..core.dialects.chat.forms.details import Mirror
 from ..core.dialects.chat.forms.text import Tags
 from ..core.exchange import Capture
-from ..core.model import Message, is_signed, text_of
+from ..core.model import Message
+from ..core.open_webui.prompts import take_off_templates
 from ..core.report import Report, Verdict
+from ..core.requests.choosing import BROUGHT
 from ..core.text import format_size, printable
 from ..fixtures.format import SUFFIX
 from .advice import lessons, losses
 from .changes import changes
-from .lines import describe_attachments, entry
+from .lines import content_of, entry, reasoning_of, unescaped
 from .story import headline
 
 _OLDER, _NEWEST = 300, 2000  # characters shown of a text
@@ -37,7 +39,9 @@ def transcript(
             verdict = verdicts[steps[at]] if verdicts else None
             sections.append((_step(messages, at, steps[at] + 1, verdict, most, shown), verdict))
         elif at not in shown:
-            sections.append((["", *entry(message.role, _text(message), most)], None))
+            sections.append(
+                (["", *entry(message.role, content_of(_question(message) if most else message), most)], None)
+            )
     return "\n".join(head + _fit(sections, max_lines and max_lines - len(head)))
 
 
@@ -56,23 +60,23 @@ def _heading(message: Message, verdict: Verdict | None) -> str:
         return f"assistant, with {form}" if form else "assistant"
     sign = "🔶 " if verdict.lost else "✅ " if verdict.action == "restored" else ""
     what = [sign + verdict.action.upper(), verdict.size and format_size(verdict.size), form and f"as {form}"]
-    why = f"{'by' if verdict.action == 'restored' else 'why'}: {verdict.reason}"
+    source = "brought by Open WebUI" if verdict.reason == BROUGHT else f"from the store, by: {verdict.reason}"
+    why = source if verdict.action == "restored" else f"why: {verdict.reason}"
     return f"{' '.join(word for word in what if word)} · {why} · rule: {printable(verdict.rule)}"
 
 
-def _text(message: Message) -> str:
-    """Attachments come first, as a long text is cut."""
-    return " ".join([*describe_attachments(message.attachments), message.text]) if message.attachments else message.text
+def _question(message: Message) -> Message:
+    """Open WebUI puts documents and instructions first, and those would fill the line."""
+    question = take_off_templates(message.text)[0] if message.role == "user" else message.text
+    return message if question == message.text else message._replace(text=f"[in a template] {question}")
 
 
 def _said(message: Message, most: int | None) -> list[str]:
-    thought, text = text_of(message.thoughts), _text(message)
-    shown = f"[signed] {thought}" if is_signed(message.thoughts) else thought if thought.strip() else repr(thought)
+    text = content_of(message)
     for block in message.thoughts[Tags.name].original if Tags.name in message.thoughts else ():
         text = text.replace(inline.spell(block), "", 1)
-    return (entry("  reasoning", shown, most) if message.thoughts else []) + (
-        entry("  text", text, most) if text.strip() else []
-    )
+    lines = entry("  reasoning", reasoning_of(message.thoughts), most) if message.thoughts else []
+    return lines + (entry("  text", text, most) if text.strip() else [])
 
 
 def _step(
@@ -84,10 +88,10 @@ def _step(
     while at + 1 + len(results) < len(messages) and messages[at + 1 + len(results)].role == "tool":
         results.append(at + 1 + len(results))
     for call in message.calls:
-        lines += entry("  call", f"{call.name}({call.arguments})", most)
+        lines += entry("  call", f"{call.name}({unescaped(call.arguments)})", most)
         answers = [n for n in results if n not in shown and messages[n].answers in (call.id, "")]
         shown.update(answers[:1])
-        lines += entry("    result", _text(messages[answers[0]]) if answers else "(none)", most)
+        lines += entry("    result", content_of(messages[answers[0]]) if answers else "(none)", most)
     return lines
 
 

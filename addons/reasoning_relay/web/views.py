@@ -1,27 +1,28 @@
 """Content views for chat flows."""
 
 import json
+from dataclasses import replace
 from typing import ClassVar
 
 from mitmproxy import contentviews, ctx, http
 
 from ..core.dialects import Dialect, dialect_for
 from ..core.exchange import Capture
+from ..core.model import Object
 from ..core.rules.policy import Policy
 from ..core.wire.jsontext import Document, encode
 from ..fixtures.exchanges import bodies_of
 from .advice import lessons
 from .changes import diff
 from .flow_list import FlowList
-from .lines import entry
 from .masks import Masks
-from .reply import outcome_text, reply_text
-from .story import is_chat
+from .reply import body_lines, outcome_text, reply_text
+from .story import NOT_SENT, client_left, is_chat
 from .transcript import opening_of, transcript
 
 _FIRST_CHOICE, _ON_REQUEST = 3.0, -1.0  # the first is above JSON and GraphQL
-_ERROR = 4000  # characters
 _NOT_RELAYED = "This view is for chat requests that have passed through the relay."
+_RUNNING = "STILL STREAMING"  # page.js follows a reply that begins so
 _EDITED = "Edited by hand; the verdicts are from before the edit.\n"
 
 
@@ -55,6 +56,13 @@ class _View(contentviews.Contentview):
         raise NotImplementedError
 
 
+def _as_it_stands(capture: Capture, path: str, body: Object) -> Capture:
+    """A flow can be edited at any time, and its capture does not follow."""
+    (sent, unedited), forwarded = bodies_of(capture), replace(capture.forwarded, target=path)
+    edited = capture.edited or body != unedited or forwarded.path != capture.forwarded.path
+    return replace(capture, forwarded=forwarded, bodies=(sent, body), edited=edited)
+
+
 class FullTranscriptView(_View):
     name = "Transcript in full"
 
@@ -68,8 +76,7 @@ class FullTranscriptView(_View):
         )
         model = dialect.model(body, flow.request.path)
         text = transcript(dialect.read(body, policy), model, report, self._max_lines(), opening)
-        edited = capture and (capture.edited or (data != capture.forwarded.body and body != bodies_of(capture)[1]))
-        return _EDITED + text if edited else text
+        return _EDITED + text if capture and _as_it_stands(capture, flow.request.path, body).edited else text
 
 
 class TranscriptView(FullTranscriptView):
@@ -83,7 +90,7 @@ class DiffView(_View):
     name = "Diff"
 
     def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
-        return diff(capture) if capture else _NOT_RELAYED
+        return diff(_as_it_stands(capture, flow.request.path, Document(data).value)) if capture else _NOT_RELAYED
 
 
 class OriginalView(_View):
@@ -98,18 +105,18 @@ class ReplyView(_View):
 
     def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
         assert flow.response
-        policy, own = capture.policy if capture else Policy(), capture if capture and not flow.is_replay else None
+        policy = capture.policy if capture else Policy()
+        own = capture if not flow.is_replay or NOT_SENT in flow.metadata else None
         if so_far := self._list.streaming.get(flow):  # reading it all again at each refresh would hold up the stream
-            return outcome_text(so_far(), policy, is_running=True)
-        status, learned = own.outcome.status if own else flow.response.status_code, lessons(own) if own else []
+            return outcome_text(so_far(), policy, _RUNNING)
         if own and own.outcome.delivered:  # repaired, bridged or healed; read what the provider sent
             data = self._masks.of(flow).data(b"".join(own.outcome.chunks))
-        if status >= 300:
-            error = data.decode(errors="replace")
-            return "\n".join([f"REFUSED with {status}", *entry("error", error, _ERROR), *learned])
-        is_running = self._list.is_streaming(flow)
-        text = reply_text(dialect, policy, data, own.outcome.first_token if own else None, is_running)
-        return "\n".join([text, *(learned if own and own.outcome.lesson else [])])
+        healing = lessons(own) if own and (own.retry or own.outcome.lesson) else []
+        if (status := own.outcome.status if own else flow.response.status_code) >= 300:
+            return "\n".join([f"REFUSED with {status}", *body_lines("error", data), *healing])
+        if_unfinished = _RUNNING if self._list.is_streaming(flow) else "THE CLIENT LEFT" if client_left(flow) else ""
+        text = reply_text(dialect, policy, data, own.outcome.first_token if own else None, if_unfinished)
+        return "\n".join([text, *healing])
 
 
 class Views:

@@ -47,6 +47,7 @@ class Assembler(ABC):
         self.ended = False  # the events say that the replies are whole
         self.usage: Object = {}
         self.error: Json = None
+        self.why_incomplete = ""  # if the API says that apart from the finish reason
 
     @abstractmethod
     def add(self, event: Object) -> bool:
@@ -62,6 +63,10 @@ class Assembler(ABC):
 
     def unfinished_text(self) -> str:
         """The reasoning that is only half there."""
+        return ""
+
+    def refusal(self) -> str:
+        """The words in which the model has declined to answer."""
         return ""
 
 

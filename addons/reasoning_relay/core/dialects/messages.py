@@ -148,6 +148,7 @@ class _MessagesAssembler(Assembler):
         self._pieces: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         self._closed: set[int] = set()
         self._stop = ""
+        self._stop_details: Object = {}
 
     def add(self, event: Object) -> bool:
         kind, at, delta = event.get("type"), integer(event.get("index")), mapping(event.get("delta"))
@@ -165,6 +166,7 @@ class _MessagesAssembler(Assembler):
         elif kind in ("message_delta", "message_stop"):
             self.usage |= mapping(event.get("usage"))
             self._stop = string(delta.get("stop_reason")) or self._stop
+            self._stop_details |= mapping(delta.get("stop_details"))
             self.ended = bool(self._stop) or kind == "message_stop"
         elif kind == "error" or event.get("error"):
             self.error = event.get("error")
@@ -172,6 +174,7 @@ class _MessagesAssembler(Assembler):
             self._blocks = dict(enumerate(objects(event["content"])))
             self._closed = set(self._blocks)
             self.usage, self._stop = mapping(event.get("usage")), string(event.get("stop_reason"))
+            self._stop_details = mapping(event.get("stop_details"))
             self.started = self.ended = True
         return self.ended and kind in ("message_delta", "message_stop")
 
@@ -180,6 +183,9 @@ class _MessagesAssembler(Assembler):
 
     def unfinished_text(self) -> str:
         return "".join("".join(self._pieces[at].get("thinking", ())) for at in self._pieces if at not in self._closed)
+
+    def refusal(self) -> str:
+        return (string(self._stop_details.get("explanation")) or "(no reason given)") if self._stop == "refusal" else ""
 
     def replies(self) -> list[Reply]:
         blocks = []

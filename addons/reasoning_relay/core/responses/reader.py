@@ -36,6 +36,8 @@ class Outcome:
     first_token: float | None = None  # seconds after the request
     replies: Sequence[Reply] = ()
     unfinished: str = ""  # reasoning that broke off, and so is in no reply
+    refusal: str = ""  # the words in which the model declined to answer
+    why_incomplete: str = ""  # if the API says that apart from the finish reason
     ended: bool = False  # the events said that the replies are whole
     error: Json = None  # one that came inside a 200
     usage: Object = field(default_factory=dict)
@@ -143,18 +145,26 @@ class ResponseReader:
         """The last bytes to deliver, and how the response ended."""
         self._catch_up()
         delivered, replies = (b"", ()) if self._outcome.fault else self._read(b"", is_last=True)
+        received = self._tally.received  # a body that turns out to be no reply is still worth showing
         if clean and self._framer and not (self._framer.is_a_stream or self._framer.done):
             self._give_up(Unreadable("the response is neither a JSON object nor a stream"))
         rewritten = b"".join(self._tally.delivered)
         differs = self.rewrites and rewritten != b"".join(self._tally.received)
         response = Response(self._outcome.status, {}, rewritten) if differs else None
-        outcome = self._outcome_with(replies, clean=clean, ended=self._assembler.ended, delivered=response)
-        return delivered if self.rewrites else b"", outcome
+        outcome = replace(self._outcome_with(replies), chunks=received, delivered=response)
+        return delivered if self.rewrites else b"", replace(outcome, clean=clean, ended=self._assembler.ended)
 
-    def _outcome_with(self, replies: Sequence[Reply], **more: Json) -> Outcome:
-        assembler = self._assembler
-        read = {"unfinished": assembler.unfinished_text(), "error": assembler.error, "usage": assembler.usage}
-        return replace(self._outcome, replies=replies, chunks=self._tally.received, **read, **more)
+    def _outcome_with(self, replies: Sequence[Reply]) -> Outcome:
+        return replace(
+            self._outcome,
+            chunks=self._tally.received,
+            replies=replies,
+            unfinished=self._assembler.unfinished_text(),
+            refusal=self._assembler.refusal(),
+            why_incomplete=self._assembler.why_incomplete,
+            error=self._assembler.error,
+            usage=self._assembler.usage,
+        )
 
     def _can_wait(self, data: bytes) -> bool:
         """Most tokens need no answer from the relay. They are delivered at once, and read later, many at a time."""

@@ -52,6 +52,9 @@ class ChatAssembler(Assembler):
     def replies(self) -> list[Reply]:
         return [choice.reply(self.policy, self.ended) for _, choice in sorted(self._choices.items())]
 
+    def refusal(self) -> str:
+        return "\n".join(filter(None, (choice.refusal() for choice in self._choices.values())))
+
 
 class Choice:
     """The deltas of one choice. For each token it only keeps the pieces; the forms read them at the end."""
@@ -105,6 +108,9 @@ class Choice:
         calls = [Call(call["id"], call["name"], "".join(call["arguments"])) for call in self._calls]
         shown = self._shown(received, policy)
         return Reply(text, calls, _without_repeats(received, policy), self.finish, *shown)
+
+    def refusal(self) -> str:
+        return "".join(map(string, self._pieces.get("refusal", ())))
 
     def _lacks_its_opening_tag(self, text: str, policy: Policy) -> bool:
         """As the repair `think_tags` judges it."""

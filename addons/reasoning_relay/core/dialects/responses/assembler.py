@@ -12,6 +12,7 @@ from .items import OutputItems, is_message, is_reasoning, read_output
 
 _MAY_END = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 
 
 class ResponsesAssembler(Assembler):
@@ -20,7 +21,9 @@ class ResponsesAssembler(Assembler):
         self._done: dict[int, Object] = {}
         self._open: dict[int, Object] = {}
         self._texts: dict[int, list[str]] = defaultdict(list)
-        self._thinking: dict[int, list[str]] = defaultdict(list)
+        self._arguments: dict[int, list[str]] = defaultdict(list)
+        self._thinking: dict[tuple[int, int], list[str]] = defaultdict(list)  # by item, and part of its summary
+        self._refusal: list[str] = []
         self._status = ""
 
     def add(self, event: Object) -> bool:
@@ -30,7 +33,11 @@ class ResponsesAssembler(Assembler):
             if kind == "response.output_text.delta":
                 self._texts[at].append(string(event.get("delta")))
             elif kind.startswith("response.reasoning"):
-                self._thinking[at].append(string(event.get("delta")))
+                self._thinking[at, integer(event.get("summary_index"))].append(string(event.get("delta")))
+            elif kind in _ARGUMENTS:
+                self._arguments[at].append(string(event.get("delta")))
+            elif kind == "response.refusal.delta":
+                self._refusal.append(string(event.get("delta")))
         elif kind == "response.output_item.added":
             self._open[at] = mapping(event.get("item"))
         elif kind == "response.output_item.done":
@@ -45,11 +52,16 @@ class ResponsesAssembler(Assembler):
         return bool(_MAY_END.search(data))
 
     def unfinished_text(self) -> str:
-        return "".join("".join(pieces) for at, pieces in self._thinking.items() if at not in self._done)
+        return "\n\n".join("".join(pieces) for (at, _), pieces in self._thinking.items() if at not in self._done)
+
+    def refusal(self) -> str:
+        parts = [part for item in self._done.values() for part in objects(item.get("content"))]
+        return "".join(strings(parts, "refusal") or self._refusal)
 
     def _end(self, response: Object) -> None:
         self.ended = self.started = True
         self._status = string(response.get("status"))
+        self.why_incomplete = string(mapping(response.get("incomplete_details")).get("reason"))
         self.usage, self.error = mapping(response.get("usage")), response.get("error") or self.error
         # The final list can be empty, and its ciphertexts can differ from those that the client was streamed.
         streamed = {string(item.get("id")): item for item in self._done.values() if item.get("encrypted_content")}
@@ -59,6 +71,8 @@ class ResponsesAssembler(Assembler):
 
     def replies(self) -> list[Reply]:
         unfinished = {at: item for at, item in self._open.items() if not is_reasoning(item)}
+        for at in unfinished.keys() & self._arguments.keys():
+            unfinished[at] = unfinished[at] | {"arguments": "".join(self._arguments[at])}
         for at, texts in self._texts.items():
             unfinished[at] = {
                 "type": "message",

@@ -1,0 +1,268 @@
+"""Nothing in a real mitmweb's rows and views misleads."""
+
+import json
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from urllib.parse import quote
+
+import pytest
+
+from tests.proxy.test_mitmweb import DEMAND, URL
+from tests.support import wire
+from tests.support.loops import KINDS, QUESTION, RESULT, THOUGHT, loop
+from tests.support.proxy import ROOT, Proxy, read_until, until
+from tests.support.upstream import Answer, Upstream, held
+from tests.support.web import command, flows, view
+from tests.support.wire import assistant, call, chat_stream, deltas, error, result, system, typed, user
+
+RESPONSES, MESSAGES = "http://llm.test/v1/responses", "http://llm.test/v1/messages"
+GPT, CLAUDE = "https://api.openai.com" + wire.CHAT, "https://api.anthropic.com" + wire.CHAT
+TOOLS = [{"type": "function", "function": {"name": "lookup", "parameters": {"type": "object"}}}]
+
+
+def documented(start):
+    """The filter in the manual that begins so."""
+    return re.search(f"`({re.escape(start)}.*?)`", (ROOT / "docs" / "mitmweb.md").read_text())[1]
+
+
+@pytest.fixture(scope="module")
+def _running(tmp_path_factory, authority, confdir):
+    with Upstream(authority) as upstream:
+        settings = {"confdir": confdir, "ssl_verify_upstream_trusted_ca": authority.certificate}
+        with Proxy(tmp_path_factory.mktemp("web"), "--mode", f"upstream:{upstream.url}", web=True, **settings) as proxy:
+            yield proxy, upstream
+
+
+@pytest.fixture
+def proxy(_running):
+    proxy = _running[0]
+    proxy.web("POST", "/clear")
+    yield proxy
+    proxy.web("PUT", "/options", {"intercept": None})
+    assert "Traceback" not in proxy.log
+
+
+@pytest.fixture
+def upstream(_running):
+    upstream = _running[1]
+    upstream.respond = None
+    upstream.received.clear()
+    return upstream
+
+
+def last(proxy):
+    return flows(proxy)[-1]
+
+
+def ask(proxy, url, **fields):
+    key = "input" if url == RESPONSES else "messages"
+    return proxy.send(url, {"model": "model-a", "stream": True, key: [user("a")], **fields})
+
+
+def messages_in_diff(proxy):
+    listed = view(proxy, last(proxy), name="Diff").partition("\nmessages\n")[2].partition("\n\n")[0]
+    return [" ".join(line.split()) for line in listed.splitlines()]
+
+
+def test_the_documented_filter_stops_every_chat_and_no_model_list(proxy, upstream):
+    proxy.web("PUT", "/options", {"intercept": documented("~q")})
+    upstream.respond = lambda _: b"{}"
+    requests = [(steps.url, steps.bodies[0]) for steps in map(loop, KINDS)]
+    requests += [(url, {"model": "gpt-5-pro", "messages": [user("a")], "tools": TOOLS}) for url in (GPT, f"/{GPT}")]
+    for url, body in requests:
+        with ThreadPoolExecutor() as pool:
+            pool.submit(proxy.send, url, body)
+            [flow] = until(lambda: [one for one in proxy.web("GET", "/flows") if one["intercepted"]], url)
+            assert not upstream.received
+            proxy.web("POST", f"/flows/{flow['id']}/resume")
+        upstream.received.clear()
+    assert flow["request"]["path"] == "/v1/responses" and proxy.send("http://llm.test/v1/models").status == 200
+
+
+@pytest.mark.parametrize("name", ["store", "record", "max_age", "max_size", "allow", "view"])
+def test_an_option_whose_slip_could_not_be_undone_is_set_only_at_the_start(proxy, tmp_path, name):
+    value = {"max_age": "9", "max_size": "1MB", "allow": ["127.0.0.0/8"]}.get(name, str(tmp_path / "new"))
+    before = proxy.web("GET", "/options")[f"reasoning_{name}"]
+    with pytest.raises(AssertionError, match=r"400.*only at the start"):
+        proxy.web("PUT", "/options", {f"reasoning_{name}": value})
+    assert proxy.web("GET", "/options")[f"reasoning_{name}"] == before and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["messages", "responses"])
+def test_the_diff_of_a_bridged_chat_goes_message_by_message(proxy, upstream, kind):
+    steps = loop(kind)
+    url, model = (CLAUDE, "claude-opus-5") if kind == "messages" else (GPT, "gpt-5-pro")
+    history = [system("Be brief."), user(QUESTION)]
+    upstream.script(*steps.streams)
+    proxy.chat(url, history, model=model, tools=TOOLS)
+    id = re.search(r"call_9\w+", json.dumps(steps.bodies[1]))[0]
+    made = call(id, arguments=json.dumps({"q": "café"}))
+    proxy.chat(url, [*history, assistant("", made), result(made, RESULT)], model=model, tools=TOOLS)
+    form = "content_blocks" if kind == "messages" else "output_items"
+    assert messages_in_diff(proxy) == [
+        "system Be brief.",
+        f"user {QUESTION}",
+        "assistant",
+        f"+ reasoning as {form}: [signed] {THOUGHT}",
+        'call lookup({"q":"café"})',
+        f"tool {RESULT}",
+    ]
+
+
+def test_escapes_in_json_read_as_characters_and_a_users_text_stays(proxy, upstream):
+    spelt = json.dumps({"city": "北京😀", "path": "C:\\u5317"})
+    made, name = call(arguments=spelt), "山田\u3000太郎"
+    upstream.script(chat_stream("Hm.", "", made), Answer(error("北京"), 429))
+    proxy.chat(URL, [user(spelt)], {"X-OpenWebUI-User-Name": quote(name + "\x1b")})
+    proxy.chat(URL, [user(spelt), assistant("", made), result(made, spelt)])
+    first, second = flows(proxy)
+    readable = '{"city": "北京😀", "path": "C:\\\\u5317"}'
+    assert f"{name}\\x1b" in first["comment"] and readable in view(proxy, first, "response")
+    assert view(proxy, second).count(readable) == 2 and f"user        {spelt}" in view(proxy, second)
+    assert "北京" in view(proxy, second, "response")
+
+
+def test_only_a_retry_that_passed_is_called_learned_and_advises_a_rule(proxy, upstream):
+    history = [user("a"), assistant("b"), user("c")]
+    upstream.respond = lambda _: Answer(DEMAND, 400)
+    proxy.chat(URL, history, model="never", follow=True)
+    failed = [view(proxy, flow) + view(proxy, flow, "response") for flow in flows(proxy)]
+    assert len(failed) > 1 and "NOT HEALED  This retry failed too" in failed[-1]
+    assert not re.search("LEARNED|rules:|untouched:", "".join(failed))
+    upstream.respond = None
+    upstream.script(Answer(DEMAND, 400), chat_stream("Hm.", "Yes."))
+    proxy.chat(URL, history, model="strict", follow=True)
+    assert re.search("LEARNED +This retry passed.*on_miss", view(proxy, last(proxy)), re.S)
+
+
+def test_what_a_guess_withholds_is_marked(proxy, upstream):
+    history, made = [user("Guess.")], call()
+    upstream.script(chat_stream("Hm.", "", made), Answer(error("No."), 400), chat_stream("Hm.", "Yes."))
+    proxy.chat(URL, history)
+    proxy.chat(URL, [*history, assistant("", made), result(made)], follow=True)
+    assert "lost 1 · healed retry" in last(proxy)["comment"] and "LOST" in view(proxy, last(proxy))
+
+
+def test_an_old_chat_of_a_model_that_does_not_reason_is_not_marked(proxy, upstream):
+    upstream.respond = lambda _: chat_stream(None, "Yes.")
+    for number in range(4):
+        proxy.chat(URL, [user(f"Question {number}")], model="plain")
+    proxy.chat(URL, [user("Old."), assistant("Older."), user("More.")], model="plain")
+    assert [flow["marked"] for flow in flows(proxy)] == [""] * 5
+
+
+def ending(**response):
+    return typed({"type": "response.incomplete", "response": {"status": "incomplete", "output": [], **response}})
+
+
+DECLINED = {"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": "I cannot."}]}
+STOPPED = {"type": "message_delta", "delta": {"stop_reason": "refusal", "stop_details": {"explanation": "I cannot."}}}
+LOGIN = Answer(b"<html>Please sign in</html>", headers={"Content-Type": "text/html"})
+
+
+@pytest.mark.parametrize(
+    ("url", "answer", "in_view", "in_row"),
+    [
+        (URL, deltas({"refusal": "I can"}, {"refusal": "not."}), "refusal     I cannot.", ""),
+        (RESPONSES, json.dumps({"status": "completed", "output": [DECLINED]}).encode(), "refusal     I cannot.", ""),
+        (MESSAGES, typed(STOPPED), "refusal     I cannot.", ""),
+        (URL, LOGIN, "Please sign in", "no reply"),
+        (URL, b'{"code": 1113, "msg": "\\u5317"}', '"msg": "北"', "no reply"),
+        (URL, b'[{"error": "quota"}]', "quota", "no reply"),
+        (URL, b'{"choices": [{"mess', '{"choices', "no reply"),
+        (URL, error("Out of credit."), "Out of credit.", "no reply|refused"),
+        (RESPONSES, ending(incomplete_details={"reason": "max_output_tokens"}), "max_output_tokens", "no answer"),
+        (URL, deltas({"reasoning_content": "Hm"}, finish="length"), "finished: length", "no answer: length"),
+        (URL, deltas({"content": "<think>Hm"}, finish="length"), "finished: length", "no answer: length"),
+        (URL, deltas({"content": "It is"}, finish="length"), "finished: length", ""),
+    ],
+)
+def test_a_response_with_no_answer_shows_what_it_holds(proxy, upstream, url, answer, in_view, in_row):
+    upstream.script(answer)
+    ask(proxy, url)
+    flow = last(proxy)
+    assert in_view in view(proxy, flow, "response")
+    assert re.search(in_row, flow["comment"]) and flow["marked"] == ("❌" if in_row else "")
+
+
+def test_a_login_page_is_shown_across_a_bridge(proxy, upstream):
+    upstream.script(LOGIN)
+    ask(proxy, CLAUDE, model="claude-opus-5")
+    assert "Please sign in" in view(proxy, last(proxy), "response") and last(proxy)["marked"] == "❌"
+
+
+def test_a_model_list_is_marked_only_while_it_fails(proxy, upstream):
+    upstream.script(b'{"data": []}', Answer(error("Bad key."), 401), b'{"data": []}')
+    for _ in range(2):
+        proxy.send("http://llm.test/v1/models", headers=wire.OPEN_WEBUI)
+    rows = [(flow["comment"], flow["marked"]) for flow in flows(proxy)]
+    assert rows == [("model list", ""), ("model list · refused with 401", "❌")]
+    proxy.web("POST", f"/flows/{last(proxy)['id']}/replay")
+    assert (last(proxy)["comment"], last(proxy)["marked"]) == rows[0]
+    upstream.respond = lambda _: 1 / 0  # hangs up
+    proxy.send("http://llm.test/api/tags")
+    assert (last(proxy)["comment"], last(proxy)["marked"]) == ("model list · no response", "❌")
+
+
+def test_the_users_line_shows_the_question_and_not_the_template_around_it(proxy, upstream):
+    template = "### Task:\n" + "Cite well. " * 300 + '<context><source id="1">A page.</source></context>\n'
+    upstream.script(chat_stream())
+    proxy.chat(URL, [user(template + QUESTION)])
+    assert view(proxy, last(proxy)).endswith(f"user        [in a template] {QUESTION}")
+    assert "A page." in view(proxy, last(proxy), name="Transcript in full")
+
+
+def test_a_running_response_shows_its_summary_in_parts_and_its_arguments_so_far(proxy, upstream):
+    parts, goes_on = [{"type": "summary_text", "text": text} for text in ("**One**", "**Two**")], threading.Event()
+    thought = {"type": "reasoning", "summary": parts, "encrypted_content": "E"}
+    made = {"type": "function_call", "call_id": "c", "name": "lookup", "arguments": ""}
+    summary = {"type": "response.reasoning_summary_text.delta", "output_index": 0}
+    begun = typed(
+        *(summary | {"summary_index": at, "delta": part["text"]} for at, part in enumerate(parts)),
+        {"type": "response.output_item.added", "output_index": 1, "item": made},
+        {"type": "response.function_call_arguments.delta", "output_index": 1, "delta": '{"q": "\\u5317'},
+    )
+    upstream.script(held(begun, wire.responses_stream(thought, made | {"arguments": "{}"})[-1:], goes_on))
+    with closing(proxy.open(RESPONSES, {"model": "m", "stream": True, "input": [user("a")]})) as connection:
+        read_until(response := connection.getresponse(), b"u5317")
+        running = view(proxy, proxy.web("GET", "/flows")[-1], "response")
+        goes_on.set()
+        response.read()
+    apart = "**One**\n            \n            **Two**"
+    assert 'lookup({"q": "北)' in running and apart in running
+    assert view(proxy, last(proxy), "response").endswith(f"[signed] {apart}\ncall        lookup({{}})")
+
+
+@pytest.mark.parametrize("has_begun", [True, False])
+def test_a_client_that_left_is_not_taken_for_a_providers_cut(proxy, upstream, has_begun):
+    gate, stream = threading.Event(), chat_stream("Let me think.", "Hi.")
+    upstream.respond = lambda _: held(stream[:3], stream[3:], gate) if has_begun else gate.wait(30) and stream
+    with closing(proxy.open(URL, {"model": "m", "stream": True, "messages": [user("a")]})) as connection:
+        until(lambda: upstream.received, "the request")
+        if has_begun:
+            with connection.getresponse() as response:
+                read_until(response, b"Let")
+    flow = last(proxy)
+    gate.set()
+    assert "client left" in flow["comment"] and flow["marked"] == ("" if has_begun else "🔶")
+    assert not has_begun or view(proxy, flow, "response").startswith("THE CLIENT LEFT")
+
+
+def test_each_thought_says_where_it_came_from(proxy, upstream):
+    made, history = call(), [user("Old."), assistant("Older.", reasoning_content="Mine."), user("Whence?")]
+    upstream.script(chat_stream("Hm.", "", made), chat_stream())
+    proxy.chat(URL, history, wire.OPEN_WEBUI)
+    proxy.chat(URL, [*history, assistant("", made), result(made)], wire.OPEN_WEBUI)
+    sources = re.findall("RESTORED .* · (.*) · rule", view(proxy, last(proxy)))
+    assert sources == ["brought by Open WebUI", "from the store, by: call id"]
+
+
+def test_save_says_what_it_has_left_out(proxy, upstream, tmp_path):
+    steps = loop()
+    steps.through(proxy, upstream, steps=[0])
+    upstream.respond = lambda _: 1 / 0  # hangs up
+    proxy.send(steps.url, steps.bodies[1])
+    flows(proxy)
+    assert command(proxy, "reasoning.save", "@all", tmp_path).endswith("; left out 1 unfinished or edited exchange")
