@@ -137,6 +137,15 @@ def test_only_a_retry_that_passed_is_called_learned_and_advises_a_rule(proxy, up
     assert re.search("LEARNED +This retry passed.*on_miss", view(proxy, last(proxy)), re.S)
 
 
+def test_an_error_that_opens_a_stream_and_is_healed_reads_as_a_refusal(proxy, upstream):
+    upstream.script([wire.event(json.loads(DEMAND))], chat_stream("Hm.", "Yes."))
+    proxy.chat(URL, [user("a"), assistant("b"), user("c")], wire.OPEN_WEBUI, model="opening", follow=True)
+    refused, retry = flows(proxy)
+    assert "refused, healing" in refused["comment"] and refused["response"]["status_code"] == 307
+    assert re.match("FAILED.*must be passed back.*HEALING", view(proxy, refused, "response"), re.S)
+    assert "healed retry" in retry["comment"]
+
+
 def test_what_a_guess_withholds_is_marked(proxy, upstream):
     history, made = [user("Guess.")], call()
     upstream.script(chat_stream("Hm.", "", made), Answer(error("No."), 400), chat_stream("Hm.", "Yes."))
@@ -170,6 +179,7 @@ LOGIN = Answer(b"<html>Please sign in</html>", headers={"Content-Type": "text/ht
         (MESSAGES, typed(STOPPED), "refusal     I cannot.", ""),
         (URL, LOGIN, "Please sign in", "no reply"),
         (URL, b'{"code": 1113, "msg": "\\u5317"}', '"msg": "北"', "no reply"),
+        (URL, b'{"choices": [], "usage": {"total_tokens": 0}, "why": "busy"}', "busy", "no reply"),
         (URL, b'[{"error": "quota"}]', "quota", "no reply"),
         (URL, b'{"choices": [{"mess', '{"choices', "no reply"),
         (URL, error("Out of credit."), "Out of credit.", "no reply|refused"),

@@ -15,6 +15,7 @@ from reasoning_relay.fixtures.exchanges import body_of
 from reasoning_relay.fixtures.format import read_fixture
 from tests.proxy.test_mitmweb import opened
 from tests.proxy.test_mitmweb_reading import documented
+from tests.support.loops import THOUGHT, loop
 from tests.support.proxy import ROOT, WEB_PASSWORD, until
 from tests.support.stores import health
 from tests.support.upstream import Answer, held
@@ -507,3 +508,15 @@ def test_at_900_pixels_a_marker_leaves_room_for_the_path(page):
     path = page.locator("td.col-path").nth(3)
     cell, marker = path.bounding_box(), path.locator(".marker").bounding_box()
     assert cell["width"] > 90 and marker["x"] + marker["width"] <= cell["x"] + 30
+
+
+def test_the_diff_of_a_bridged_chat_reads_message_by_message(page, proxy, upstream):
+    loop("bridged").through(proxy, upstream)
+    comments, pane = page.locator("td.col-comment"), page.locator(".contentview pre")
+    expect(comments).to_have_count(10)
+    comments.last.click()
+    expect(pane).to_contain_text("RESTORED")
+    page.get_by_text("View:").click()
+    page.get_by_text("diff", exact=True).click()
+    expect(pane).to_contain_text(re.compile(f"user +Where.*assistant[+] +reasoning .*{THOUGHT} +call +lookup.* tool "))
+    photograph(page, "diff")

@@ -1,11 +1,16 @@
 """What mitmweb says that the relay changed, and about attachments and the cache."""
 
+from dataclasses import replace
+
 import pytest
 
 from reasoning_relay.core.exchange import Capture
+from reasoning_relay.core.healing.lessons import ONCE, Lesson
+from reasoning_relay.core.model import Reply
 from reasoning_relay.core.responses.reader import Outcome
 from reasoning_relay.core.rules.policy import Policy
-from reasoning_relay.web.advice import losses
+from reasoning_relay.fixtures.exchanges import bodies_of
+from reasoning_relay.web.advice import lessons, losses
 from reasoning_relay.web.changes import changes, diff
 from reasoning_relay.web.lines import describe_attachments
 from reasoning_relay.web.reply import outcome_text
@@ -47,7 +52,7 @@ def test_every_kind_of_change_is_listed():
         "removed reasoning from step 4",
         "took out 1 ticket",
         "left out an empty assistant message",
-        "set thinking.clear_thinking = false",
+        "thinking (see the view “Diff”)",
     ]
     assert changes(captured(Bench().chat([user("a")]))) == []
 
@@ -56,10 +61,8 @@ def test_fields_that_are_replaced_or_left_out():
     turn = Bench(host="api.deepseek.com").chat(
         [user("a")], tool_choice="required", thinking={"type": "enabled"}, reasoning_effort="high"
     )
-    assert changes(captured(turn))[1:] == [
-        'set thinking.type = "disabled", in place of "enabled"',
-        "left out reasoning_effort",
-    ]
+    assert changes(captured(turn))[1:] == ["thinking.type, reasoning_effort (see the view “Diff”)"]
+    assert 'thinking.type\n- "enabled"\n+ "disabled"\n\nreasoning_effort\n- "high"' in diff(captured(turn))
 
 
 def test_a_bridge():
@@ -69,17 +72,14 @@ def test_a_bridge():
         "bridged to Responses",
         "left out seed",
     ]
-    assert listed[3].startswith('set store = false, reasoning.summary = "auto"')
+    assert listed[3].startswith("seed, store, reasoning")
 
 
 def test_what_a_bridge_drops_moves_and_changes():
     history = [system("s"), user("a"), assistant("b", reasoning_content="Mine."), system("late"), user("c")]
     thinking = {"type": "enabled", "budget_tokens": 2000}
     capture = captured(Bench(host="api.anthropic.com", model="claude-opus-5").chat(history, thinking=thinking))
-    assert {
-        'set thinking.type = "adaptive", in place of "enabled"',
-        "left out thinking.budget_tokens",
-    } <= set(changes(capture))
+    assert 'thinking.type\n- "enabled"\n+ "adaptive"' in diff(capture)
     assert messages_in(diff(capture)) == [
         "- system s",
         "+ system slate",
@@ -102,11 +102,20 @@ def test_what_a_bridge_carries_is_not_called_dropped_or_moved():
     assert messages_in(diff(gpt)) == ["user a", "system late", "user b"]
 
 
-def test_a_field_that_is_moved_is_named_once():
-    turn = Bench(host="api.openai.com", path="/v1/responses", model="gpt-5").chat([user("a")], reasoning_effort="low")
-    assert [line for line in changes(captured(turn)) if "effort" in line] == [
-        "moved reasoning_effort to reasoning.effort"
-    ]
+@pytest.mark.parametrize("host", ["llm.test", "api.anthropic.com"])
+def test_the_diff_shows_a_change_at_the_end_of_a_long_text(host):
+    capture = captured(Bench(host=host, model="claude-opus-5").chat([user("word " * 500 + "cats")]))
+    sent, forwarded = bodies_of(capture)
+    text = diff(replace(capture, bodies=(sent, forwarded | {"messages": [user("word " * 500 + "dogs")]})))
+    assert "word cats" in text and "word dogs" in text
+
+
+def test_a_retry_whose_change_holds_only_once_advises_no_rule():
+    turn = Bench().chat([user("a")], chat_stream("Hm.", "Yes."))
+    retry = replace(Capture.of(turn.exchange, turn.outcome), retry=True)
+    [once] = lessons(replace(retry, lesson=Lesson().as_sent(ONCE)))
+    assert once.startswith("HEALED ") and "untouched" not in once
+    assert "untouched: true" in lessons(replace(retry, lesson=Lesson().as_sent(1)))[-1]
 
 
 def test_the_diff_shows_an_item_that_was_put_in_and_not_those_that_it_moved():
@@ -149,5 +158,5 @@ def test_an_attachment_shows_its_type_and_size(part, shown):
     ],
 )
 def test_the_share_of_the_prompt_that_was_cached(usage):
-    head = outcome_text(Outcome(ended=True, usage=usage), Policy()).splitlines()[0]
+    head = outcome_text(Outcome(replies=[Reply("a", [], {})], ended=True, usage=usage), Policy()).splitlines()[0]
     assert head == "finished: yes" + " · 75% of the prompt was cached" * (len(usage) > 1)

@@ -9,7 +9,6 @@ from ..core.reasons import OWN_NOT_CARRIED, SET_THE_PROVIDER, UNPROVEN, explanat
 from ..core.rules.policy import Target
 from .changes import is_bridged, messages_of, name_steps
 from .lines import entry
-from .reply import holds_a_reply
 
 
 def losses(capture: Capture) -> list[str]:
@@ -53,8 +52,9 @@ def lessons(capture: Capture) -> list[str]:
         return entry("HEALING", f"{which}. The next try is changed, and its row says whether that helped.")
     if capture.retry and not outcome.status:
         return entry("HEALING", "This is a retry after a refusal.")
-    if capture.retry and (outcome.error or not holds_a_reply(outcome)):
-        return entry("NOT HEALED", "This retry failed too, so its change is no remedy.")
+    has_passed = outcome.is_a_success and not outcome.error and (outcome.holds_a_reply or outcome.fault)
+    if capture.retry and not has_passed:
+        return entry("NOT HEALED", "This retry failed too, so nothing was learned.")
     if not lesson:
         return []
     if lesson.holds_only_once:

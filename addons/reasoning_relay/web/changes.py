@@ -1,8 +1,8 @@
 """What the relay changed in a request: a short list, and a diff."""
 
-import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from os.path import commonprefix
 
 from ..core.dialects import DIALECTS, Dialect, dialect_for
 from ..core.exchange import Capture
@@ -11,14 +11,12 @@ from ..core.open_webui.thoughts import brought_in
 from ..core.report import Verdict
 from ..core.text import format_size
 from ..core.wire.jsontext import dumps, encode, parse_at_any_depth
-from ..fixtures.differences import ABSENT, Difference, differences
+from ..fixtures.differences import ABSENT, differences
 from ..fixtures.exchanges import bodies_of
 from .lines import content_of, counted, entry, reasoning_of
 
-_SHORT, _LONG = 80, 600  # characters of a value in the list, and in the diff
+_SHORT, _LONG = 80, 600  # characters shown of what has stayed, and of what has changed
 _PROMPT = ("messages", "input", "system", "instructions")
-_REWORDED = ("tools", "tool_choice")  # a bridge says the same in other words
-_MOVED = re.compile(r"moved (\S+) to (\S+)")  # in a note
 
 type _Part = tuple[str, str]  # of a message: a label, and a text
 
@@ -44,26 +42,15 @@ def changes(capture: Capture) -> list[str]:
     if count := sum(len(one.tickets) for one in brought_in(clients_dialect(capture).items(sent) or [])):
         found.append(f"took out {counted(count, 'ticket')}")
     found += capture.report.notes
-    old, new = _without(sent, _PROMPT), _without(forwarded, _PROMPT)
-    if is_bridged(capture):
-        return [*found, *_of_a_bridge(capture, _without(old, _REWORDED), _without(new, _REWORDED))]
-    moved = {path for note in capture.report.notes if (move := _MOVED.fullmatch(note)) for path in move.groups()}
-    return found + [_of_a_field(one) for one in _leaves(differences(old, new)) if one.path not in moved]
-
-
-def _of_a_bridge(capture: Capture, old: Object, new: Object) -> Iterator[str]:
-    """Its notes name the fields that it has left out."""
-    added = _without(new, old)
-    if settings := [f"{path} = {_spelt(value, _SHORT)}" for path, _, value in _leaves(differences({}, added))]:
-        yield f"set {', '.join(settings)}"
-    in_both = {name: value for name, value in old.items() if name in new}
-    yield from map(_of_a_field, _leaves(differences(in_both, _without(new, added))))
     if b"cache_control" in capture.forwarded.body and b"cache_control" not in capture.sent.body:
-        yield "marked the prompt cache"
+        found.append("marked the prompt cache")
+    if paths := [one.path for one in differences(_settings_in(sent), _settings_in(forwarded))]:
+        found.append(f"{', '.join(dict.fromkeys(path.partition('[')[0] for path in paths))} (see the view “Diff”)")
+    return found
 
 
-def _without(fields: Object, names: Container[str]) -> Object:
-    return {name: value for name, value in fields.items() if name not in names}
+def _settings_in(body: Object) -> Object:
+    return {name: value for name, value in body.items() if name not in _PROMPT}
 
 
 def _of_reasoning(verdicts: list[Verdict]) -> Iterator[str]:
@@ -93,20 +80,6 @@ def name_steps(numbers: list[int]) -> str:
     return f"step{'s' * (len(numbers) > 1)} {named}"
 
 
-def _leaves(found: Iterable[Difference]) -> Iterator[Difference]:
-    """A new object is named by its members, as a rule names them."""
-    for one in found:
-        is_a_new_object = one.old is ABSENT and isinstance(one.new, dict) and one.new
-        yield from _leaves(differences({}, one.new, one.path)) if is_a_new_object else [one]
-
-
-def _of_a_field(difference: Difference) -> str:
-    path, old, new = difference
-    if new is ABSENT:
-        return f"left out {path}"
-    return f"set {path} = {_spelt(new, _SHORT)}" + ("" if old is ABSENT else f", in place of {_spelt(old, _SHORT)}")
-
-
 def diff(capture: Capture) -> str:
     """Header values are left out, as they may be keys."""
     sent, forwarded, (old_body, new_body) = capture.sent, capture.forwarded, bodies_of(capture)
@@ -119,10 +92,12 @@ def diff(capture: Capture) -> str:
         return "\n".join([*lines, "", "The body is the same."])
     if is_bridged(capture):  # the two APIs spell every message differently, so compare what they say
         lines += ["", "messages", *_compared(*(list(_parts(side)) for side in messages_of(capture)))]
-        old_body, new_body = _without(old_body, _PROMPT), _without(new_body, _PROMPT)
+        old_body, new_body = _settings_in(old_body), _settings_in(new_body)
     for path, old, new in differences(old_body, new_body):
+        if isinstance(old, str) and isinstance(new, str) and (start := len(commonprefix([old, new])) - _SHORT) > 0:
+            old, new = f"…{old[start:]}", f"…{new[start:]}"  # or the cut could come before the difference
         lines += ["", path]
-        lines += [f"{sign} {_spelt(value, _LONG)}" for sign, value in (("-", old), ("+", new)) if value is not ABSENT]
+        lines += [f"{sign} {_spelt(value)}" for sign, value in (("-", old), ("+", new)) if value is not ABSENT]
     return "\n".join(lines)
 
 
@@ -153,9 +128,10 @@ def _compared(old: list[_Part], new: list[_Part]) -> Iterator[str]:
 
 
 def _signed(sign: str, part: _Part) -> str:
-    return f"{sign} {entry(*part, most=_SHORT if sign == ' ' else _LONG)[0]}"
+    most = _SHORT if sign == " " else _LONG if part[0] == " reasoning" else None  # a text may differ only at its end
+    return "\n".join(f"{sign} {line}" for line in entry(*part, most))
 
 
-def _spelt(value: Json, most: int) -> str:
+def _spelt(value: Json) -> str:
     text = dumps(value)
-    return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters)"
+    return text if len(text) <= _LONG else f"{text[:_LONG]}… ({len(text):,} characters)"

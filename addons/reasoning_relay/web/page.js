@@ -2,7 +2,7 @@ const send = window.fetch;
 window.fetch = (url, options) => {
   if (url.includes?.("/commands/reasoning.save") && options?.body) return send(url, withTheSelection(options));
   if (url.endsWith?.("/options") && options?.method === "PUT") return setOption(url, options);
-  return send(url.endsWith?.("/request/content.data") ? `${url}?indent=1` : url, options); // only the editor fetches that
+  return send(url.endsWith?.("/request/content.data") ? `${url}?indent=1` : url, options); // as only the editor does
 };
 
 // mitmweb never tells the server which flow is selected. So put this tab's own selection in the place of `@focus`.
@@ -12,6 +12,26 @@ function withTheSelection(options) {
   return { ...options, body: JSON.stringify({ arguments: given }) };
 }
 
+// When a reply ends its comment changes, and mitmweb would write that over what is being typed. So put the draft back.
+let draft = null;
+const restoreDraft = new MutationObserver(() => {
+  if (!draft || draft.box.textContent === draft.text) return;
+  draft.box.textContent = draft.text;
+  const text = draft.box.firstChild;
+  if (text) getSelection().collapse(text, Math.min(draft.caret, text.length));
+});
+const noteDraft = ({ target: box }) => {
+  if (!box.matches?.(".flow-detail section.timing > .inline-input")) return;
+  draft = { box, text: box.textContent, caret: getSelection().focusOffset };
+  restoreDraft.observe(box, { childList: true, characterData: true, subtree: true });
+};
+const dropDraft = () => {
+  draft = null;
+  restoreDraft.disconnect();
+};
+window.addEventListener("input", noteDraft, true); // before any other listener, or the observer undoes the keystroke
+window.addEventListener("focusout", dropDraft, true);
+
 // The options editor turns a refused value red, but does not say why.
 async function setOption(url, options) {
   const response = await send(url, options);
@@ -20,7 +40,7 @@ async function setOption(url, options) {
   return response;
 }
 
-// It would also apply every keystroke. So it hears of a value only at Enter, or on leaving the field but not the window.
+// It would also apply every keystroke. So it hears of a value at Enter, or on leaving the field but not the window.
 const isAnOption = (target) => target.matches?.("input.input[name], textarea.input[name]");
 const holdBack = (event) => event.isTrusted && isAnOption(event.target) && event.stopPropagation();
 const apply = ({ target }) => isAnOption(target) && target.dispatchEvent(new Event("change", { bubbles: true }));
@@ -48,23 +68,3 @@ const noteScrolling = ({ target: pane }) => {
   if (pane.matches?.(".flow-detail section")) isAtTheEnd = pane.scrollHeight - pane.scrollTop < pane.clientHeight + 40;
 };
 window.addEventListener("scroll", noteScrolling, true);
-
-// When a reply ends its comment changes, and mitmweb would write that over what is being typed. So put the draft back.
-let draft = null;
-const restoreDraft = new MutationObserver(() => {
-  if (!draft || draft.box.textContent === draft.text) return;
-  draft.box.textContent = draft.text;
-  const text = draft.box.firstChild;
-  if (text) getSelection().collapse(text, Math.min(draft.caret, text.length));
-});
-const noteDraft = ({ target: box }) => {
-  if (!box.matches?.(".flow-detail section.timing > .inline-input")) return;
-  draft = { box, text: box.textContent, caret: getSelection().focusOffset };
-  restoreDraft.observe(box, { childList: true, characterData: true, subtree: true });
-};
-const dropDraft = () => {
-  draft = null;
-  restoreDraft.disconnect();
-};
-window.addEventListener("input", noteDraft, true);
-window.addEventListener("focusout", dropDraft, true);

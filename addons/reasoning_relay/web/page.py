@@ -35,7 +35,7 @@ _HEAD = b"""<style>
 .flow-table td.col-comment { height: 28px; margin-top: 2px; align-content: center; }
 .flow-table .col-status { width: 50px; }
 .flow-table .col-time { width: 60px; }
-@media (max-width: 1100px) { .flow-table .col-time { width: 0; padding: 0 !important; } }
+@media (max-width: 1100px) { .flow-table .col-time { width: 0; padding: 0; visibility: hidden; } }
 .contentview pre > div { white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; }
 .contentview pre > div { padding-left: 12ch; text-indent: -12ch; }
 .contentview .cm-editor .cm-content { white-space: break-spaces; overflow-wrap: anywhere; flex-shrink: 1; }

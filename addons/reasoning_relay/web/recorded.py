@@ -25,6 +25,7 @@ from ..internals import backup_of
 from .story import NOT_SENT
 
 SAVED, _FROM_A_FIXTURE = "reasoning-capture", "reasoning-fixture"  # in flow.metadata
+_READ = ("replies", "unfinished", "refusal", "why_incomplete", "ended", "error")  # of an outcome, from its body
 _KEPT = ("edited", "replayable", "user", "source")  # of a capture, beside what a fixture holds
 
 
@@ -43,7 +44,7 @@ def _completed(capture: Capture, book: RuleBook, next_lesson: Lesson | None) -> 
     policy = book.policy(Target(sent.host, sent.port, sent.path, capture.report.model))
     if outcome.status == 200 and (dialect := dialect_for(capture.forwarded.path)):
         read = read_body(Reading(dialect, policy), b"".join(outcome.chunks))
-        outcome = replace(outcome, replies=read.replies, ended=read.ended, error=read.error, refusal=read.refusal)
+        outcome = replace(outcome, **{name: getattr(read, name) for name in _READ})
     return replace(
         capture, policy=policy, outcome=outcome, user=name_of(sent.headers), task=background_task(body_of(sent))
     )

@@ -23,10 +23,6 @@ def reply_text(
     return outcome_text(replace(outcome, first_token=first_token, chunks=[data]), policy, if_unfinished)
 
 
-def holds_a_reply(outcome: Outcome) -> bool:
-    return bool(outcome.replies or outcome.unfinished or outcome.refusal or outcome.usage or outcome.why_incomplete)
-
-
 def answer_in(reply: Reply, policy: Policy) -> str:
     return (
         inline.split(reply.text, inline.tag_pairs(policy))[0] if Tags.name in reply.thoughts else reply.text
@@ -39,7 +35,7 @@ def body_lines(label: str, body: bytes) -> list[str]:
 
 def outcome_text(outcome: Outcome, policy: Policy, if_unfinished: str = "") -> str:
     """`if_unfinished` says why, if that is not the provider's doing."""
-    if not (holds_a_reply(outcome) or outcome.error or if_unfinished):
+    if not (outcome.holds_a_reply or outcome.error or if_unfinished):
         return "\n".join(["NO REPLY in this response", *body_lines("body", b"".join(outcome.chunks))])
     finish = outcome.replies[0].finish if outcome.replies else ""
     state = f"finished: {finish or 'yes'}" if outcome.ended else if_unfinished or "INTERRUPTED"

@@ -11,7 +11,7 @@ from ..core.report import Report
 from ..core.responses.reader import Outcome, Reading, read_body
 from ..core.rules.policy import Policy
 from ..core.text import printable
-from .reply import answer_in, holds_a_reply
+from .reply import answer_in
 
 MISS, FAILURE, HEALED = ":large_orange_diamond:", ":x:", ":adhesive_bandage:"
 # In flow.metadata.
@@ -142,7 +142,7 @@ def _trouble(flow: http.HTTPFlow, outcome: Outcome, policy: Policy) -> tuple[str
         return _trouble_in_transit(flow, status)
     if outcome.broke_off and client_left(flow) and not outcome.error:
         return "client left", ""  # as by Stop
-    if outcome.clean and outcome.chunks and not holds_a_reply(outcome):
+    if outcome.clean and outcome.chunks and not outcome.holds_a_reply:
         return "no reply in the response", FAILURE
     if outcome.broke_off:
         return "reply broke off", FAILURE

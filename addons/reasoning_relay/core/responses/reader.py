@@ -52,6 +52,11 @@ class Outcome:
         return 200 <= self.status < 300
 
     @property
+    def holds_a_reply(self) -> bool:
+        """Or at least its beginning, or the reason why there is none."""
+        return bool(self.replies or self.unfinished or self.refusal or self.why_incomplete)
+
+    @property
     def broke_off(self) -> bool:
         return self.is_a_success and bool(self.error or not (self.ended or self.fault))
 
