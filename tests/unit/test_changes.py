@@ -1,11 +1,16 @@
 """What mitmweb says that the relay changed, and about attachments and the cache."""
 
+from dataclasses import replace
+
 import pytest
 
 from reasoning_relay.core.exchange import Capture
+from reasoning_relay.core.healing.lessons import ONCE, Lesson
+from reasoning_relay.core.model import Reply
 from reasoning_relay.core.responses.reader import Outcome
 from reasoning_relay.core.rules.policy import Policy
-from reasoning_relay.web.advice import losses
+from reasoning_relay.fixtures.exchanges import bodies_of
+from reasoning_relay.web.advice import lessons, losses
 from reasoning_relay.web.changes import changes, diff
 from reasoning_relay.web.lines import describe_attachments
 from reasoning_relay.web.reply import outcome_text
@@ -26,6 +31,10 @@ def captured(turn):
     return Capture.of(turn.exchange, Outcome())
 
 
+def messages_in(text):
+    return [" ".join(line.split()) for line in text.partition("\nmessages\n")[2].partition("\n\n")[0].splitlines()]
+
+
 def test_every_kind_of_change_is_listed():
     bench, made = Bench("rules: [{strip: thinking, on_miss: ' ', drop_empty: true}]", host="api.z.ai"), call()
     bench.chat([user("a")], chat_stream("R", "", made))
@@ -43,7 +52,7 @@ def test_every_kind_of_change_is_listed():
         "removed reasoning from step 4",
         "took out 1 ticket",
         "left out an empty assistant message",
-        "set thinking.clear_thinking = false",
+        "thinking (see the view “Diff”)",
     ]
     assert changes(captured(Bench().chat([user("a")]))) == []
 
@@ -52,10 +61,8 @@ def test_fields_that_are_replaced_or_left_out():
     turn = Bench(host="api.deepseek.com").chat(
         [user("a")], tool_choice="required", thinking={"type": "enabled"}, reasoning_effort="high"
     )
-    assert changes(captured(turn))[1:] == [
-        'set thinking.type = "disabled", in place of "enabled"',
-        "left out reasoning_effort",
-    ]
+    assert changes(captured(turn))[1:] == ["thinking.type, reasoning_effort (see the view “Diff”)"]
+    assert 'thinking.type\n- "enabled"\n+ "disabled"\n\nreasoning_effort\n- "high"' in diff(captured(turn))
 
 
 def test_a_bridge():
@@ -65,19 +72,23 @@ def test_a_bridge():
         "bridged to Responses",
         "left out seed",
     ]
-    assert listed[3].startswith('set store = false, reasoning.summary = "auto"')
+    assert listed[3].startswith("seed, store, reasoning")
 
 
 def test_what_a_bridge_drops_moves_and_changes():
     history = [system("s"), user("a"), assistant("b", reasoning_content="Mine."), system("late"), user("c")]
     thinking = {"type": "enabled", "budget_tokens": 2000}
     capture = captured(Bench(host="api.anthropic.com", model="claude-opus-5").chat(history, thinking=thinking))
-    assert {
-        "left out the client's own reasoning in step 1",
-        "moved 1 system message from the middle of the chat to `system`",
-        'set thinking.type = "adaptive", in place of "enabled"',
-        "left out thinking.budget_tokens",
-    } <= set(changes(capture))
+    assert 'thinking.type\n- "enabled"\n+ "adaptive"' in diff(capture)
+    assert messages_in(diff(capture)) == [
+        "- system s",
+        "+ system slate",
+        "user a",
+        "assistant b",
+        "- reasoning as reasoning_content: Mine.",
+        "- system late",
+        "user c",
+    ]
     [lost] = losses(capture)
     assert "The client sent its own copy" in lost and "needs mending" not in lost
 
@@ -87,14 +98,24 @@ def test_what_a_bridge_carries_is_not_called_dropped_or_moved():
     history = [system("s"), user("a"), assistant("b", reasoning_content="Mine.", thinking_blocks=signed), user("c")]
     claude = captured(Bench(host="api.anthropic.com", model="claude-opus-5").chat(history))
     gpt = captured(Bench(host="api.openai.com", model="gpt-5-pro").chat([user("a"), system("late"), user("b")]))
-    assert not [line for line in changes(claude) + changes(gpt) if line.startswith(("left out", "moved"))]
+    assert not losses(claude) and "+ reasoning as content_blocks: [signed] Mine." in messages_in(diff(claude))
+    assert messages_in(diff(gpt)) == ["user a", "system late", "user b"]
 
 
-def test_a_field_that_is_moved_is_named_once():
-    turn = Bench(host="api.openai.com", path="/v1/responses", model="gpt-5").chat([user("a")], reasoning_effort="low")
-    assert [line for line in changes(captured(turn)) if "effort" in line] == [
-        "moved reasoning_effort to reasoning.effort"
-    ]
+@pytest.mark.parametrize("host", ["llm.test", "api.anthropic.com"])
+def test_the_diff_shows_a_change_at_the_end_of_a_long_text(host):
+    capture = captured(Bench(host=host, model="claude-opus-5").chat([user("word " * 500 + "cats")]))
+    sent, forwarded = bodies_of(capture)
+    text = diff(replace(capture, bodies=(sent, forwarded | {"messages": [user("word " * 500 + "dogs")]})))
+    assert "word cats" in text and "word dogs" in text
+
+
+def test_a_retry_whose_change_holds_only_once_advises_no_rule():
+    turn = Bench().chat([user("a")], chat_stream("Hm.", "Yes."))
+    retry = replace(Capture.of(turn.exchange, turn.outcome), retry=True)
+    [once] = lessons(replace(retry, lesson=Lesson().as_sent(ONCE)))
+    assert once.startswith("HEALED ") and "untouched" not in once
+    assert "untouched: true" in lessons(replace(retry, lesson=Lesson().as_sent(1)))[-1]
 
 
 def test_the_diff_shows_an_item_that_was_put_in_and_not_those_that_it_moved():
@@ -118,7 +139,7 @@ def test_the_diff_shows_an_item_that_was_put_in_and_not_those_that_it_moved():
         ({"type": "input_file", "file_data": "data:application/pdf;base64,QQ=="}, "application/pdf, 1 B"),
         ({"type": "image", "source": {"media_type": "image/gif", "data": "QUJD"}}, "image/gif, 3 B"),
         ({"type": "input_audio", "input_audio": {"format": "wav", "data": "QUJD"}}, "input_audio wav, 3 B"),
-        (["/9j/4AAQ"], "image/jpeg, 6 B"),
+        (["/9j/4AAQ"], "image, 6 B"),
         ({"type": "image_url", "image_url": {"url": "https://a.example/b.png?sig=secret"}}, "image_url at a.example"),
     ],
 )
@@ -137,5 +158,5 @@ def test_an_attachment_shows_its_type_and_size(part, shown):
     ],
 )
 def test_the_share_of_the_prompt_that_was_cached(usage):
-    head = outcome_text(Outcome(ended=True, usage=usage), Policy(), is_running=False).splitlines()[0]
+    head = outcome_text(Outcome(replies=[Reply("a", [], {})], ended=True, usage=usage), Policy()).splitlines()[0]
     assert head == "finished: yes" + " · 75% of the prompt was cached" * (len(usage) > 1)
