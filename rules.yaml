@@ -421,13 +421,13 @@ errors:
   # Gemini and xAI; Anthropic; DashScope; OpenAI; Groq and Bedrock; others.
   - text: 'api.key (not valid|expired)|(incorrect|invalid).api.key|credit balance|usage limits|arrearage|billing hard limit'
     means: account
-  - text: 'rate.?limit(ed|.exceeded|.reached|.error| (of|for) )|tokens per (minute|day)|please wait before|insufficient.(balance|quota|credit|funds)|quota.{0,20}exceeded|exceeded.{0,20}quota|authentication.error'
+  - text: 'rate.?limit(ed|.exceeded|.reached|.error| (of|for) )|tokens per (minute|day)|please wait before|too many requests|insufficient.(balance|quota|credit|funds)|quota.{0,20}exceeded|exceeded.{0,20}quota|authentication.error'
     means: account
 
   - text: 'budget.{0,20}exceeded|exceeded.{0,20}budget|spend(ing)? limit|key limit exceeded'
     means: account
   # Moderation. OpenAI and OpenRouter; Azure; DeepSeek; DashScope; Kimi; Z.ai; Gemini; LiteLLM and Bedrock.
-  - text: 'was flagged|requires moderation|content.(filter|policy|management policy)|content exists risk|data.?inspection.?failed|considered high risk|unsafe or sensitive content|prohibited_content|(violated|blocked by).{0,40}guardrail|guardrail.{0,40}(violat|block|intervened)'
+  - text: 'was flagged|requires moderation|content.(filter|policy|management policy)|content exists risk|data.?inspection.?failed|considered high risk|unsafe or sensitive content|prohibited_content|safety (system|reasons)|inappropriate content|不安全或敏感内容|(violated|blocked by).{0,40}guardrail|guardrail.{0,40}(violat|block|intervened)'
     means: unrelated
   - text: 'overloaded|server is busy|(at|over) capacity'
     means: unrelated
@@ -493,7 +493,7 @@ errors:
     means: level
     learn: {efforts: []}
   # Another level, which most list. A request that the error quotes has a colon after the name.
-  - text: '(reasoning.?effort|output_config\.effort)(?!\W{0,3}:\s*\W{0,3}(none|minimal|low|medium|high|xhigh|max)\W{1,3}[,}])|effort level|thinking.level|think value'
+  - text: '(reasoning.?effort|output_config\.effort)(?!\W{0,3}:\s*\W{0,3}(none|minimal|low|medium|high|xhigh|max)\W{1,3}[,}])|\W(none|minimal|xhigh|max)\W{1,2} is not supported with|effort level|thinking.level|think value'
     means: level
   # Thinking cannot be off. GLM-5.3; OpenRouter; Anthropic; DashScope; Gemini; Kimi.
   # Sources: ltmoerdani/opencode-copilot-chat#166; OpenCSGs/csglite#194; NousResearch/hermes-agent#90412
@@ -507,9 +507,15 @@ errors:
     means: refused
     learn: {thinking: manual}
   # Sampling that thinking forbids. OpenAI; Anthropic; Kimi; xAI. Source: BerriAI/litellm#39631
-  - text: '(temperature|top_p|top_k)\W{0,3} (is not supported|does not support|is deprecated|may only be set|must be (unset|greater than or equal to 0\.95))|invalid (temperature|top_p): only'
+  - text: 'temperature\W{0,3} (is not supported|does not support|is deprecated|may only be set)|invalid temperature: only'
     means: refused
-    learn: {leave_out: [temperature, top_p, top_k]}
+    learn: {leave_out: [temperature]}
+  - text: 'top_p\W{0,3} (is not supported|does not support|is deprecated|must be greater than or equal to 0\.95)|invalid top_p: only'
+    means: refused
+    learn: {leave_out: [top_p]}
+  - text: 'top_k\W{0,3} (is not supported|is deprecated|must be unset)'
+    means: refused
+    learn: {leave_out: [top_k]}
   - text: '(presence|frequency)_penalty\W{0,3} is not supported|not support\w* (parameter|on this model:) (presence|frequency).?penalty|invalid (presence|frequency)_penalty: only'
     means: refused
     learn: {leave_out: [presence_penalty, frequency_penalty]}

@@ -192,3 +192,32 @@ def test_the_number_of_model_labels_is_bounded(start_proxy, upstream):
         r"(?m)^reasoning_relay_model_requests_total.*", proxy.send("/reasoning-relay/metrics").body.decode()
     )
     assert len(lines) == 51 and lines[-1].endswith('{model="(others)"} 5') and "junk" not in "".join(lines)
+
+
+@pytest.mark.parametrize(("failures", "status"), [(1, 0), (4, 1)])
+def test_a_server_error_by_chance_is_no_problem_but_one_at_every_turn_is(
+    doctor, start_proxy, upstream, failures, status
+):
+    history = talk(proxy := start_proxy(via=upstream), upstream, 6)
+    upstream.respond = lambda got: Answer(b"Oops.", 500) if b"reasoning_content" in got.raw else chat_stream("R")
+    for _ in range(failures):
+        assert proxy.chat(f"http://llm.test{CHAT}", [*history, user("More.")], follow=True).status == 200
+    verdict, said = doctor(proxy.port)
+    assert verdict == status and "`turns: none`" in said
+
+
+def test_an_error_that_opens_a_stream_is_a_problem(doctor, start_proxy, upstream):
+    proxy = start_proxy(via=upstream)
+    upstream.script(Answer([event({"error": {"code": "insufficient_quota", "message": "Pay up."}})]))
+    proxy.chat(f"http://llm.test{CHAT}", [user("a")])
+    status, said = doctor(proxy.port)
+    assert status == 1 and "(HTTP 429). Check the account's credit" in said
+
+
+def test_a_refusal_that_the_user_saw_is_healed_only_once(doctor, start_proxy, upstream):
+    proxy, headers = start_proxy(via=upstream), {"User-Agent": "curl/8", "X-OpenWebUI-Chat-Id": "c1"}
+    demand = Answer(error("The `reasoning_content` in the thinking mode must be passed back to the API."), 400)
+    upstream.script(demand, *[chat_stream("R")] * 3)
+    for _ in range(4):
+        proxy.chat(f"http://strict.test{CHAT}", HISTORY, headers)
+    assert row_of("model-a", doctor(proxy.port)[1])[3] == "1"

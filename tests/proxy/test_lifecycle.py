@@ -22,8 +22,8 @@ def gate():
 
 
 def begin(proxy, upstream, run, gate, **options):
-    """Returns the connection and the response, once the first event has come."""
-    upstream.script(Answer(held(run.streams[0][:1], run.streams[0][1:], gate)))
+    """Returns the connection and the response, once the first token has come."""
+    upstream.script(Answer(held(run.streams[0][:2], run.streams[0][2:], gate)))
     connection = proxy.open(run.url, run.bodies[0], **options)
     response = connection.getresponse()
     read_until(response, b"\n\n")

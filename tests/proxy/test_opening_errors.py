@@ -41,11 +41,16 @@ def test_no_token_waits_for_that(shared):
         assert joined(body + response.read(), "content") == "Fine."
 
 
-def test_a_refusal_that_opens_a_plain_stream_heals_unseen(shared):
-    proxy, upstream = shared
-    upstream.script(Answer([event(json.loads(MISSING)), DONE]), Answer(stream := chat_stream("R", "Fine.")))
-    got = proxy.chat("http://llm.test" + CHAT, [user("opening"), assistant("b"), user("c")], follow=True)
-    assert (got.status, got.body, len(upstream.received)) == (200, b"".join(stream), 2)
+@pytest.mark.parametrize("way", ["", "/"], ids=["by proxy", "by base URL"])
+@pytest.mark.parametrize("opening", [[], chat_stream()[:1]], ids=["at once", "after the role"])
+def test_a_refusal_that_opens_a_plain_stream_heals_unseen(shared, way, opening):
+    (proxy, upstream), url = shared, f"{way}http://llm.test{CHAT}"
+    history = [user(f"opening {way} {len(opening)}"), assistant("b"), user("c")]
+    upstream.script(Answer([*opening, event(json.loads(MISSING)), DONE]), Answer(stream := chat_stream("R", "Fine.")))
+    refused = proxy.chat(url, history)
+    assert (refused.status, refused.headers["location"]) == (307, url if way else CHAT)
+    assert refused.headers["connection"] == "close"  # or the retry would wait for the provider to end the old stream
+    assert proxy.chat(url, history).body == b"".join(stream) and b"reasoning_content" in upstream.received[1].raw
 
 
 def test_a_stream_that_breaks_before_it_has_begun_is_explained(shared):

@@ -93,7 +93,7 @@ def test_health_and_metrics(start_proxy, upstream):
     assert found["added_latency_seconds_sum"] > 0
     assert (found["store_up"], found["store_errors_total"], found["unread_total"]) == (1, 0, 0)
     text = proxy.send(base + METRICS).body.decode()
-    assert not any(word in text for word in ("private", "thought", "sk-test", "model-a"))
+    assert not any(word in text for word in ("private", "thought", "sk-test"))
     assert len(upstream.received) == 3 and health(proxy) == 200
 
 

@@ -88,6 +88,7 @@ def test_a_gateways_model_cannot_stop_thinking(fields, sent, words):
             ["max", "high"],
         ),
         ("high", "none default", "`reasoning_effort` must be one of `none` or `default`", ["high", ""]),
+        ("xhigh", "high", "'xhigh' is not supported with the model. Supported values are: 'high'.", ["xhigh", "high"]),
         ("high", "", "Unrecognized request argument supplied: reasoning_effort", ["high", ""]),
         ("low", "", "Model grok-4 does not support parameter reasoningEffort.", ["low", ""]),
         ("none", "", "reasoning_effort is invalid", ["none", "low", ""]),
@@ -205,3 +206,20 @@ def test_whatever_levels_a_model_takes_the_chat_gets_an_answer(asked, taken, are
     words = "Bad reasoning_effort." + (f" Use one of: {', '.join(taken)}." if are_listed else "")
     tries = Bench(path=path).ask(taking(taken, words), [user("a")], reasoning_effort=asked)
     assert statuses(tries)[-1] == 200 and len(tries) <= 3
+
+
+def test_a_level_that_a_server_error_names_is_left_out_only_once():
+    bench, failure = Bench(), (500, error("Internal error (model=m reasoning_effort=high)"))
+    tries = bench.ask(
+        lambda body: failure if effort_in(body) else answer_to(body), [user("a")], reasoning_effort="high"
+    )
+    assert statuses(tries) == [307, 200]
+    assert effort_in(bench.chat([user("a"), assistant("Fine."), user("b")], reasoning_effort="high").body) == "high"
+
+
+def test_only_the_sampling_that_is_refused_goes():
+    refusal = 400, error("Unsupported parameter: 'top_k' is not supported with this model.")
+    tries = Bench().ask(
+        lambda body: refusal if "top_k" in body else answer_to(body), [user("a")], top_k=5, temperature=0
+    )
+    assert statuses(tries) == [307, 200] and tries[-1].body["temperature"] == 0

@@ -78,7 +78,9 @@ class TestWhatTheRelayHasCaused:
         history = in_a_loop(bench := Bench())
         assert statuses(bench, refusing(has_reasoning), history, {"User-Agent": agent}) == [307, 307, 200]
 
-    @pytest.mark.parametrize("agent", ["curl/8.5.0", "python-httpx/0.28.1", "Python-urllib/3.12"])
+    @pytest.mark.parametrize(
+        "agent", ["curl/8.5.0", "python-httpx/0.28.1", "python-httpx2/2.1.0", "Python-urllib/3.12"]
+    )
     @pytest.mark.parametrize(
         ("fault", "complaint", "status"),
         [
@@ -121,6 +123,8 @@ class TestOtherErrors:
             (403, "This model requires moderation. Your input was flagged for harassment."),
             (400, "The response was filtered due to the prompt triggering Azure OpenAI's content management policy."),
             (400, "Content Exists Risk"),
+            (400, "Your request was rejected as a result of our safety system."),
+            (400, "系统检测到输入或生成内容可能包含不安全或敏感内容"),
             (400, "Violated guardrail policy"),
             (400, "Budget has been exceeded! Current cost: 11, Max budget: 10"),
             (400, "Your credit balance is too low to access the Anthropic API."),
@@ -183,6 +187,17 @@ class TestTheOperatorsRules:
         tries = bench.ask(lambda _: (status, error("No.")), history, {}, user="ann", reasoning_effort="high")
         assert all(holds(turn.body) for turn in tries)
 
+    @pytest.mark.parametrize("rule", ["budget: 1kB", "turns: none", "turns: current", "field: reasoning"])
+    def test_and_their_limits_on_thoughts_that_are_brought(self, rule):
+        history = [user("a"), assistant("b", reasoning_content="T" * 2600), user("c")]
+        tries = Bench(f"rules: [{{{rule}}}]").ask(lambda _: (400, PUZZLING), history)
+        assert not any(has_reasoning(turn.body) for turn in tries)
+
+    def test_no_try_switches_off_the_thinking_that_they_have_set(self):
+        refusal = 400, error("Thinking mode does not support this tool_choice")
+        tries = Bench("rules: [{set: {thinking.type: enabled}}]").ask(lambda _: refusal, OLD, tool_choice="required")
+        assert [turn.body["thinking"] for turn in tries] == [{"type": "enabled"}]
+
     def test_their_own_untouched_keeps_only_their_fields(self):
         bench = Bench("rules: [{set: {store: false}, on_miss: x}, {untouched: true}]", host="api.z.ai")
         assert bench.chat(OLD).body == {"model": "model-a", "messages": OLD, "stream": True, "store": False}
@@ -210,12 +225,27 @@ class TestAnErrorInsideA200:
         [first], [second] = bench.ask(provider, history), bench.ask(provider, history)
         assert b"maximum context" in first.delivered.body and b"error" not in second.delivered.body
 
+    @pytest.mark.parametrize("failure", [OVERFLOW[0], event({"error": {"message": "No images.", "code": 400}})])
+    def test_teaches_nothing_lasting_if_the_user_takes_the_cause_out(self, failure):
+        bench, headers = Bench(), OPEN_WEBUI | {"X-OpenWebUI-Chat-Id": "c1"}
+        start = [user("a"), assistant("b", reasoning_content="T" * 4000)]
+        bench.chat([*start, user("paste " * 5000)], [KEEP_ALIVE, failure], headers=headers)
+        bench.chat([*start, user("Short.")], chat_stream(None, "Fine."), headers=headers)
+        assert bench.chat(one_turn_on([*start, user("Short.")]), headers=headers).reasoning()[0]
+
     def test_passes_as_it_came_if_there_is_nothing_to_try(self):
         turn = Bench().chat([user("a")], list(self.OVERFLOW))
         assert (turn.delivered.status, turn.delivered.body) == (200, b"".join(self.OVERFLOW))
 
     @pytest.mark.parametrize(
-        ("code", "status"), [("rate_limit_exceeded", 429), ("insufficient_quota", 429), ("server_is_overloaded", 503)]
+        ("code", "status"),
+        [
+            ("rate_limit_exceeded", 429),
+            ("insufficient_quota", 429),
+            ("server_is_overloaded", 503),
+            ("too_many_requests", 429),
+            ("no_capacity", 503),
+        ],
     )
     def test_has_its_own_status_on_the_bridge(self, code, status):
         [turn] = Bench(host="api.openai.com", model="gpt-5-pro").ask(

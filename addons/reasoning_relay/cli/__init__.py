@@ -12,7 +12,6 @@ from .. import paths
 from ..core.rules.reader import RulesError
 from ..core.text import parse_age
 from ..fixtures.format import FixtureError
-from ..fixtures.replay import about_own_rules
 from ..store.backend import StoreRefused, StoreUnavailable
 from . import check, commands, demo, doctor, env, redact
 from .env import BundleError
@@ -31,13 +30,6 @@ def main(argv: list[str] | None = None) -> int:
     except (RulesError, FixtureError, BundleError, StoreRefused, StoreUnavailable, OSError) as error:
         print(error, file=sys.stderr)
         return 2
-
-
-def _replay(arguments: argparse.Namespace) -> int:
-    status = commands.replay(arguments)
-    if status == 1 and not arguments.rules:
-        print(about_own_rules("--rules FILE"))
-    return status
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -124,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--model")
     sub.add_argument("--path", help="default: the URL's, or /v1/chat/completions")
 
-    sub = command("replay", _replay, "run fixtures offline, and compare what is forwarded and delivered")
+    sub = command("replay", commands.replay, "run fixtures offline, and compare what is forwarded and delivered")
     sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)
     sub.add_argument("--update", action="store_true", help="rewrite the fixtures that differ")
     sub.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="fixtures, or folders of them")

@@ -54,6 +54,8 @@ def replay(arguments: Namespace) -> int:
         print(f"{outcome:<8}{path}" + (f"\n{replaying.brief(differences)}" if differences else ""))
         tally[outcome] += 1
     print(", ".join(f"{count} {outcome}" for outcome, count in tally.items()))
+    if tally["failed"] and not arguments.rules:
+        print(replaying.about_own_rules("--rules FILE"))
     return 2 if tally["unreadable"] else 1 if tally["failed"] else 0
 
 

@@ -35,6 +35,10 @@ OWN_NOT_CARRIED = (
 AFTER_A_GUESS = (
     "The provider refused the request with it. See the lessons below, or the log, for the rule that it needs."
 )
+AFTER_A_FAILURE = (
+    "The provider failed, and then took the request without it. If that happens every time, it cannot take reasoning "
+    "back: give it the rule `turns: none`."
+)
 _FORWARD_IDS = "With ENABLE_FORWARD_USER_INFO_HEADERS=true in Open WebUI, the chat's id would tell."
 _NOTHING = "Nothing needs mending."
 _EXPLANATIONS = {

@@ -31,7 +31,7 @@ def build_addons() -> list[object]:
     A reload of the script gets the same objects again, so that it loses nothing that is in flight.
     """
     settings, metrics, journal, resolver = Settings(), Metrics(), Journal(), Resolver()
-    failures, masks = Failures(journal), Masks()
+    failures, masks, redirects = Failures(journal), Masks(), RedirectsAndCookies()
     layers = HttpLayers(failures.answer)
     front_door = FrontDoor(settings, journal, resolver, layers, Status(settings, metrics, journal, resolver))
     flow_list = FlowList(settings)
@@ -48,9 +48,9 @@ def build_addons() -> list[object]:
         ContainerHost(resolver),
         Tunnels(settings, journal),
         failures,
-        Chats(settings, metrics, journal, flow_list, layers),
+        Chats(settings, metrics, journal, flow_list, layers, redirects),
         ModelLists(settings),
-        RedirectsAndCookies(),
+        redirects,
         flow_list,
         Views(flow_list, masks),
         Saving(settings, flow_list, masks),

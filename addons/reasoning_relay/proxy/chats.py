@@ -11,6 +11,7 @@ from mitmproxy import ctx, http
 
 from ..core.dialects import dialect_for
 from ..core.exchange import Capture, Exchange
+from ..core.healing.complaints import status_of
 from ..core.model import Response
 from ..core.pipeline import as_without_the_relay
 from ..core.responses.delivery import Delivery
@@ -19,8 +20,9 @@ from ..core.text import describe, printable
 from ..core.wire.limits import Unreadable
 from ..web.flow_list import FlowList
 from . import messages
+from .front_door import RedirectsAndCookies
 from .http_layer import HttpLayers
-from .journal import Journal
+from .journal import ChatSeen, Journal
 from .metrics import Metrics
 from .settings import Settings
 
@@ -35,10 +37,11 @@ class _Chat:
     exchange: Exchange
     as_forwarded: tuple[object, ...]
     keep: bool  # mitmweb or the recorder wants the bodies
+    seen: ChatSeen | None = None
     delivery: Delivery | None = None
     outcome: Outcome | None = None
 
-    def stream(self, response: http.Response, chunk: bytes) -> bytes | list[bytes]:
+    def stream(self, flow: http.HTTPFlow, redirects: RedirectsAndCookies, chunk: bytes) -> bytes | list[bytes]:
         """mitmproxy calls this with each chunk, and with b"" at the end. Returning b"" would end the response."""
         assert self.delivery
         if chunk:
@@ -46,7 +49,8 @@ class _Chat:
         else:
             delivered, self.outcome = self.delivery.close()
         if self.delivery.replacement and delivered:
-            messages.replace_head(response, self.delivery.replacement)
+            messages.replace_head(flow, self.delivery.replacement)
+            redirects.response(flow)
         return delivered or []
 
 
@@ -54,9 +58,15 @@ class Chats:
     name = "reasoning-chats"
 
     def __init__(
-        self, settings: Settings, metrics: Metrics, journal: Journal, flow_list: FlowList, layers: HttpLayers
+        self,
+        settings: Settings,
+        metrics: Metrics,
+        journal: Journal,
+        flow_list: FlowList,
+        layers: HttpLayers,
+        redirects: RedirectsAndCookies,
     ) -> None:
-        self._layers = layers
+        self._layers, self._redirects = layers, redirects
         self._settings, self._metrics, self._journal, self._flow_list = settings, metrics, journal, flow_list
         self._chats: WeakKeyDictionary[http.HTTPFlow, _Chat] = WeakKeyDictionary()
 
@@ -107,11 +117,13 @@ class Chats:
             return
         if _identity(flow.request) != chat.as_forwarded:
             chat.exchange = chat.exchange.as_edited(messages.request_of(flow.request))
-        self._journal.chat(chat.exchange, response.status_code)
+        chat.seen = self._journal.chat(chat.exchange, response.status_code)
         chat.delivery = self._settings.relay.receive(
             chat.exchange, response.status_code, messages.headers_of(response), chat.keep
         )
-        response.stream = partial(chat.stream, response) if chat.delivery.streams or is_too_large else False
+        response.stream = (
+            partial(chat.stream, flow, self._redirects) if chat.delivery.streams or is_too_large else False
+        )
         if response.stream and chat.delivery.may_be_replaced:
             self._layers.late_headers.add(flow)
         if response.stream and chat.delivery.rewrites:
@@ -142,6 +154,8 @@ class Chats:
             return
         outcome = chat.outcome or (chat.delivery.close(clean=False)[1] if chat.delivery else Outcome())
         self._note(chat.exchange, outcome)
+        if chat.seen and outcome.error and not outcome.holds_a_reply:
+            chat.seen.status = status_of(outcome.error)
         self._flow_list.streaming.pop(flow, None)
         if flow.response and flow.response.stream:
             messages.keep_stream(flow.response, outcome.chunks if chat.keep else None)

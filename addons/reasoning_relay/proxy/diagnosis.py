@@ -32,7 +32,6 @@ _TROUBLE_TOPICS = {
 }
 _AS_INTENDED = ("page", "browser")  # anyone can cause these refusals, and mostly they are right
 
-_TOO_MANY_LOST, _FEWEST_TO_JUDGE = 0.2, 5  # a share of a model's recent earlier replies, and a count
 _COLUMNS = ("model", "requests", "restored", "lost", "healed", "tokens added", "prompt tokens", "cached")
 _BRINGS = {
     True: "Open WebUI brings its thoughts.",
@@ -128,7 +127,7 @@ def _losses(ledger: Ledger) -> Iterator[Finding]:
         of_all = lost + account.recently_restored
         lines = [f"{model}: the reasoning of {lost} of {of_all} earlier replies in its latest requests was lost."]
         lines += [f"  {loss.reason} (x{count}). {loss.advice}".rstrip() for loss, count in losses.most_common()]
-        yield Finding("Losses", "\n".join(lines), lost >= _FEWEST_TO_JUDGE and lost > _TOO_MANY_LOST * of_all)
+        yield Finding("Losses", "\n".join(lines), account.loses_too_much)
 
 
 def _fix_for_status(chat: ChatSeen) -> str:

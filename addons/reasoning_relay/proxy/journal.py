@@ -19,13 +19,13 @@ _REMEMBERED = 5000  # troubles, connections, and tunnelled hosts
 _TROUBLE_LASTS = 15 * 60  # seconds after which a trouble that has not recurred counts as over
 
 
-@dataclass(frozen=True)
+@dataclass
 class ChatSeen:
     time: float
     server: str  # the host and port
     model: str
     counts: list[str]  # as in "restored 3"
-    status: int  # 0 if no response came
+    status: int  # 0 if no response came. For a 200 that held only an error, the status which that stands for.
 
 
 @dataclass
@@ -58,13 +58,14 @@ class Journal:
         self.tunnelled: dict[str, float] = {}  # host -> when it was last tunnelled; oldest first
         self._troubles: dict[tuple[Kind, str], Trouble] = {}
 
-    def chat(self, exchange: Exchange, status: int) -> None:
+    def chat(self, exchange: Exchange, status: int) -> ChatSeen:
         target, report = exchange.plan.target, exchange.report
         log.info(report.line(target.host, status))
         server, model = printable(target.server, 263), printable(report.model)
         self.chats.append(ChatSeen(time.time(), server, model, report.counts(), status))
         if exchange.history.is_open_webui and status == 200:
             self._note_the_connection(exchange, server)
+        return self.chats[-1]
 
     def _note_the_connection(self, exchange: Exchange, server: str) -> None:
         address, shown = exchange.history.connection_address, exchange.recall.client_brings

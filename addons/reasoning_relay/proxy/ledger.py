@@ -13,6 +13,8 @@ from ..core.text import printable
 OTHERS = "(others)"
 _MOST_MODELS = 50
 _RECENT = 100  # requests by which a model's losses are judged, so that a fault which has been mended passes
+_TOO_MANY_LOST, _FEWEST_LOST = 0.2, 5  # a share of those requests' earlier replies, and a count
+_BY_CHANCE = 2  # so many of them may have followed a server's own failure
 _BYTES_A_TOKEN = 4  # about right for English and code
 
 
@@ -24,6 +26,7 @@ class Loss(NamedTuple):
 class _Request(NamedTuple):
     restored: int
     losses: Counter[Loss]
+    follows_a_failure: bool
 
 
 @dataclass
@@ -50,6 +53,12 @@ class Account:
     @property
     def recent_losses(self) -> Counter[Loss]:
         return sum((request.losses for request in self.recent), Counter())
+
+    @property
+    def loses_too_much(self) -> bool:
+        by_chance = [request.losses.total() for request in self.recent if request.follows_a_failure]
+        lost = self.recent_losses.total() - sum(by_chance[-_BY_CHANCE:])
+        return lost >= _FEWEST_LOST and lost > _TOO_MANY_LOST * (lost + self.recently_restored)
 
 
 class Ledger:
@@ -78,11 +87,11 @@ class Ledger:
         account.requests += 1
         account.restored += restored
         account.lost += losses.total()
-        account.healed += bool(exchange.trial)
+        account.healed += bool(exchange.trial and exchange.trial.cause)
         account.added_bytes += report.added
         account.prompt_tokens += prompt.total
         account.cached_tokens += prompt.cached or 0
-        account.recent.append(_Request(restored, losses))
+        account.recent.append(_Request(restored, losses, exchange.plan.lesson.holds_only_once))
 
     def _account_of(self, model: str) -> Account:
         name = printable(model) or "unnamed model"
@@ -94,6 +103,6 @@ def _advice_for(reason: str, exchange: Exchange) -> str:
     if exchange.report.needs_provider and reason in reasons.UNPROVEN:
         return reasons.SET_THE_PROVIDER
     if exchange.plan.lesson.guess and reason not in reasons.UNPROVEN:
-        return reasons.AFTER_A_GUESS
+        return reasons.AFTER_A_FAILURE if exchange.plan.lesson.holds_only_once else reasons.AFTER_A_GUESS
     could_forward_ids = exchange.history.is_open_webui and not exchange.plan.scope.chat
     return reasons.explanation_of(reason, may_reassure=False, could_forward_ids=could_forward_ids)

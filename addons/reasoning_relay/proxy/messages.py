@@ -38,8 +38,12 @@ def update_response(response: http.Response, old: Response, new: Response) -> No
     _update(response, old, new)
 
 
-def replace_head(response: http.Response, new: Response) -> None:
+def replace_head(flow: http.HTTPFlow, new: Response) -> None:
     """For a stream whose headers have not gone out, and whose body is to be the new one's."""
+    response = flow.response
+    assert response
+    if flow.request.is_http11:  # a retry on this connection would wait for the provider to end the old stream
+        response.headers["connection"] = "close"
     response.status_code, response.reason = new.status, RESPONSES.get(new.status, "")
     for name in ("transfer-encoding", "content-encoding"):
         response.headers.pop(name, None)

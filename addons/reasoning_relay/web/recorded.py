@@ -32,7 +32,8 @@ _KEPT = ("edited", "replayable", "user", "source")  # of a capture, beside what 
 def load_flows(path: Path, book: RuleBook) -> Iterator[tuple[http.HTTPFlow, Capture]]:
     for file in find_fixtures([path.expanduser()]):
         fixture = read_fixture(file)
-        for capture, following in zip_longest(fixture.captures, fixture.captures[1:]):
+        captures = list(fixture.captures)
+        for capture, following in zip_longest(captures, captures[1:]):
             lesson = following.lesson if following and following.retry else None
             capture = replace(_completed(capture, book, lesson), source=f"{file.name}\n{fixture.about}")
             yield _flow_of(capture), capture

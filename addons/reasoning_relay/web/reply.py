@@ -7,12 +7,12 @@ from ..core.dialects.chat.forms.details import SIGNED_FORMATS
 from ..core.dialects.chat.forms.text import Tags
 from ..core.model import Object, Reply
 from ..core.responses.reader import Outcome, Reading, read_body
+from ..core.responses.usage import prompt_tokens
 from ..core.rules.policy import Policy
-from ..core.wire.jsontext import dumps, integer
+from ..core.wire.jsontext import dumps
 from .lines import entry, reasoning_of, unescaped
 
 _BODY = 4000  # characters
-_CACHED = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
 
 
 def reply_text(
@@ -69,12 +69,5 @@ def _usage(usage: Object) -> str:
 
 
 def _cached_share(usage: Object) -> list[str]:
-    counts = _counts(usage)
-    if not (names := [name for name in _CACHED if type(counts.get(name)) is int]):
-        return []
-    prompt = integer(counts.get("prompt_tokens"))
-    # On Messages, `input_tokens` leaves out what the cache gave or took.
-    prompt = prompt or sum(
-        integer(counts.get(f"{kind}input_tokens")) for kind in ("", "cache_read_", "cache_creation_")
-    )
-    return [f"{max(counts[name] for name in names) / prompt:.0%} of the prompt was cached"] if prompt > 0 else []
+    total, cached = prompt_tokens(usage)
+    return [f"{cached / total:.0%} of the prompt was cached"] if total and cached is not None else []

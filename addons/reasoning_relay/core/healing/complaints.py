@@ -13,9 +13,17 @@ _BUSY_OR_SPENT = (402, 408, 429, 503, 504, 529)
 _UNAUTHORISED = (401, 407)
 _NOT_THERE = (404, 405, 501)
 _NOT_ABOUT_THE_REQUEST = ("account", "unrelated")
-# For an error inside a 200, by the words in its type or code. These are OpenAI's and Anthropic's.
-_STATUSES = {"rate_limit": 429, "quota": 429, "overloaded": 503, "slow_down": 503, "timeout": 504, "billing": 402}
-_STATUSES |= {"authentication": 401, "permission": 403, "not_found": 404, "too_large": 413}
+# For an error inside a 200, by the words in its type or code. These are OpenAI's, Azure's, Anthropic's and Google's.
+_STATUSES = dict.fromkeys(("rate_limit", "too_many", "quota", "exhausted"), 429)
+_STATUSES |= dict.fromkeys(("overloaded", "slow_down", "capacity", "unavailable"), 503)
+_STATUSES |= {
+    "timeout": 504,
+    "billing": 402,
+    "authentication": 401,
+    "permission": 403,
+    "not_found": 404,
+    "too_large": 413,
+}
 _STATUSES |= dict.fromkeys(("invalid", "context_length", "unsupported", "policy", "badrequest"), 400)
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _QUOTED_MEMBER = re.compile(r"""\w+\\*['"]\s*:""")

@@ -52,9 +52,10 @@ class Healer:
     def passed(self) -> None:
         """The lesson itself is kept by the reply's record."""
         if not self._is_settled and (trial := self._exchange.trial) and trial.cause:
-            # After an error that the user has seen, it stays, so that Regenerate does not fail again.
-            if trial.error or trial.lesson.holds_only_once:
-                self._trials.end(trial)
+            self._trials.end(trial)
+            if not (trial.error or trial.lesson.holds_only_once):
+                # The user has seen the error, and Regenerate must not fail again. With no cause it is not told twice.
+                self._trials.begin(replace(trial, cause=""))
             self._advice = about_success(trial, self._exchange)
             self._trials.note(self._advice)
         self._is_settled = True
@@ -93,7 +94,7 @@ def about_success(trial: Trial, exchange: Exchange) -> str:
     target, ages = exchange.plan.target, exchange.history.ages
     kept = sum(verdict.size for verdict, age in zip(exchange.restored.verdicts, ages, strict=False) if age)
     if trial.lesson.holds_only_once:
-        return f"{_complaint(trial, target)}, and took it without the relay's changes. The next request has them again"
+        return f"{_complaint(trial, target)}, and took a changed one. The change holds for that request only"
     if not (rule := lesson_as_rule(trial.lesson, target, kept)):
         return f"{_complaint(trial, target)}, and took the request without that reasoning"
     outcome = (

@@ -124,6 +124,11 @@ def _with(lesson: Lesson, settings: Object) -> Lesson:
     return replace(lesson, settings=merged(lesson.settings, settings))
 
 
+def _suggested(lesson: Lesson, settings: Object, complaint: Complaint) -> Lesson:
+    """A server's own failure may name a part of the request by chance."""
+    return lesson.guessing(settings, ONCE) if settings and complaint.status >= 500 else _with(lesson, settings)
+
+
 def _taught(pattern: ErrorPattern, complaint: Complaint, exchange: Exchange) -> Iterator[Lesson]:
     known, stripped = exchange.plan.lesson, exchange.plan.policy[STRIP]
     # A guess may have left out what is now missed, or stand in the way of what is learned.
@@ -133,9 +138,11 @@ def _taught(pattern: ErrorPattern, complaint: Complaint, exchange: Exchange) -> 
     if pattern.means == "missing" and (wanted := pattern.learn.get(FIELD.name)) in stripped:
         yield _with(lesson, {STRIP.name: tuple(form for form in stripped if form != wanted)})
     elif pattern.means == "refused" and not pattern.learn:
-        yield _with(lesson, _without_what_it_names(complaint, exchange))
+        yield _suggested(lesson, _without_what_it_names(complaint, exchange), complaint)
     elif pattern.means == "level" and not pattern.learn:
-        yield from (_with(lesson, {EFFORTS.name: levels}) for levels in _levels_to_try(complaint, exchange))
+        yield from (
+            _suggested(lesson, {EFFORTS.name: levels}, complaint) for levels in _levels_to_try(complaint, exchange)
+        )
     elif pattern.means == "bad_signature":
         suspects = _suspects(complaint.text, exchange.restored, is_first_try=not exchange.retries)
         refused = signature_digests(thought for thoughts in suspects for thought in thoughts.values())

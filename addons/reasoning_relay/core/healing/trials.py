@@ -49,8 +49,15 @@ class Trials:
         with self._lock:
             while self._by_key and next(iter(self._by_key.values())).expires <= plan.request.time:
                 self._by_key.popitem(last=False)
-        keys = keys_of(plan, history, matches) if self._by_key else []
-        return next(filter(None, map(self._by_key.get, keys)), None)
+        if not self._by_key:
+            return None
+        if trial := self._by_key.get(request_key(plan, history)):
+            return trial
+        trial = next(filter(None, map(self._by_key.get, conversation_keys(plan, history, matches))), None)
+        if not trial or history.size < trial.lesson.chat_size:
+            return None
+        # The user may have taken the cause out meanwhile, so if this other request passes, that proves no guess.
+        return replace(trial, lesson=replace(trial.lesson, guessed_at=ONCE))
 
     def begin(self, trial: Trial) -> None:
         with self._lock:

@@ -51,7 +51,7 @@ async def recall(history: History, asking: Asking) -> Recall:
         addresses = await run(search.all_addresses, history.steps[-1:])
         for pause in _PAUSES:
             await asyncio.sleep(pause)
-            if not _ids_in(await store.find(addresses), addresses) <= _ids_in(search.found, addresses):
+            if not _claims_in(await store.find(addresses), addresses) <= _claims_in(search.found, addresses):
                 search, older = await _search(history, store, run)
                 result = await run(_judge, search, older, asking)
             if not store.is_complete or not _may_lack_its_last_reply(history, result):
@@ -84,8 +84,8 @@ def _addresses_of_habits(history: History) -> list[str]:
     return [history.model_address, *[history.connection_address] * may_have_deleted] if history.replies else []
 
 
-def _ids_in(found: dict[str, list[Record]], addresses: list[str]) -> set[str]:
-    return {record.id for address in addresses for record in found.get(address, ())}
+def _claims_in(found: dict[str, list[Record]], addresses: list[str]) -> set[tuple[str, str]]:
+    return {(address, record.id) for address in addresses for record in found.get(address, ())}
 
 
 def _may_lack_its_last_reply(history: History, result: Recall) -> bool:

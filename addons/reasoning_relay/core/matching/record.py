@@ -93,7 +93,7 @@ class Opened:
         return Opened(self.record, replace(self.contents, reasoning=originals(thoughts), earlier={}))
 
 
-type Found = dict[str, list[Record]]  # by address
+type Found = dict[str, list[Record]]  # by address. An empty list means that a record there cannot be read.
 
 
 class Records(Protocol):

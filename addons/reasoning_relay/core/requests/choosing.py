@@ -199,16 +199,20 @@ class Chooser:
         return max(ages, default=0)
 
 
-def as_sent(plan: Plan, message: Message, recall: Recall) -> _Choice:
-    """Under `untouched`. Only the user's own rules can still strip a form, or fill it."""
-    dialect, policy = plan.provider_dialect, plan.policy
-    kept: Thoughts = {form: one for form, one in message.thoughts.items() if form not in dialect.stripped_forms(policy)}
-    filled = None if (filler := policy[ON_MISS]) is None else dialect.fill(kept, message, filler, policy)
-    action: Action = "filled" if filled else "kept" if kept else "stripped" if message.thoughts else "skipped"
+def as_sent(plan: Plan, history: History, number: int, recall: Recall) -> _Choice:
+    """Under `untouched`. Only the user's own rules can still limit, move, strip or fill what the client has sent."""
+    dialect, policy, step, age = plan.provider_dialect, plan.policy, history.steps[number], history.ages[number]
+    is_left_out = _why_left_out(policy[TURNS], step.message, age)
+    is_limited = history.is_open_webui and (is_left_out or (age and policy[BUDGET] is not None))
+    sent = step.other_thoughts if is_limited else step.message.thoughts
+    sent = dialect.move_to_field(sent, policy) or sent
+    kept: Thoughts = {form: thought for form, thought in sent.items() if form not in dialect.stripped_forms(policy)}
+    filler = None if is_left_out else policy[ON_MISS]
+    filled = None if filler is None else dialect.fill(kept, step.message, filler, policy)
+    action: Action = "filled" if filled else "kept" if kept else "stripped" if sent else "skipped"
     is_lost = UNTOUCHED.name in plan.lesson.guess and not (kept or recall.habits.never_reasons)
-    return filled or kept, Verdict(
-        message.start, action, how_it_was_sent(plan), policy.rule_for("untouched"), 0, is_lost
-    )
+    rule = policy.rule_for(UNTOUCHED.name)
+    return filled or kept, Verdict(step.message.start, action, how_it_was_sent(plan), rule, 0, is_lost)
 
 
 def how_it_was_sent(plan: Plan) -> str:

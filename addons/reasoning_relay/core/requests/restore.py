@@ -36,7 +36,7 @@ def restore(plan: Plan, history: History, recall: Recall) -> Restored:
         between, own = items[done : message.start], items[message.start : message.end]
         if prefix:
             prefix.extend(between)
-        thoughts, verdict = chooser.choose(number, prefix) if chooser else as_sent(plan, message, recall)
+        thoughts, verdict = chooser.choose(number, prefix) if chooser else as_sent(plan, history, number, recall)
         if prefix:
             prefix.add_reply(own, message, thoughts)
         if thoughts != message.thoughts:

@@ -110,6 +110,7 @@ class ResponseReader:
         self._tally = _Tally(keep)
         self.opening_error: Json = None  # one that came inside a 200, before the model had said anything
         self.has_begun = False  # more has come than the events that open every response
+        self._has_had_an_event = False
         self._inflate: Callable[[bytes], bytes] = bytes
         coding = headers.get("content-encoding", "")
         try:
@@ -256,7 +257,10 @@ class ResponseReader:
     def _only_opens(self, frame: bytes, event: Object | None) -> bool:
         if event is None:
             return frame.isspace() or frame.startswith((b"event:", b"id:"))
-        return event.get("type") in self._reading.dialect.opening_events
+        # Chat Completions opens with the role. Further empty chunks keep a connection alive, so they must pass.
+        is_first, self._has_had_an_event = not self._has_had_an_event, True
+        is_the_role = is_first and "choices" in event and not (self._assembler.started or self._assembler.ended)
+        return is_the_role or event.get("type") in self._reading.dialect.opening_events
 
     @property
     def _is_translating(self) -> bool:

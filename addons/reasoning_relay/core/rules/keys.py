@@ -119,10 +119,10 @@ KEYS_FOR_ALL_DIALECTS = (
     *(TURNS, SET, SET_IF_THINKING, UNLESS_SENT, TAGS, BUDGET, PREFIX_BOUND, ACCOUNT_AFTER, UNTOUCHED),
     *(EFFORTS, LEAVE_OUT, DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS, THINKING_OFF),
 )
-# These change a request even where no reasoning is restored, so `untouched` cancels them.
+# These change what a client has sent, so `untouched` cancels them.
 CHANGES = (
     *("set", "set_if_thinking", "efforts", "leave_out", "strip", "on_miss", "bridge", "drop_empty", "fail_unanswered"),
-    *("thinking_off_if_forced", "thinking_off_on_miss", "move_effort", "drop_lone_ids"),
+    *("thinking_off_if_forced", "thinking_off_on_miss", "move_effort", "drop_lone_ids", "turns", "budget", "field"),
 )
 
 LABEL = Key(

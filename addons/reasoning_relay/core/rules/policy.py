@@ -10,6 +10,8 @@ from typing import Any
 from ..model import Json, Object
 from .keys import CHANGES, EFFORTS, LEAVE_OUT, SET, SET_IF_THINKING, UNTOUCHED, Key
 
+_THINKING_FIELD = re.compile(r"think|reasoning|enable_thinking")
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -119,6 +121,8 @@ class RuleBook:
         if flags := learned.pop("set", None):  # and this their `set_if_thinking`
             flags = {path: value for path, value in flags.items() if path not in theirs.get("set_if_thinking", ())}
             learned |= {"set": flags} if flags else {}
+        if any(_THINKING_FIELD.match(path) for key in ("set", "set_if_thinking") for path in theirs.get(key, ())):
+            learned = {name: value for name, value in learned.items() if not name.startswith("thinking_off")}
         shipped = [rule for rule in self.shipped.rules if rule.matches(target)]
         policy = _add_up([*shipped, Rule("learned", learned), *own])
         return _add_up(_as_untouched(shipped, Rule("learned", learned), own)) if policy[UNTOUCHED] else policy

@@ -134,9 +134,11 @@ class OlderSearch:
 
     def _by_call_ids(self, sought: _Sought) -> list[OldReply]:
         """Several, likewise. An id may be a hash of the call, so no other reply may have it."""
+        found = self._search.found
         has_an_old_rival = any(len(self._found_at(addresses)) > 1 for addresses in sought.call_addresses)
-        has_a_new_rival = any(self._search.found.get(key.address) for key in sought.step.call_keys)
-        if has_an_old_rival or has_a_new_rival:
+        has_an_unreadable_rival = any(found.get(address) == [] for address in chain(*sought.call_addresses))
+        has_a_new_rival = any(key.address in found for key in sought.step.call_keys)
+        if has_an_old_rival or has_an_unreadable_rival or has_a_new_rival:
             return []
         records = self._found_at(chain(*sought.call_addresses))
         return [reply for record in records if (reply := self._open_by_call_id(sought, record))]
