@@ -16,7 +16,7 @@ from .matching.matcher import Match
 from .matching.recall import Asking, Habits, Recall, recall
 from .matching.record import Records
 from .matching.scope import Scope
-from .model import Headers, Object, Request
+from .model import Headers, Request
 from .offload import Runner
 from .open_webui.headers import can_take_another_provider, may_be_open_webui
 from .open_webui.label import chat_path_beside, gets_the_label, labelled
@@ -83,7 +83,7 @@ class Relay:
 
         run.weigh(document.size + sum(reply.size for match in found.matches for reply in match.replies))
         restored = await run(restore, plan, history, found)
-        forwarded = await run(_render, plan, restored.body)
+        forwarded = await run(_render, plan, restored)
         loop = (trial and trial.loop) or _loop_of(plan, found.matches)
         report = Report(
             plan.target.model,
@@ -116,13 +116,14 @@ def as_without_the_relay(request: Request) -> bytes | None:
     return None if cleaned is body else to_bytes(cleaned)
 
 
-def _render(plan: Plan, body: Object) -> Request:
+def _render(plan: Plan, restored: Restored) -> Request:
     """The request to send. If nothing has changed, it has the client's own bytes."""
     headers = plan.request.headers | {"accept-encoding": "identity"}  # a compressor may hold tokens back
-    if body is plan.document.value:
+    if restored.body is plan.document.value:
         return replace(plan.request, headers=headers)
     headers.pop("content-encoding", None)
-    request = replace(plan.request, headers=headers, body=plan.document.render(body))
+    body = plan.document.render(restored.body, added=sum(verdict.size for verdict in restored.verdicts))
+    request = replace(plan.request, headers=headers, body=body)
     return plan.bridge.readdress(request) if plan.bridge else request
 
 

@@ -80,6 +80,7 @@ class Memory:
     def drop(self, id: str) -> None:
         if record := self._records.pop(id, None):
             del self._used[id]
+            record.opened.clear()  # or the two would hold each other until the next full garbage collection
             self._size -= _cost(record)
             for address in record.addresses:
                 if self._at.get(address, {}).pop(id, None):

@@ -70,11 +70,12 @@ class Record:
 
     def open(self, secret: str) -> "Opened | None":
         """None if the secret fits none of its locks, or the record is damaged."""
-        if secret not in self.opened:
-            if not (data := unseal(self.payload, self.locks, secret)):
-                return None
-            self.opened[secret] = next(iter(self.opened.values()), None) or Opened(self, Contents(**json.loads(data)))
-        return self.opened[secret]
+        opened = self.opened.get(secret)
+        if not opened and (data := unseal(self.payload, self.locks, secret)):
+            by_other_secrets = list(self.opened.values())
+            opened = by_other_secrets[0] if by_other_secrets else Opened(self, Contents(**json.loads(data)))
+            self.opened[secret] = opened
+        return opened
 
 
 class Opened:

@@ -123,13 +123,13 @@ class Document:
         if not isinstance(value, dict):
             raise Unreadable("the body is not a JSON object")
         self.value: Object = value
-        self.size, self.is_large, self._is_ascii = len(data), len(data) > _LARGE, data.isascii()
+        self.size, self._is_ascii = len(data), data.isascii()
 
-    def render(self, edited: Object) -> bytes:
-        """A body to send in its place. If this one is all ASCII, so is that."""
+    def render(self, edited: Object, added: int = 0) -> bytes:
+        """A body to send in its place, about `added` bytes larger. If this one is all ASCII, so is that."""
         out = BytesIO()  # piece by piece, as other threads could not run during one large join
         try:
-            for piece in json_pieces(edited, _ASCII if self._is_ascii else _UTF8, is_large=self.is_large):
+            for piece in json_pieces(edited, _ASCII if self._is_ascii else _UTF8, is_large=self.size + added > _LARGE):
                 out.write(encode(piece))
         except ValueError:
             raise Unreadable("it holds a number that JSON cannot spell, such as NaN or 1e400") from None
