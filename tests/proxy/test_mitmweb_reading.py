@@ -276,3 +276,13 @@ def test_save_says_what_it_has_left_out(proxy, upstream, tmp_path):
     proxy.send(steps.url, steps.bodies[1])
     flows(proxy)
     assert command(proxy, "reasoning.save", "@all", tmp_path).endswith("; left out 1 unfinished or edited exchange")
+
+
+def test_save_counts_no_background_task_as_an_exchange_or_a_step(proxy, upstream, tmp_path):
+    steps, headers = loop(), {"X-OpenWebUI-Chat-Id": "titled"}
+    steps.through(proxy, upstream, headers, steps=[1])
+    upstream.script(wire.chat_body(assistant("A title")))
+    proxy.chat(steps.url, [user("### Task:\nGenerate a title.")], headers, stream=False)
+    flows(proxy)
+    said = command(proxy, "reasoning.save", "@all", tmp_path)
+    assert said.startswith("saving 1 exchange of") and said.endswith("; the list lacks step 1")

@@ -53,11 +53,11 @@ class Saving:
             target /= loop[:8]
         target = target.with_name(target.name.removesuffix(SUFFIX).removesuffix(".json") + SUFFIX).absolute()
         try:
-            self._settings.recorder.save(target, captures)
+            count = self._settings.recorder.save(target, captures)
         except OSError as error:
             raise exceptions.CommandError(f"cannot write {target}: {error.strerror}") from None
-        said = [f"saving {counted(len(captures), 'exchange')} of loop {loop[:4]} to {target}"]
-        steps = {capture.report.step for capture in listed}
+        said = [f"saving {counted(count, 'exchange')} of loop {loop[:4]} to {target}"]
+        steps = {capture.report.step for capture in listed if not capture.task}
         if absent := [step for step in range(1, max(steps)) if step not in steps]:
             said.append(f"the list lacks {name_steps(absent)}")
         if unfit := len(listed) - len(captures):
