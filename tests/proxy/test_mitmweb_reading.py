@@ -14,7 +14,7 @@ from tests.support import wire
 from tests.support.loops import KINDS, QUESTION, RESULT, THOUGHT, loop
 from tests.support.proxy import ROOT, Proxy, read_until, until
 from tests.support.upstream import Answer, Upstream, held
-from tests.support.web import command, flows, view
+from tests.support.web import command, flows, open_file, view
 from tests.support.wire import assistant, call, chat_stream, deltas, error, result, system, typed, user
 
 RESPONSES, MESSAGES = "http://llm.test/v1/responses", "http://llm.test/v1/messages"
@@ -286,3 +286,11 @@ def test_save_counts_no_background_task_as_an_exchange_or_a_step(proxy, upstream
     flows(proxy)
     said = command(proxy, "reasoning.save", "@all", tmp_path)
     assert said.startswith("saving 1 exchange of") and said.endswith("; the list lacks step 1")
+
+
+def test_a_temporary_chat_is_not_saved_even_after_file_save_and_open(proxy, upstream, tmp_path):
+    loop().through(proxy, upstream, {"X-OpenWebUI-Chat-Id": "local:abc"}, steps=[0])
+    assert "to save" not in view(proxy, last(proxy))
+    open_file(proxy, proxy.web("GET", "/flows/dump"))
+    flows(proxy)
+    assert "temporary chats" in command(proxy, "reasoning.save", "@all", tmp_path)

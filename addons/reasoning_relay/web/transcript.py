@@ -8,6 +8,7 @@ from ..core.dialects.chat.forms.details import Mirror
 from ..core.dialects.chat.forms.text import Tags
 from ..core.exchange import Capture
 from ..core.model import Message
+from ..core.open_webui.headers import is_temporary
 from ..core.open_webui.prompts import take_off_templates
 from ..core.report import Report, Verdict
 from ..core.requests.choosing import BROUGHT
@@ -50,8 +51,10 @@ def opening_of(capture: Capture) -> list[str]:
     name, _, about = capture.source.partition("\n")
     lines = (entry("fixture", name) if name else []) + (entry("about", about) if about else [])
     lines += entry("changed", "\n".join(changes(capture)) or "nothing") + losses(capture) + lessons(capture)
+    if name or capture.task or is_temporary(capture.sent.headers):
+        return lines
     loop = capture.report.loop[:8]
-    return lines if name else lines + entry("to save", f"reasoning.save {loop} {loop}{SUFFIX}")
+    return lines + entry("to save", f"reasoning.save {loop} {loop}{SUFFIX}")
 
 
 def _heading(message: Message, verdict: Verdict | None) -> str:
