@@ -216,9 +216,10 @@ def test_but_they_reach_what_only_looks_like_it_or_stands_around_it(path, holder
     assert "zzyzx" not in readable(record(path, steps.captures(), "BEGIN.*END|^zzyzx|/zzyzx"))
 
 
-def test_an_error_gives_away_no_cookie_and_no_address(path):
+@pytest.mark.parametrize("wrap", [lambda text: b"data: " + error(text) + b"\n\n", str.encode], ids=["event", "page"])
+def test_an_error_gives_away_no_cookie_and_no_address(path, wrap):
     body = {"model": "m", "stream": True, "messages": [user("Hello.")]}
     headers = {"Cookie": "a=hunter2-cookie; b=1", "X-OpenWebUI-User-Email": "hunter2@example.org"}
-    quoting = b"data: " + error("hunter2-cookie is not for hunter2@example.org") + b"\n\n"
+    quoting = wrap("hunter2-cookie is not for hunter2@example.org")
     record(path, [capture(Bench(), None, body, [quoting], headers)])
     assert "hunter2" not in readable(path) and "is not for" in readable(path)
