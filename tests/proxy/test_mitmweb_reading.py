@@ -294,3 +294,11 @@ def test_a_temporary_chat_is_not_saved_even_after_file_save_and_open(proxy, upst
     open_file(proxy, proxy.web("GET", "/flows/dump"))
     flows(proxy)
     assert "temporary chats" in command(proxy, "reasoning.save", "@all", tmp_path)
+
+
+def test_a_login_page_that_answers_replay_is_not_called_a_cut(proxy, upstream):
+    upstream.script(chat_stream("Hm.", "Yes."), Answer(b"<html>Log in</html>", headers={"Content-Type": "text/html"}))
+    proxy.chat(URL, [user("Hello.")])
+    proxy.web("POST", f"/flows/{last(proxy)['id']}/replay")
+    until(lambda: "replayed" in last(proxy)["comment"], "the replay")
+    assert "no reply in the response" in last(proxy)["comment"]

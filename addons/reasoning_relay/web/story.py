@@ -1,6 +1,7 @@
 """What a flow's row says: its comment and its marker."""
 
 import re
+from dataclasses import replace
 
 from mitmproxy import http
 from mitmproxy.flow import Error, Flow
@@ -100,7 +101,8 @@ def bystander_story(flow: http.HTTPFlow, capture: Capture | None) -> tuple[str, 
     """Of a finished flow that the relay did not lead: a model list, a chat sent again, or one that it cannot read."""
     status, dialect = flow.response.status_code if flow.response else 0, dialect_for(flow.request.path)
     if flow.is_replay and flow.response and dialect and status == 200:
-        outcome = read_body(Reading(dialect), flow.response.get_content(strict=False) or b"")
+        body = flow.response.get_content(strict=False) or b""
+        outcome = replace(read_body(Reading(dialect), body), chunks=[body], clean=not flow.error)
         event, marker = _trouble(flow, outcome, capture.policy if capture else Policy())
     else:
         event, marker = _trouble_in_transit(flow, status)
