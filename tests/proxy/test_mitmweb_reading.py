@@ -9,8 +9,11 @@ from urllib.parse import quote
 
 import pytest
 
+from reasoning_relay.web.recorded import load_flows
+from reasoning_relay.web.story import story
 from tests.proxy.test_mitmweb import DEMAND, URL
 from tests.support import wire
+from tests.support.bench import rule_book
 from tests.support.loops import KINDS, QUESTION, RESULT, THOUGHT, loop
 from tests.support.proxy import ROOT, Proxy, read_until, until
 from tests.support.upstream import Answer, Upstream, held
@@ -258,6 +261,36 @@ def test_a_client_that_left_is_not_taken_for_a_providers_cut(proxy, upstream, ha
     gate.set()
     assert "client left" in flow["comment"] and flow["marked"] == ("" if has_begun else "🔶")
     assert not has_begun or view(proxy, flow, "response").startswith("THE CLIENT LEFT")
+
+
+def test_nor_is_it_in_a_recording(proxy, upstream, tmp_path):
+    gate, stream, path = threading.Event(), chat_stream("Let me think.", "Hi."), tmp_path / "stopped.flow.json"
+    upstream.respond = lambda _: held(stream[:3], stream[3:], gate)
+    body = {"model": "m", "stream": True, "messages": [user("a")]}
+    with closing(proxy.open(URL, body)) as connection, connection.getresponse() as response:
+        read_until(response, b"Let")
+    command(proxy, "reasoning.save", f"@{last(proxy)['id']}", str(path))
+    gate.set()
+    until(path.exists, "the fixture")
+    [(flow, capture)] = load_flows(path, rule_book(""))
+    comment, marker = story(flow, capture)
+    assert "client left" in comment and not marker
+
+
+def test_a_chat_that_is_sent_to_a_login_page_is_marked(proxy, upstream):
+    upstream.script(Answer(b"", 302, {"location": "/login"}))
+    proxy.chat(URL, [user("a")])
+    flow = last(proxy)
+    assert "redirected with 302" in flow["comment"] and flow["marked"] == "❌"
+
+
+def test_a_client_that_has_had_its_redirect_has_not_left(proxy, upstream):
+    gate, refusal = threading.Event(), wire.event(json.loads(DEMAND))
+    upstream.respond = lambda _: held([refusal], [wire.DONE], gate)
+    assert proxy.chat(URL, [user("held open"), assistant("b"), user("c")]).status == 307
+    flow = last(proxy)
+    gate.set()
+    assert "refused, healing" in flow["comment"] and not flow.get("error")
 
 
 def test_each_thought_says_where_it_came_from(proxy, upstream):

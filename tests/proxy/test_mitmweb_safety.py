@@ -15,7 +15,7 @@ from mitmproxy.test import tflow
 
 from tests.proxy.test_mitmweb import DEMAND, URL, opened
 from tests.support.loops import loop, record
-from tests.support.proxy import until
+from tests.support.proxy import free_port, until
 from tests.support.stores import health, metrics
 from tests.support.upstream import Answer, held
 from tests.support.web import command, flows, open_file, view
@@ -359,3 +359,13 @@ def test_view_sends_nothing_even_on_replay(tmp_path, confdir, upstream):
         page.web("POST", f"/flows/{flow['id']}/replay")
         until(lambda: "not sent" in page.web("GET", "/flows")[1]["comment"], "the refusal")
         assert view(page, flow, "response").splitlines()[1:] == before.splitlines()[1:] and not upstream.received
+
+
+def test_the_options_show_no_password(start_proxy):
+    store = f"redis://:store-secret@127.0.0.1:{free_port()}/0"
+    proxy = start_proxy(web=True, reasoning_store=store, upstream_auth="me:proxy-secret")
+    options = proxy.web("GET", "/options")
+    assert "store-secret" not in str(options) and "proxy-secret" not in str(options)
+    assert options["reasoning_store"]["value"].endswith(store.partition("@")[2])
+    proxy.web("PUT", "/options", {"reasoning_web_secrets": True})
+    assert proxy.web("GET", "/options")["reasoning_store"]["value"] == store

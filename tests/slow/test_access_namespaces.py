@@ -191,7 +191,7 @@ def test_only_a_rule_that_spells_the_host_out_opens_it(start_proxy, container, p
 def test_the_relays_own_address_serves_apis_but_no_pages(start_proxy, upstream, container):
     start_proxy()
     for target in (
-        upstream.url + "/secret/v1/models",
+        upstream.url + "/secret.php/v1/models",
         f"/{upstream.url}/secret",
         f"http://{BRIDGE}:8080{METRICS}",
         f"http://{BRIDGE}:8080/{upstream.url}",
@@ -206,8 +206,10 @@ def test_the_relays_own_address_serves_apis_but_no_pages(start_proxy, upstream, 
 
 def test_doctor_serves_only_loopback_and_names_a_refused_client(host, start_proxy, container, neighbour):
     start_proxy()
-    for target in (DOCTOR, f"http://127.0.0.1:8080{DOCTOR}", f"/http://host.docker.internal:8080{DOCTOR}"):
+    for target in (DOCTOR, f"http://127.0.0.1:8080{DOCTOR}"):
         assert ask(container, BRIDGE, "GET", target)[0] == 403
+    status, said = ask(container, BRIDGE, "GET", f"/http://host.docker.internal:8080{DOCTOR}")
+    assert status == 400 and "the relay's address twice" in said
     ask(neighbour, LAN, "GET", HEALTH)
     done = subprocess.run([*host.prefix, BIN / "reasoning-relay", "doctor"], capture_output=True, text=True)
     assert done.returncode == 1 and "Clients refused" in done.stdout and "reasoning_allow=172.20.0.2" in done.stdout

@@ -410,6 +410,8 @@ def test_an_option_is_applied_only_when_it_is_whole_and_a_refusal_says_why(page,
             field.press(key)
         return field.locator("..")
 
+    assert page.locator("[name=web_password]").input_value().startswith("[masked-")
+    page.locator("[name=web_password]").press("Tab")  # which must not make the mask the password
     enter("reasoning_web_flows", "2000")
     enter("reasoning_redact", "a(b)", "Tab")
     assert sent == [{"reasoning_web_flows": "2000"}, {"reasoning_redact": ["a(b)"]}]

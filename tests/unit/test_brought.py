@@ -148,6 +148,26 @@ def test_another_models_thought_stays_behind(thought, elsewhere):
     assert ask(bench, history).body["messages"][1] == assistant("Hi.", reasoning_details=signed(thought))
 
 
+def test_also_if_this_model_has_given_the_same_answer_earlier_in_the_chat():
+    ask(bench := Bench(), [user("a")], chat_stream("Mine.", "Hi."))
+    history = [user("a"), thinking("Mine."), user("Again.")]
+    ask(bench, history, chat_stream("Theirs.", "Hi."), url=f"https://other.test{CHAT}")
+    assert ask(bench, [*history, thinking("Theirs."), user("b")]).reasoning() == ["Mine.", None]
+
+
+def test_or_to_the_same_prompt_as_after_regenerate():
+    ask(bench := Bench(), [user("a")], chat_stream("Mine.", "Hi."))
+    ask(bench, [user("a")], chat_stream("Theirs.", "Hi."), url=f"https://other.test{CHAT}")
+    assert ask(bench, [user("a"), thinking("Theirs."), user("b")]).reasoning() == [None]
+    assert ask(bench, [user("a"), thinking("Mine."), user("b")]).reasoning() == ["Mine."]
+
+
+def test_or_has_made_the_same_call_in_another_chat():
+    ask(bench := Bench(), [user("Elsewhere.")], chat_stream("Mine.", "", call()))
+    ask(bench, [user("a")], chat_stream("Theirs.", "", made := call()), url=f"https://other.test{CHAT}")
+    assert ask(bench, [user("a"), thinking("Theirs.", "", made), result(made), user("b")]).reasoning() == [None]
+
+
 def test_a_strict_host_gets_a_filler_for_it():
     ask(bench := Bench(), [user("a")], chat_stream(R, "Hi."))
     assert after(bench, thinking(R), url=f"https://api.deepseek.com{CHAT}") == thinking(" ")

@@ -223,3 +223,10 @@ def test_an_error_gives_away_no_cookie_and_no_address(path, wrap):
     quoting = wrap("hunter2-cookie is not for hunter2@example.org")
     record(path, [capture(Bench(), None, body, [quoting], headers)])
     assert "hunter2" not in readable(path) and "is not for" in readable(path)
+
+
+def test_a_gateways_key_that_is_pasted_into_the_chat_stays_out(path):
+    body = {"model": "m", "stream": True, "messages": [user("Is hunter2-gateway right for anthropic?")]}
+    headers = {"X-Portkey-Api-Key": "hunter2-gateway", "X-Portkey-Provider": "anthropic"}
+    record(path, [capture(Bench(), None, body, chat_stream("R"), headers)])
+    assert "hunter2" not in readable(path) and "right for anthropic" in readable(path)

@@ -92,7 +92,7 @@ class Relay:
             restored.verdicts,
             restored.notes,
             needs_provider=_would_have_been_brought(plan, history, found, restored),
-            added=_bytes_added(history, found, restored),
+            added=_bytes_added(plan, history, found, restored),
         )
         return Exchange(plan, history, found, restored, forwarded, report, without_lesson, trial)
 
@@ -148,9 +148,9 @@ def _would_have_been_brought(plan: Plan, history: History, found: Recall, restor
     return could_bring and has_a_loss and gets_the_label(plan.policy)
 
 
-def _bytes_added(history: History, found: Recall, restored: Restored) -> int:
-    """A thought that is brought counts only if the label has asked for it."""
-    if found.was_labelled or not history.brings_thoughts:
+def _bytes_added(plan: Plan, history: History, found: Recall, restored: Restored) -> int:
+    """A thought that is brought counts only if the label has asked for it, or a bridge is what makes it of use."""
+    if found.was_labelled or plan.bridge or not history.brings_thoughts:
         return sum(verdict.size for verdict in restored.verdicts)
     pairs = zip(restored.verdicts, history.steps, strict=True)
     return sum(max(verdict.size - len(encode(step.brought.text)), 0) for verdict, step in pairs)

@@ -19,6 +19,7 @@ from ..core.responses.reader import Outcome
 from ..core.text import describe, printable
 from ..core.wire.limits import Unreadable
 from ..web.flow_list import FlowList
+from ..web.story import client_left
 from . import messages
 from .front_door import RedirectsAndCookies
 from .http_layer import HttpLayers
@@ -153,6 +154,10 @@ class Chats:
         if not (chat := self._chats.pop(flow, None)):
             return
         outcome = chat.outcome or (chat.delivery.close(clean=False)[1] if chat.delivery else Outcome())
+        if chat.delivery and chat.delivery.replacement and client_left(flow):  # it has had all of its answer
+            assert flow.response
+            flow.error, flow.response.timestamp_end = None, time.time()
+        outcome = replace(outcome, client_left=outcome.broke_off and client_left(flow))
         self._note(chat.exchange, outcome)
         if chat.seen and outcome.error and not outcome.holds_a_reply:
             chat.seen.status = status_of(outcome.error)
@@ -170,7 +175,8 @@ class Chats:
         self._metrics.unread += bool(outcome.fault)
         self._metrics.ledger.add(exchange, outcome)
         if outcome.broke_off:
-            how = "ended in an error" if outcome.error else "was cut short"
+            cut = "was cut short, as its client left" if outcome.client_left else "was cut short"
+            how = "ended in an error" if outcome.error else cut
             log.info("%s: the reply %s", printable(exchange.report.model), how)
         if outcome.advice:
             log.warning(outcome.advice)

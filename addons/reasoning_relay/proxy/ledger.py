@@ -40,6 +40,7 @@ class Account:
     added_bytes: int = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
+    needs_provider: bool = False  # it has lost reasoning for want of that setting
     recent: deque[_Request] = field(default_factory=lambda: deque(maxlen=_RECENT))
 
     @property
@@ -91,6 +92,10 @@ class Ledger:
         account.added_bytes += report.added
         account.prompt_tokens += prompt.total
         account.cached_tokens += prompt.cached or 0
+        if account.needs_provider and exchange.history.brings_thoughts:  # the advice has been followed
+            account.needs_provider = False
+            account.recent.clear()
+        account.needs_provider |= report.needs_provider
         account.recent.append(_Request(restored, losses, exchange.plan.lesson.holds_only_once))
 
     def _account_of(self, model: str) -> Account:

@@ -45,7 +45,7 @@ class FlowMasks:
         self._learned_from = source
         self._headers.clear()
 
-    def _mask(self, secret: str) -> str:
+    def mask(self, secret: str) -> str:
         if ctx.options.reasoning_web_secrets or _MASK.fullmatch(secret):
             return secret
         digest = hashlib.sha256(_SALT + secret.encode(errors="surrogatepass")).hexdigest()
@@ -55,18 +55,18 @@ class FlowMasks:
 
     def text(self, text: str) -> str:
         """Masks quotes of the secrets, and tickets, as those open the store."""
-        text = hide_quotes(text, self._quotable, self._mask)
-        return TICKET.sub(lambda found: found[1] + self._mask(found[2]), text)
+        text = hide_quotes(text, self._quotable, self.mask)
+        return TICKET.sub(lambda found: found[1] + self.mask(found[2]), text)
 
     def data(self, data: bytes) -> bytes:
         return as_bytes(self.text(as_text(data)))
 
     def url(self, url: str) -> str:
-        return self.text(hide_in_url(url, self._mask))
+        return self.text(hide_in_url(url, self.mask))
 
     def header(self, name: str, value: str) -> str:
         if (name, value) not in self._headers:
-            self._headers[name, value] = self.text(hide_in_header(name, value, self._mask))
+            self._headers[name, value] = self.text(hide_in_header(name, value, self.mask))
         return self._headers[name, value]
 
     def nested(self, value: Any) -> Any:

@@ -42,8 +42,13 @@ async function setOption(url, options) {
 
 // It would also apply every keystroke. So it hears of a value at Enter, or on leaving the field but not the window.
 const isAnOption = (target) => target.matches?.("input.input[name], textarea.input[name]");
-const holdBack = (event) => event.isTrusted && isAnOption(event.target) && event.stopPropagation();
-const apply = ({ target }) => isAnOption(target) && target.dispatchEvent(new Event("change", { bubbles: true }));
+const typedInto = new WeakSet(); // any other field may hold a mask, which must not become its value
+const holdBack = (event) => {
+  if (!event.isTrusted || !isAnOption(event.target)) return;
+  if (event.type === "input") typedInto.add(event.target);
+  event.stopPropagation();
+};
+const apply = ({ target }) => typedInto.delete(target) && target.dispatchEvent(new Event("change", { bubbles: true }));
 window.addEventListener("input", holdBack, true);
 window.addEventListener("change", holdBack, true);
 window.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && apply(event), true);

@@ -13,18 +13,20 @@ from pathlib import Path
 from typing import Any, ClassVar
 from weakref import WeakSet
 
-from mitmproxy import ctx, http
+from mitmproxy import ctx, http, optmanager
 from mitmproxy.flow import Flow
 from mitmproxy.tools.web import app
 
 from ..core.wire.jsontext import encode, loads, mapping
 from ..core.wire.limits import Unreadable
 from ..fixtures.exchanges import as_bytes, as_text
+from ..fixtures.secrets import hide_in_url
 from .flow_list import FlowList
 from .masks import FlowMasks, Masks, unmask, unmask_body
 from .story import is_chat, tell_again
 
 _REFRESH = 0.5  # seconds
+_PASSWORD_OPTIONS = ("proxyauth", "upstream_auth", "web_password", "cert_passphrase")
 # mitmweb gives a comment 150 pixels and one line, and lets a long line of a view run out of its pane.
 _HEAD = b"""<style>
 .flow-table .col-comment { width: auto; }
@@ -184,6 +186,16 @@ def _mask_row(row: Any, masks: FlowMasks) -> None:
             message["contentHash"] += "-masked"  # so that a body is read again when the option is switched
 
 
+def _masked_options(*arguments: Any, describe: Callable[..., Any]) -> Any:
+    options, mask = describe(*arguments), FlowMasks().mask
+    for name, option in options.items():
+        if option["value"] and name in _PASSWORD_OPTIONS:
+            option["value"] = mask(option["value"])
+        elif option["value"] and name == "reasoning_store":
+            option["value"] = hide_in_url(option["value"], mask)
+    return options
+
+
 def _broadcast_if_open(kind: str, flow: Flow, broadcast: Callable[[str, Flow], None]) -> None:
     """mitmweb makes a row at each update, and hashes its bodies for it, even if no page is open."""
     if app.ClientConnection.connections:
@@ -202,5 +214,6 @@ def install(application: app.Application, flow_list: FlowList, masks: Masks) -> 
     application.add_handlers(".*", [*routes, (r"/reasoning-relay\.js", _Script)])
     # The list and its live updates both call this function, and no handler stands between it and the latter.
     app.flow_to_json = partial(_row_of, describe=app.flow_to_json, flow_list=flow_list, masks=masks)
+    optmanager.dump_dicts = partial(_masked_options, describe=optmanager.dump_dicts)  # likewise, for the options
     updates: Any = app.ClientConnection
     updates.broadcast_flow = staticmethod(partial(_broadcast_if_open, broadcast=updates.broadcast_flow))

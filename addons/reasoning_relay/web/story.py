@@ -142,7 +142,7 @@ def _trouble(flow: http.HTTPFlow, outcome: Outcome, policy: Policy) -> tuple[str
         return "refused, healing", HEALED
     if status >= 400 or not outcome.is_a_success or was_aborted(flow):
         return _trouble_in_transit(flow, status)
-    if outcome.broke_off and client_left(flow) and not outcome.error:
+    if outcome.broke_off and outcome.client_left and not outcome.error:
         return "client left", ""  # as by Stop
     if outcome.clean and outcome.chunks and not outcome.holds_a_reply:
         return "no reply in the response", FAILURE
@@ -159,6 +159,8 @@ def _trouble_in_transit(flow: http.HTTPFlow, status: int) -> tuple[str, str]:
         return "aborted", FAILURE
     if status >= 400:
         return f"refused with {status}", FAILURE
+    if status in (301, 302, 303) and is_chat(flow):  # its client goes on without the chat, as to a login page
+        return f"redirected with {status}", FAILURE
     if flow.error and not status:
         return ("client left", MISS) if client_left(flow) else ("no response", FAILURE)
     return "", ""

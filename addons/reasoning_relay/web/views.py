@@ -17,7 +17,7 @@ from .changes import diff
 from .flow_list import FlowList
 from .masks import Masks
 from .reply import body_lines, outcome_text, reply_text
-from .story import NOT_SENT, client_left, is_chat
+from .story import NOT_SENT, is_chat
 from .transcript import opening_of, transcript
 
 _FIRST_CHOICE, _ON_REQUEST = 3.0, -1.0  # the first is above JSON and GraphQL
@@ -114,7 +114,8 @@ class ReplyView(_View):
         healing = lessons(own) if own and (own.retry or own.outcome.lesson) else []
         if (status := own.outcome.status if own else flow.response.status_code) >= 300:
             return "\n".join([f"REFUSED with {status}", *body_lines("error", data), *healing])
-        if_unfinished = _RUNNING if self._list.is_streaming(flow) else "THE CLIENT LEFT" if client_left(flow) else ""
+        has_left = capture and capture.outcome.client_left and not flow.is_replay
+        if_unfinished = _RUNNING if self._list.is_streaming(flow) else "THE CLIENT LEFT" if has_left else ""
         text = reply_text(dialect, policy, data, own.outcome.first_token if own else None, if_unfinished)
         return "\n".join([text, *healing])
 

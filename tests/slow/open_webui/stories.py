@@ -20,13 +20,14 @@ class Turn:
 
 
 def unheard(*turns, long=False):
-    """The same turns, with thoughts that no store knows. A `long` one cannot be guessed, and so is a proof."""
+    """The same turns, with texts and thoughts that no store knows. A `long` thought is a proof."""
 
     def anew(step):
         mark = secrets.token_hex(4)
-        return replace(step, thought=f"{step.thought.strip()} {long_thought(mark) if long else mark}")
+        thought = f"{step.thought.strip()} {long_thought(mark) if long else mark}"
+        return replace(step, thought=thought, text=step.text and f"{step.text} ({secrets.token_hex(4)})")
 
-    return [replace(turn, steps=list(map(anew, turn.steps))) for turn in turns]
+    return [Turn(f"{turn.question} ({secrets.token_hex(4)})", list(map(anew, turn.steps))) for turn in turns]
 
 
 def thoughts_of(turns):

@@ -322,8 +322,7 @@ def test_a_workspace_model_takes_the_label_and_can_move_to_a_strict_provider(sta
         assert chat.carry_on(turns[1]) == [*thoughts[:2], "My own words."]
         move(groq)
         chat.provider = groq
-        # The store has never seen the edited thought, so it cannot tell whose it was.
-        assert chat.carry_on(*turns[2:]) == [None, None, "My own words.", None, thoughts[4]]
+        assert chat.carry_on(*turns[2:]) == [None, None, None, None, thoughts[4]]  # its answer shows whose it was
 
 
 @pytest.mark.parametrize("kind", [providers.CurrentGpt, Claude], ids=["Responses", "Messages"])

@@ -10,7 +10,7 @@ from ..open_webui.replies import results_of_fused_steps, without_spaces
 from ..open_webui.thoughts import DETAILS
 from ..wire.jsontext import hash_value, let_other_threads_run
 from .history import History
-from .keys import CALL_ID, CHAT_ID, SAME_INPUTS, Inputs, Key, Step, signature_addresses, ticket_key
+from .keys import CALL_ID, CHAT_ID, SAME_INPUTS, THOUGHT, Inputs, Key, Step, signature_addresses, ticket_key
 from .record import TWINS, Found, Opened, Record
 from .scope import digest
 
@@ -85,12 +85,29 @@ class Search:
             matches.append(_unless_used(match, used))
         return matches, prior
 
-    def is_only_known_from_other_models(self, step: Step) -> bool:
-        """A short thought has no address, as whoever has the store could test guesses at it."""
+    def has_another_models_thought(self, step: Step, match: Match) -> bool:
+        """A short thought has no address, as whoever has the store could test guesses at it. So its answer tells."""
         if step.has_long_thought:
-            records = self.found.get(step.thought.address, [])
-        elif records := self.found.get(step.exchange_address, []):
-            records = [*records, *self.found.get(step.answer_address, ())]  # a filter may have changed its question
+            return match.why != THOUGHT and self._has_only_other_models(step.thought.address)
+        is_accounted_for = match.is_secret or any(one.contents.shown == step.thought.address for one in match.replies)
+        if is_accounted_for or not step.thought.address:
+            return False
+        records = self.found.get(step.exchange_address, ())
+        return not (all(map(self.history.is_from_this_model, records)) or self._may_be_its_own(step, match))
+
+    def _may_be_its_own(self, step: Step, match: Match) -> bool:
+        """Whether this model may have given that answer too, under a prompt that has changed since."""
+        if step.call_keys:  # its id would have found it
+            return any(key.address in self.found for key in step.call_keys)
+        alike, ours = list(self.found.get(step.exchange_address, ())), step.hints("")
+        for record in self.found.get(step.answer_address, ()):  # a filter may have changed its question
+            if reasons.EARLIER_DIFFERS not in _differences(ours, record):
+                alike.append(record)
+        with_another_thought = {one.record.id for one in (*match.replies, *match.twins)}
+        return any(self.history.is_from_this_model(one) and one.id not in with_another_thought for one in alike)
+
+    def _has_only_other_models(self, address: str) -> bool:
+        records = self.found.get(address, ())
         return bool(records) and not any(map(self.history.is_from_this_model, records))
 
     def has_outdated_details(self, step: Step) -> bool:
@@ -203,7 +220,7 @@ class Search:
             return reasons.STORE_DOWN
         if claims := max((len(self.found.get(key.address, ())) for key in step.call_keys), default=0):
             return reasons.SAME_CALL_ID if claims > 1 else reasons.QUESTION_DIFFERS
-        if self.is_only_known_from_other_models(step):
+        if self._has_only_other_models(step.exchange_address) and not step.thought.address:
             return reasons.ANOTHER_MODEL
         alike = self.found.get(step.exact_address) or self.found.get(step.answer_address)
         if not alike:

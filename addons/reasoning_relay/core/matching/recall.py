@@ -8,7 +8,7 @@ from .. import reasons
 from ..model import is_signed
 from ..offload import Runner
 from .history import History
-from .keys import THOUGHT, Step
+from .keys import Step
 from .matcher import Match, Search, is_proven_without_its_question
 from .older import OlderSearch
 from .record import Record, Records
@@ -110,7 +110,7 @@ def _judge(search: Search, older: OlderSearch | None, asking: Asking) -> Recall:
     if client_brings is not None:
         habits = habits._replace(client_brings=client_brings)
     for number, (step, match) in enumerate(zip(history.steps, matches, strict=True)):
-        if step.has_long_thought and search.is_only_known_from_other_models(step) and match.why != THOUGHT:
+        if search.has_another_models_thought(step, match):
             matches[number] = Match(reasons.ANOTHER_MODEL)
         elif why := _how_it_was_altered(search, step, match, habits, is_running=number >= running_from):
             matches[number] = match._replace(why=why, is_withheld=True)

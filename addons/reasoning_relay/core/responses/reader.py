@@ -30,6 +30,7 @@ class Outcome:
     status: int = 0  # the provider's; 0 if it never answered
     headers: Headers = field(default_factory=dict)
     clean: bool = False  # the body ended as HTTP says, and was not cut
+    client_left: bool = False  # it was the client that cut it
     fault: str = ""  # why the relay stopped reading it
     chunks: Sequence[bytes] = ()  # the provider's body, decompressed, if it was to be kept
     delivered: Response | None = None  # likewise, if the client got something else
