@@ -98,13 +98,13 @@ def exchanges_of(name):
         yield url, body, response
 
 
-# These shipped rules leave out older turns on purpose, where the recording client sent them.
-ALL_TURNS = 'rules: [{match: {model: "*gpt-oss*"}, turns: all}]'
+# Shipped rules leave out gpt-oss's older turns, which the recording client sent, and take Grok's calls to another API.
+AS_RECORDED = 'rules: [{match: {model: "*gpt-oss*"}, turns: all}, {match: {model: "grok*"}, bridge: false}]'
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_recording(name):
-    recording, bench, answered, checked = RECORDINGS[name], Bench(ALL_TURNS), "", 0
+    recording, bench, answered, checked = RECORDINGS[name], Bench(AS_RECORDED), "", 0
     has_truth = (
         recording["kind"] == "round-trip" and recording["match"] != "differs" and not any(odd in name for odd in ODD)
     )

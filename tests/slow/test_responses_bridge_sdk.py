@@ -28,7 +28,9 @@ def through_the_bridge(bench, response, **fields):
 
     def answer(request):
         chunks = [data[at : at + 61] for at in range(0, len(data), 61)]
-        delivered = bench.send(request.content, chunks, status=response["status"], reply_headers=headers).delivered
+        curl = {"user-agent": "curl/8"}  # so that a refusal arrives, and no redirect
+        turn = bench.send(request.content, chunks, headers=curl, status=response["status"], reply_headers=headers)
+        delivered = turn.delivered
         return httpx2.Response(delivered.status, headers=delivered.headers, content=delivered.body)
 
     return complete(

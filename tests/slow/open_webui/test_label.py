@@ -119,7 +119,7 @@ def test_continue_works_on_a_strict_host_with_the_provider_set_by_hand(stage, ki
     jacket, more, fare = unheard(JACKET, Turn("", [Step("Go on.", " And a hat.")]), RETURN_FARE)
     chat.carry_on(jacket)
     host.script(more.steps)
-    assert "".join(chat.resume().text.split(jacket.steps[0].text)).strip() == "And a hat."
+    assert "".join(chat.resume().text.split(jacket.steps[0].text)).strip() == more.steps[0].text.strip()
     is_refused_once = kind is providers.Strict and stage.version != "0.9.5"  # which adds no flags
     assert host.statuses == ([200, 400, 200] if is_refused_once else [200, 200])
     assert host.histories[-1] == thoughts_of([jacket])

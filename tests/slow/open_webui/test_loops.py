@@ -95,7 +95,7 @@ def test_in_manual_mode_a_changed_system_prompt_costs_only_an_answer_that_brings
     assert claude.statuses == [200] * 4
     assert claude.histories[:3] == growing(claude.issued[:3])
     assert claude.histories[3] == [*claude.issued[:2], claude.issued[2] if connection else []]
-    assert answers(shown) == ANSWERS
+    assert answers(shown) == [weekend.steps[-1].text, jacket.steps[-1].text]
 
 
 def test_citations_do_not_get_a_bound_loop_refused(stage):
