@@ -87,7 +87,7 @@ def test_a_file_goes_on_after_a_restart_and_survives_a_kill(start_proxy, upstrea
     killed = threading.Event()
 
     def unfinished():
-        yield steps.streams[1][0]
+        yield from steps.streams[1][:2]  # the role alone would be held back
         killed.wait(60)
 
     upstream.script(unfinished())
