@@ -168,6 +168,13 @@ def test_or_has_made_the_same_call_in_another_chat():
     assert ask(bench, [user("a"), thinking("Theirs.", "", made), result(made), user("b")]).reasoning() == [None]
 
 
+def test_but_its_own_outlasts_a_new_key_although_another_model_has_made_the_same_call():
+    ask(bench := Bench(), [user("a")], chat_stream("Theirs.", "", call()), url=f"https://other.test{CHAT}")
+    ask(bench, [user("a")], chat_stream("Mine.", "", made := call()))
+    bench.key = "sk-new"
+    assert ask(bench, [user("a"), thinking("Mine.", "", made), result(made), user("b")]).reasoning() == ["Mine."]
+
+
 def test_a_strict_host_gets_a_filler_for_it():
     ask(bench := Bench(), [user("a")], chat_stream(R, "Hi."))
     assert after(bench, thinking(R), url=f"https://api.deepseek.com{CHAT}") == thinking(" ")

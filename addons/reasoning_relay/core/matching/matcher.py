@@ -43,6 +43,7 @@ class Search:
     history: History
     found: Found = field(default_factory=dict)
     is_complete: bool = True
+    _used: set[str] = field(default_factory=set)  # the ids of the records that have been matched
 
     def likeliest_addresses(self) -> list[str]:
         """For each message, those of its best key. Most requests need no more."""
@@ -72,7 +73,7 @@ class Search:
         That is the reasoning in the prompt which was not itself made from the prompt. It counts as an input.
         """
         matches: list[Match] = []
-        prior, used = [""], set[str]()
+        prior = [""]
         for step in self.history.steps:
             let_other_threads_run(step.place.depth)
             inputs = step.inputs(prior[-1], may_have_moved=True)
@@ -82,7 +83,7 @@ class Search:
             )
             match = self._with_first_half(step, match)
             prior.append(self._prior_after(step, match, inputs, prior[-1]))
-            matches.append(_unless_used(match, used))
+            matches.append(_unless_used(match, self._used))
         return matches, prior
 
     def has_another_models_thought(self, step: Step, match: Match) -> bool:
@@ -96,15 +97,16 @@ class Search:
         return not (all(map(self.history.is_from_this_model, records)) or self._may_be_its_own(step, match))
 
     def _may_be_its_own(self, step: Step, match: Match) -> bool:
-        """Whether this model may have given that answer too, under a prompt that has changed since."""
-        if step.call_keys:  # its id would have found it
-            return any(key.address in self.found for key in step.call_keys)
-        alike, ours = list(self.found.get(step.exchange_address, ())), step.hints("")
-        for record in self.found.get(step.answer_address, ()):  # a filter may have changed its question
-            if reasons.EARLIER_DIFFERS not in _differences(ours, record):
-                alike.append(record)
-        with_another_thought = {one.record.id for one in (*match.replies, *match.twins)}
-        return any(self.history.is_from_this_model(one) and one.id not in with_another_thought for one in alike)
+        """Whether this model may have given that answer too, under a prompt or an API key that has changed since."""
+        to_this_question = self.found.get(step.exchange_address, [])
+        in_this_scope = self.found.get(step.answer_address, [])  # a filter may have changed its question
+        may_be_out_of_sight = max(len(to_this_question), len(in_this_scope)) >= TWINS
+        if any(key.address in self.found for key in step.call_keys) or (may_be_out_of_sight and not step.call_keys):
+            return True
+        # A reply in this scope would have been found by such an id. One that is open has shown another thought.
+        ruled_out = {one.id for one in in_this_scope} if step.call_keys else {one.record.id for one in match.twins}
+        own = [one.id for one in (*to_this_question, *in_this_scope) if self.history.is_from_this_model(one)]
+        return any(id not in ruled_out and id not in self._used for id in own)
 
     def _has_only_other_models(self, address: str) -> bool:
         records = self.found.get(address, ())
