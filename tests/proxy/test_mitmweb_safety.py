@@ -15,7 +15,7 @@ from mitmproxy.test import tflow
 
 from tests.proxy.test_mitmweb import DEMAND, URL, opened
 from tests.support.loops import loop, record
-from tests.support.proxy import free_port, until
+from tests.support.proxy import until
 from tests.support.stores import health, metrics
 from tests.support.upstream import Answer, held
 from tests.support.web import command, flows, open_file, view
@@ -362,10 +362,7 @@ def test_view_sends_nothing_even_on_replay(tmp_path, confdir, upstream):
 
 
 def test_the_options_show_no_password(start_proxy):
-    store = f"redis://:store-secret@127.0.0.1:{free_port()}/0"
-    proxy = start_proxy(web=True, reasoning_store=store, upstream_auth="me:proxy-secret")
-    options = proxy.web("GET", "/options")
-    assert "store-secret" not in str(options) and "proxy-secret" not in str(options)
-    assert options["reasoning_store"]["value"].endswith(store.partition("@")[2])
+    proxy = start_proxy(web=True, upstream_auth="me:proxy-secret")
+    assert "proxy-secret" not in str(proxy.web("GET", "/options"))
     proxy.web("PUT", "/options", {"reasoning_web_secrets": True})
-    assert proxy.web("GET", "/options")["reasoning_store"]["value"] == store
+    assert proxy.web("GET", "/options")["upstream_auth"]["value"] == "me:proxy-secret"

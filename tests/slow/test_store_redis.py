@@ -8,6 +8,7 @@ from reasoning_relay import store
 from reasoning_relay.cli import main
 from reasoning_relay.store.backend import Selection, StoreUnavailable
 from reasoning_relay.store.encoding import FORMAT
+from tests.support.proxy import free_port
 from tests.support.redis_server import RedisServer
 from tests.support.stores import record, stats
 from tests.unit.test_store_contract import Contract
@@ -84,3 +85,10 @@ def test_a_bad_url_is_refused_without_its_password(server, capsys, url):
     assert main(["stats", "--store", url.format(address=f"127.0.0.1:{server.port}")]) == 2
     printed = capsys.readouterr().err
     assert "not a valid redis://" in printed and "hunter2" not in printed
+
+
+def test_the_options_of_mitmweb_show_the_store_without_its_password(start_proxy):
+    location = f"redis://:store-secret@127.0.0.1:{free_port()}/0"
+    options = start_proxy(web=True, reasoning_store=location).web("GET", "/options")
+    assert "store-secret" not in str(options)
+    assert options["reasoning_store"]["value"].endswith(location.partition("@")[2])
