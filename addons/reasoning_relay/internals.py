@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, cast
 
-from mitmproxy import connection, ctx, http, io
+from mitmproxy import addonmanager, connection, ctx, exceptions, hooks, http, io
 from mitmproxy.addons import cut, export, savehar
 
 type Substitute = Callable[[http.HTTPFlow], http.HTTPFlow]
@@ -66,6 +66,20 @@ def set_address(server: connection.Server, address: tuple[str, int]) -> None:
     server.state = connection.ConnectionState.CLOSED
     server.address = address
     server.state = state
+
+
+def pass_over_idle_addons() -> None:
+    """At each event mitmproxy prepares a call to every one of its forty addons, though few have that hook."""
+    manager = ctx.master.addons
+
+    async def trigger_event(event: hooks.Hook) -> None:
+        with suppress(exceptions.AddonHalt):
+            for addon in manager.chain:
+                if hasattr(addon, event.name) or hasattr(addon, "addons"):
+                    with addonmanager.safecall():
+                        await manager.invoke_addon(addon, event)
+
+    manager.trigger_event = trigger_event  # type: ignore[method-assign]
 
 
 def substitute_flows(when_saved: Substitute, when_exported: Substitute) -> None:

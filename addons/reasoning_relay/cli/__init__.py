@@ -13,7 +13,7 @@ from ..core.rules.reader import RulesError
 from ..core.text import parse_age
 from ..fixtures.format import FixtureError
 from ..store.backend import StoreRefused, StoreUnavailable
-from . import check, commands, demo, doctor, env, redact
+from . import check, commands, demo, doctor, env
 from .env import BundleError
 
 
@@ -121,7 +121,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--update", action="store_true", help="rewrite the fixtures that differ")
     sub.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="fixtures, or folders of them")
 
-    sub = command("redact", redact.run, "copy a fixture, and hide the text that patterns match")
+    sub = command("redact", commands.redact, "copy a fixture, and hide the text that patterns match")
     sub.add_argument(
         "--pattern", type=_pattern, action="append", required=True, metavar="REGEX", help="give as many as you need"
     )

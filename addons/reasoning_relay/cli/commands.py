@@ -1,5 +1,6 @@
 """The commands that take only a few lines each. They return the exit code."""
 
+import os
 import re
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from ..core.rules.reader import load_rules
 from ..core.text import format_size
 from ..fixtures import replay as replaying
 from ..fixtures.format import FixtureError, find_fixtures, read_fixture, write_fixture
+from ..fixtures.scrub import scrub_again
 from ..store.backend import Selection
 
 _NO_RELAY = "No relay is writing to this store. If yours is up and healthy, it uses another: name it with --store."
@@ -57,6 +59,29 @@ def replay(arguments: Namespace) -> int:
     if tally["failed"] and not arguments.rules:
         print(replaying.about_own_rules("--rules FILE"))
     return 2 if tally["unreadable"] else 1 if tally["failed"] else 0
+
+
+def redact(arguments: Namespace) -> int:
+    """0 if every pattern has hidden something and the copy replays, or else 1."""
+    copy, book = arguments.copy, load_rules(arguments.rules)
+    if os.path.lexists(copy):
+        raise FixtureError(f"{copy}: it exists; give another name for the copy")
+    if not copy.parent.is_dir():
+        raise FixtureError(f"{copy}: there is no folder {copy.parent}")
+    matched: set[re.Pattern[str]] = set()
+    write_fixture(copy, scrub_again(read_fixture(arguments.path), book, arguments.pattern, matched), may_replace=False)
+    print(f"wrote {copy}; {arguments.path} is unchanged")
+
+    unmatched = [pattern for pattern in arguments.pattern if pattern not in matched]
+    for pattern in unmatched:
+        print(f"nothing matches {pattern.pattern}")
+    _, differences = replaying.replay(read_fixture(copy), book, str(copy))
+    if differences:
+        print(f"the copy fails its replay:\n{replaying.brief(differences)}")
+        print("If the original passes, a pattern also matches the protocol, a refusal's wording or a clock.")
+        if not arguments.rules:
+            print(replaying.about_own_rules("--rules FILE"))
+    return 1 if unmatched or differences else 0
 
 
 def stats(arguments: Namespace) -> int:

@@ -64,6 +64,12 @@ def is_signed(thoughts: Thoughts) -> bool:
     return any(thought.signatures for thought in thoughts.values())
 
 
+def size_of(thoughts: Thoughts) -> int:
+    """The bytes of their texts and signatures."""
+    texts = [text for thought in thoughts.values() for text in (thought.text, *thought.signatures)]
+    return sum(len(text.encode(errors="backslashreplace")) for text in texts)
+
+
 def originals(thoughts: Thoughts) -> Object:
     """The thoughts as the store and fixtures hold them."""
     return {form: thought.original for form, thought in thoughts.items()}

@@ -10,7 +10,7 @@ from collections.abc import Awaitable
 from mitmproxy import connection, ctx, http, tcp
 
 from ..core.wire import limits
-from ..internals import allow_connections, connected_clients, hang_up_on
+from ..internals import allow_connections, connected_clients, hang_up_on, pass_over_idle_addons
 
 _DEFAULTS = {
     "flow_detail": 0,  # mitmdump's line for a flow can show ?key=
@@ -59,6 +59,7 @@ class Defaults:
     def running(self) -> None:
         gc.freeze()  # each full collection would walk all that was imported again
         sys.setswitchinterval(_TURN)
+        pass_over_idle_addons()
 
     def client_connected(self, client: connection.Client) -> None:
         allow_connections(client, _CONNECTIONS)

@@ -81,21 +81,26 @@ def messages_of(chat: Object, notes: Notes) -> Iterator[Said]:
         if message.get("name") and role != "tool":
             notes.add("left out the names on messages")
         content = message.get("content") or message.get("refusal")
-        yield Said(role, list(_parts(content, f"{param}.content", role in ("user", "tool"))), message, param)
+        yield Said(role, _parts(content, f"{param}.content", role in ("user", "tool")), message, param)
 
 
-def _parts(content: Json, param: str, may_have_files: bool) -> Iterator[Part]:
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
-    if not isinstance(parts, list):
+def _parts(content: Json, param: str, may_have_files: bool) -> list[Part]:
+    if not content:
+        return []
+    if isinstance(content, str):
+        return [Part("text", content, {}, param)]
+    if not isinstance(content, list):
         raise Untranslatable(param, "must be a text or a list of parts")
-    for at, part in enumerate(map(mapping, parts)):
-        kind, where = part.get("type"), f"{param}[{at}]"
-        if kind in ("text", "refusal"):
-            yield Part("text", string(part.get(kind)), part, where)
-        elif kind in ("image_url", "file") and may_have_files:
-            yield Part(kind, string(part.get(kind)) or string(mapping(part.get(kind)).get("url")), part, where)
-        else:
-            raise Untranslatable(where, "must be text" + (", an image or a file" if may_have_files else ""))
+    return [_part(mapping(part), f"{param}[{at}]", may_have_files) for at, part in enumerate(content)]
+
+
+def _part(part: Object, param: str, may_be_a_file: bool) -> Part:
+    kind = part.get("type")
+    if kind in ("text", "refusal"):
+        return Part("text", string(part.get(kind)), part, param)
+    if kind in ("image_url", "file") and may_be_a_file:
+        return Part(kind, string(part.get(kind)) or string(mapping(part.get(kind)).get("url")), part, param)
+    raise Untranslatable(param, "must be text" + (", an image or a file" if may_be_a_file else ""))
 
 
 def chat_error(error: Json) -> Object:

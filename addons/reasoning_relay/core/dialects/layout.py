@@ -49,9 +49,15 @@ def runs(layout: list[Object], items: list[Object]) -> Iterator[tuple[list[Objec
 
 def _find(marker: Object, markers: list[Object], start: int, named: set[str]) -> int | None:
     """The next item with the marker's id, or else the next of its kind that no other marker names."""
-    alike = [at for at in range(start, len(markers)) if markers[at]["kind"] == marker["kind"]]
-    same = [at for at in alike if marker["id"] and markers[at]["id"] == marker["id"]]
-    return next(iter(same or [at for at in alike if markers[at]["id"] not in named]), None)
+    unnamed = None
+    for at in range(start, len(markers)):
+        if markers[at]["kind"] != marker["kind"]:
+            continue
+        if marker["id"] and markers[at]["id"] == marker["id"]:
+            return at
+        if unnamed is None and markers[at]["id"] not in named:
+            unnamed = at
+    return unnamed
 
 
 def weave(layout: list[Object], items: list[Object]) -> list[Object]:

@@ -97,7 +97,9 @@ class Messages(Dialect):
     def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         if not (message.text or message.calls or message.attachments):
             return {}  # a message may not end in a thinking block
-        return _thoughts(layout.keep(_layout(stored), lambda block: policy[UNSIGNED_BLOCKS] or has_signature(block)))
+        kept = layout.keep(_layout(stored), lambda block: policy[UNSIGNED_BLOCKS] or has_signature(block))
+        is_whole = stored.keys() == {ContentBlocks.name} and kept == _layout(stored)
+        return stored if kept and is_whole else _thoughts(kept)
 
     def from_text(self, text: str, usual_form: str, policy: Policy) -> Thoughts:
         return _thoughts([{"item": {"type": "thinking", "thinking": text}}]) if policy[UNSIGNED_BLOCKS] else {}
@@ -130,15 +132,15 @@ def _layout(thoughts: Thoughts) -> list[Object]:
 
 
 def _read_assistant(blocks: list[Object], at: int) -> Message:
-    calls = [
-        Call(string(block.get("id")), string(block.get("name")), arguments_text(block.get("input")))
-        for block in blocks
-        if block.get("type") == "tool_use"
-    ]
-    text, hosted = split_content(
-        [block for block in blocks if not is_thinking(block) and block.get("type") != "tool_use"]
-    )
-    return Message("assistant", at, at + 1, text, hosted, calls, _thoughts(layout.outline(blocks, is_thinking)))
+    calls, others = [], []
+    for block in blocks:
+        if block.get("type") == "tool_use":
+            calls.append(Call(string(block.get("id")), string(block.get("name")), arguments_text(block.get("input"))))
+        elif not is_thinking(block):
+            others.append(block)
+    has_thinking = len(calls) + len(others) < len(blocks)
+    thoughts = _thoughts(layout.outline(blocks, is_thinking)) if has_thinking else {}
+    return Message("assistant", at, at + 1, *split_content(others), calls, thoughts)
 
 
 class _MessagesAssembler(Assembler):

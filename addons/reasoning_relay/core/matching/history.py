@@ -9,7 +9,6 @@ from ..dialects.inline import tag_pairs
 from ..model import Message, Request
 from ..open_webui.headers import may_be_open_webui
 from ..open_webui.prompts import opens_turn, take_off_templates
-from ..open_webui.replies import without_spaces
 from ..open_webui.thoughts import NOTHING, Brought, with_neighbours_joined
 from ..rules.policy import Policy, Target
 from ..wire.jsontext import dumps, hash_value, let_other_threads_run
@@ -80,20 +79,17 @@ class History:
     @cached_property
     def steps(self) -> list[Step]:
         """One for each assistant message."""
-        return [
-            Step(self.scope, place, self.messages[at], self.tags, self.brought.get(at, NOTHING), self.next_place)
-            for at, place in zip(self.replies, self._places, strict=False)
-        ]
+        return self._walk[:-1]
 
-    @property
+    @cached_property
     def next_place(self) -> Place:
         """That of the reply to come."""
-        return self._places[-1]
+        return self._walk[-1].place
 
     def step_of(self, reply: Message, thought: Brought) -> Step:
         """The reply to come, as the client will send it back. If it continues the last message, it takes its place."""
         place = self.steps[-1].place if self.continues else self.next_place
-        return Step(self.scope, place, reply, self.tags, thought, self.next_place)
+        return Step(self.scope, place, reply, self.tags, thought)
 
     def fused_place(self, place: Place, end: int) -> Place:
         """The place as if its turn held no replies, but only the tools' results up to the message at `end`."""
@@ -104,9 +100,9 @@ class History:
         return place._replace(earlier=results.hexdigest())
 
     @cached_property
-    def _places(self) -> list[Place]:
-        """The place of each assistant message, and then that of the reply to come."""
-        places: list[Place] = []
+    def _walk(self) -> list[Step]:
+        """A step for each assistant message, and then an empty one for the reply to come."""
+        steps: list[Step] = []
         tools, system = digest(dumps(self.tools)), SystemPrompt()
         earlier, asked, question = hashlib.sha256(), "", _read_question("")
         turn, turn_start, before_turn, has_results = 0, 0, "", False
@@ -115,9 +111,10 @@ class History:
             if message.role == "assistant":
                 documents = question.documents_after_results if has_results else question.documents
                 inputs = system, tools, earlier.hexdigest(), question.words, documents
-                places.append(Place(*inputs, len(places), turn, turn_start, before_turn))
+                place = Place(*inputs, len(steps), turn, turn_start, before_turn)
+                steps.append(step := Step(self.scope, place, message, self.tags, self.brought.get(at, NOTHING)))
                 calls = "".join([f"{call.id}\0{call.name}\0{call.arguments}\0" for call in message.calls])
-                _add(earlier, message, calls.encode("utf-8", "surrogatepass") + without_spaces(message.text))
+                _add(earlier, message, calls.encode("utf-8", "surrogatepass") + step.spaceless)
             elif message.role == "system":
                 system = system.followed_by(self._read_system_message(message))
             elif opens_turn(message, self.messages[at - 1] if at else None):
@@ -127,7 +124,7 @@ class History:
             else:
                 _add(earlier, message, _plain(message.text))
                 has_results = True
-        return places
+        return steps
 
     def _read_system_message(self, message: Message) -> SystemPrompt:
         text = message.text.replace("\0", "").strip()

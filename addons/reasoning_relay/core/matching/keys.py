@@ -60,14 +60,21 @@ class Inputs(NamedTuple):
     ignores_clocks: bool
 
 
-def _key(proof: str, *parts: str) -> Key:
-    made = digest(proof, *parts, size=64)
+def _hash(words: str) -> str:
+    """Quicker than `digest`, for parts that hold no spaces. The last may."""
+    return hashlib.sha256(words.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def _key(proof: str, made: str) -> Key:
     return Key(proof, made[:_ADDRESS], made[_ADDRESS:])
 
 
 def ticket_key(ticket: str) -> Key:
     """Release 0.2.0 handed out a random ticket with each thought, and chats still hold those."""
-    return _key(TICKET, "copy", ticket)
+    return _key(TICKET, _hash(f"ticket {ticket}"))
+
+
+_NO_THOUGHT = _key(THOUGHT, "")
 
 
 def signature_addresses(thoughts: Thoughts) -> list[str]:
@@ -79,63 +86,56 @@ def signature_addresses(thoughts: Thoughts) -> list[str]:
 class Step:
     """An assistant message at its place."""
 
-    def __init__(
-        self, scope: Scope, place: Place, message: Message, tags: Pairs, brought: Brought, next_place: Place
-    ) -> None:
-        self.scope, self.place, self.message, self.brought = scope, place, message, brought
-        self._tags, self._next_place = tags, next_place
+    def __init__(self, scope: Scope, place: Place, message: Message, tags: Pairs, brought: Brought) -> None:
+        self.scope, self.place, self.message, self._tags, self.brought = scope, place, message, tags, brought
+        self.spaceless = without_spaces(message.text) if message.text else b""
         thought = without_spaces(brought.text) if brought.text else b""
-        made = hashlib.sha256(b"thought " + thought).hexdigest() if thought else ""
-        self.thought = Key(THOUGHT, made[:_ADDRESS], made[_ADDRESS:])  # empty if it has none
+        self.thought = _key(THOUGHT, hashlib.sha256(b"thought " + thought).hexdigest()) if thought else _NO_THOUGHT
         self.has_long_thought = len(thought) >= LONG_THOUGHT
         self.other_thoughts = {form: one for form, one in message.thoughts.items() if form != brought.form}
 
     def at(self, place: Place) -> "Step":
-        return Step(self.scope, place, self.message, self._tags, self.brought, self._next_place)
+        return Step(self.scope, place, self.message, self._tags, self.brought)
 
     def with_thought(self, text: str) -> "Step":
-        brought = self.brought._replace(text=text)
-        return Step(self.scope, self.place, self.message, self._tags, brought, self._next_place)
+        return Step(self.scope, self.place, self.message, self._tags, self.brought._replace(text=text))
 
     def with_calls(self, calls: Sequence[Call]) -> "Step":
-        message = self.message._replace(calls=calls)
-        return Step(self.scope, self.place, message, self._tags, self.brought, self._next_place)
+        return Step(self.scope, self.place, self.message._replace(calls=calls), self._tags, self.brought)
 
     # The keys that no one could guess.
 
     @cached_property
     def call_keys(self) -> list[Key]:
         """The question is no part of these, so that an id which two questions have led to is seen to be no secret."""
-        return [
-            _key(CALL_ID, self.scope.secret, call.id, calls)
-            for call in self.message.calls
-            if is_unguessable(call.id, call.name)
-            for calls in [self.answer if len(self.message.calls) == 1 else _digest_of_calls([call])]
-        ]
+        keys = []
+        for call in self.message.calls:
+            if is_unguessable(call.id, call.name):
+                of_the_call = self.answer if len(self.message.calls) == 1 else _digest_of_calls([call])
+                keys.append(_key(CALL_ID, _hash(f"call {self.scope.secret} {of_the_call} {call.id}")))
+        return keys
 
     @property
     def chat_keys(self) -> list[Key]:
         chat, place = self.scope.chat_secret, self.place
-        return [_key(CHAT_ID, chat, place.question, str(place.depth))] if chat else []
+        return [_key(CHAT_ID, _hash(f"chat {chat} {place.question} {place.depth}"))] if chat else []
 
     # The same inputs.
 
-    @cached_property
+    @property
     def _prompt(self) -> str:
         place = self.place
-        return digest(
-            self.scope.secret, place.system.without_dates, place.tools, place.earlier, place.question, size=64
-        )
+        return f"{self.scope.secret} {place.system.without_dates} {place.tools} {place.earlier} {place.question}"
 
     @property
     def prompt_address(self) -> str:
         """Of all answers to this prompt."""
-        return self._prompt[:_ADDRESS]
+        return _hash(f"prompt {self._prompt}")[:_ADDRESS]
 
     @cached_property
     def exact_address(self) -> str:
         """Of those with this very answer. A common question has more answers than a lookup gives."""
-        return digest(self._prompt, self.answer)
+        return _hash(f"exact {self._prompt} {self.answer}")[:_ADDRESS]
 
     @property
     def answer_address(self) -> str:
@@ -147,18 +147,20 @@ class Step:
         """Of this answer to this question, at any host. It opens nothing, and shows that another model gave it."""
         return digest("exchange", self.place.question, self.answer)
 
-    def inputs(self, prior: str, may_have_moved: bool = False) -> list[Inputs]:
-        """`prior` is a digest of the reasoning in the prompt. A client moves documents on to its newest question."""
-        system, documents = self.place.system, [self.place.documents]
-        if may_have_moved and (self.place.documents or self._next_place.documents):
-            documents = list(dict.fromkeys([*documents, self._next_place.documents, ""]))
-        prompts = [system.exact, system.without_clocks] if system.utc_offsets else [system.exact]
-        return [
-            Inputs(made[:16], made[16:], ignores_clocks=prompt != system.exact)
-            for prompt in prompts
-            for held in documents
-            for made in [digest(self._prompt, prompt, held, prior, size=64)]
-        ]
+    def inputs(self, prior: str, newest_documents: str | None = None) -> list[Inputs]:
+        """`prior` is a digest of the reasoning in the prompt.
+
+        A client moves documents on to its newest question. With `newest_documents`, it allows for that.
+        """
+        system, own = self.place.system, self.place.documents
+        may_have_moved = newest_documents is not None and (own or newest_documents)
+        documents = dict.fromkeys([own, newest_documents, ""]) if may_have_moved else [own]
+        readings = []
+        for prompt in (system.exact, system.without_clocks) if system.utc_offsets else (system.exact,):
+            for held in documents:
+                made = _hash(f"inputs {self._prompt} {prompt} {held} {prior}")
+                readings.append(Inputs(made[:16], made[16:], prompt != system.exact))
+        return readings
 
     def exact_key(self, inputs: Inputs) -> Key:
         return Key(SAME_INPUTS, self.exact_address, inputs.secret + self.answer)
@@ -173,13 +175,13 @@ class Step:
     def hints(self, prior: str) -> list[str]:
         place = self.place
         parts = place.question, place.earlier, place.system.without_clocks, place.tools, prior, place.documents
-        return [digest(self.scope.secret, part, size=2) for part in parts]
+        return [_hash(f"hint {self.scope.secret} {part}")[:2] for part in parts]
 
     # The answer.
 
     @cached_property
     def text(self) -> bytes:
-        return visible_text(self.message.text, self._tags)
+        return visible_text(self.message.text, self.spaceless, self._tags)
 
     @cached_property
     def answer(self) -> str:

@@ -73,18 +73,16 @@ class Search:
         That is the reasoning in the prompt which was not itself made from the prompt. It counts as an input.
         """
         matches: list[Match] = []
-        prior = [""]
+        priors = [prior := ""]
         for step in self.history.steps:
             let_other_threads_run(step.place.depth)
-            inputs = step.inputs(prior[-1], may_have_moved=True)
-            match = self._by_secret(step) or self._by_fused_inputs(step, prior[-1]) or self._by_inputs(step, inputs)
-            match = (
-                match or (fallback and fallback(step, prior[-1], matches)) or Match(self._why_missed(step, prior[-1]))
-            )
+            inputs = step.inputs(prior, self.history.next_place.documents)
+            match = self._by_secret(step) or self._by_fused_inputs(step, prior) or self._by_inputs(step, inputs)
+            match = match or (fallback and fallback(step, prior, matches)) or Match(self._why_missed(step, prior))
             match = self._with_first_half(step, match)
-            prior.append(self._prior_after(step, match, inputs, prior[-1]))
+            priors.append(prior := self._prior_after(step, match, inputs, prior))
             matches.append(_unless_used(match, self._used))
-        return matches, prior
+        return matches, priors
 
     def has_another_models_thought(self, step: Step, match: Match) -> bool:
         """A short thought has no address, as whoever has the store could test guesses at it. So its answer tells."""
@@ -173,7 +171,7 @@ class Search:
     def _by_fused_inputs(self, step: Step, prior: str) -> Match | None:
         if not (fused := self.as_fused(step)):
             return None
-        for inputs in fused.inputs(prior, may_have_moved=True):
+        for inputs in fused.inputs(prior, self.history.next_place.documents):
             opened = self._open(fused.exact_key(inputs))
             if opened := [one for one in opened if step.place.system.has_clocks_like(one.contents.utc_offsets)]:
                 return Match(SAME_INPUTS, [self._best_last(step, opened)[-1].with_earlier])

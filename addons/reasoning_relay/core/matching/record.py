@@ -18,7 +18,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ..dialects import join_thoughts, thoughts_from
-from ..model import Json, Object, Thoughts, originals
+from ..model import Json, Object, Thoughts, originals, size_of
 from ..wire.jsontext import to_bytes
 
 TWINS = 16  # a store gives at most this many records for an address, the newest
@@ -86,6 +86,7 @@ class Opened:
         self.thoughts: Thoughts = thoughts_from(contents.reasoning)
         as_json = to_bytes(contents.reasoning) if contents.reasoning else b""
         self.size, self.reasoning_digest = len(as_json), hashlib.sha256(as_json).hexdigest()
+        self.text_size = size_of(self.thoughts)
 
     @cached_property
     def with_earlier(self) -> "Opened":

@@ -17,12 +17,16 @@ _OUTPUT_START, _OUTPUT_END = b"<code_interpreter_output>", b"</code_interpreter_
 _PYTHON_LITERAL = 100_000  # characters; the parser's memory grows fast
 
 
-def visible_text(answer: str, tags: inline.Pairs) -> bytes:
-    """What is left of an answer without its reasoning, and the markup, spacing and code output that come and go."""
+def visible_text(answer: str, spaceless: bytes, tags: inline.Pairs) -> bytes:
+    """What is left of an answer without its reasoning, and the markup, spacing and code output that come and go.
+
+    `spaceless` is the answer `without_spaces`, which for most is all there is to do.
+    """
     if not answer:
         return b""
-    answer = inline.split(answer, (*tags, _FOLDED_THOUGHT))[0]
-    text = without_spaces(_MARKUP.sub(lambda found: "" if found[0].endswith(">") else _CODE_START, answer))
+    rest = inline.split(answer, (*tags, _FOLDED_THOUGHT))[0]
+    rest = _MARKUP.sub(lambda found: "" if found[0].endswith(">") else _CODE_START, rest)
+    text = spaceless if rest == answer else without_spaces(rest)
     return text.rpartition(_OUTPUT_START)[0] if text.endswith(_OUTPUT_END) else text
 
 

@@ -9,7 +9,7 @@ from ..matching.history import History
 from ..matching.recall import Recall
 from ..matching.record import Opened
 from ..matching.scope import digest
-from ..model import SUMMARY, Message, Thought, Thoughts, is_signed
+from ..model import SUMMARY, Message, Thought, Thoughts, is_signed, size_of
 from ..open_webui.replies import without_spaces
 from ..report import Action, Verdict
 from ..rules.keys import BUDGET, ON_MISS, SUMMARY_ONLY, TURNS, UNTOUCHED
@@ -140,7 +140,7 @@ class Chooser:
         has_moved = prefix and (message.start < self._last_signed or not prefix.fits(thinking[-1].contents.prefix))
         if has_moved and is_signed(stored):
             return {}, self._verdict(message, "skipped", reasons.PREFIX_CHANGED, "prefix_bound", lost=True)
-        return self._fit(message, stored, match.why)
+        return self._fit(message, stored, thinking[-1], match.why)
 
     def _own_replies(self, number: int) -> Sequence[Opened]:
         return [one for one in self._recall.matches[number].usable if self._history.is_from_this_model(one.record)]
@@ -158,10 +158,11 @@ class Chooser:
         thoughts = {} if is_a_summary else self._dialect.from_text(self._brought[number], usual_form, self._policy)
         if not thoughts:
             return {}, self._without_its_reply(number)
-        return thoughts, self._restored(self._history.steps[number].message, thoughts, BROUGHT)
+        start = self._history.steps[number].message.start
+        return thoughts, Verdict(start, "restored", BROUGHT, self._usual_rule, size_of(thoughts))
 
-    def _fit(self, message: Message, stored: Thoughts, proof: str) -> _Choice:
-        """The stored reasoning in the forms that this provider takes."""
+    def _fit(self, message: Message, stored: Thoughts, reply: Opened, proof: str) -> _Choice:
+        """The stored reasoning in the forms that this provider takes. It is the reply's, or ends with that."""
         sendable = self._dialect.sendable(stored, message, self._plan.body, self._policy)
         allowed = {form: thought for form, thought in sendable.items() if form not in self._stripped}
         if not allowed:
@@ -169,7 +170,8 @@ class Chooser:
             return {}, self._verdict(message, "skipped", why, _KEY_FOR.get(why, ""))
         if self._banned and signature_digests(allowed.values()) & self._banned:
             return {}, Verdict(message.start, "skipped", reasons.REFUSED, "learned", lost=True)
-        return allowed, self._restored(message, allowed, proof)
+        size = reply.text_size if allowed == reply.thoughts else size_of(allowed)
+        return allowed, Verdict(message.start, "restored", proof, self._usual_rule, size)
 
     def _fill(self, message: Message, thoughts: Thoughts, verdict: Verdict, from_store: Verdict) -> _Choice | None:
         """Adds the rule's filler, if the message still lacks what the provider demands."""
@@ -181,9 +183,6 @@ class Chooser:
             return filled, verdict
         reason = "the client's reasoning is in another form" if verdict.action == "kept" else verdict.reason
         return filled, self._verdict(message, "filled", reason, "on_miss", lost=from_store.lost)
-
-    def _restored(self, message: Message, thoughts: Thoughts, how: str) -> Verdict:
-        return Verdict(message.start, "restored", how, self._usual_rule, sum(map(_size, thoughts.values())))
 
     def _verdict(self, message: Message, action: Action, reason: str, key: str = "", lost: bool = False) -> Verdict:
         return Verdict(message.start, action, reason, self._policy.rule_for(key) if key else self._usual_rule, 0, lost)
@@ -236,11 +235,6 @@ def _why_not_sent(stored: Thoughts, sendable: Thoughts, policy: Policy) -> str:
     if sendable:
         return _FORM_STRIPPED
     return _ONLY_A_SUMMARY if policy[SUMMARY_ONLY] and not is_signed(stored) else "nothing in it can go back here"
-
-
-def _size(thought: Thought) -> int:
-    text_size = len(thought.text) if thought.text.isascii() else len(encode(thought.text))
-    return text_size + sum(map(len, thought.signatures))
 
 
 def _why_left_out(turns: str, message: Message, age: int) -> str:

@@ -50,16 +50,19 @@ class Prefix:
 
     def fits(self, mark: str) -> bool:
         """A reply with no mark is tried. If it is refused, that heals."""
-        return not mark or mark == self.mark() or (not self._last_signature and mark.startswith(self.mark()))
+        ours = self.mark()
+        return not mark or mark == ours or (not self._last_signature and mark.startswith(ours))
 
 
 def _significant(item: Json) -> Json:
     """Clients move their cache marks forward at each step, and spell a text as a block to hold one."""
-    if isinstance(item, list):
-        parts = [_significant(part) for part in item]
-        only = parts[0] if len(parts) == 1 and isinstance(parts[0], dict) else {}
-        return only["text"] if only.keys() == {"type", "text"} else parts
     if isinstance(item, dict):
-        kept = sorted(item.keys() - {"cache_control"})
-        return {key: _significant(item[key]) if key == "content" else item[key] for key in kept}
-    return item
+        kept = {key: item[key] for key in sorted(item) if key != "cache_control"}
+        if "content" in kept:
+            kept["content"] = _significant(kept["content"])
+        return kept
+    if not isinstance(item, list):
+        return item
+    parts = list(map(_significant, item))
+    is_one_text = len(parts) == 1 and isinstance(parts[0], dict) and parts[0].keys() == {"type", "text"}
+    return parts[0]["text"] if is_one_text else parts

@@ -1,6 +1,7 @@
 """Reads and writes JSON of any shape and size."""
 
 import base64
+import gc
 import json
 import marshal
 import time
@@ -58,17 +59,12 @@ def parse_at_any_depth(data: bytes) -> Object:
 
 
 def _check_nesting(value: Json) -> None:
-    level: list[Json] = [[value]]
-    for _ in range(limits.NESTING + 1):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
+    level = [value]
+    for _ in range(limits.NESTING):
+        if not (level := gc.get_referents(*level)):  # all that its lists and objects hold, with no loop in Python
             return
-    raise Unreadable(_TOO_DEEP)
+    if any(isinstance(inner, dict | list) for inner in level):
+        raise Unreadable(_TOO_DEEP)
 
 
 def with_member(holder: Object, path: list[str], value: Json) -> Object:

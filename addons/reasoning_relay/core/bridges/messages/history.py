@@ -10,6 +10,7 @@ from ..base import Untranslatable
 from ..chat import Notes, Part, messages_of
 
 _DATA_URL = re.compile(r"data:([\w/+.-]+)(?:;[\w=.-]+)*?;base64,")
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _THINKING_KEYS = ("type", "thinking", "signature", "data")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
@@ -81,7 +82,7 @@ class _Calls:
         if not isinstance(arguments, dict):
             self._notes.add("wrapped arguments that are not a JSON object")
             arguments = {"invalid_arguments": as_written}
-        id = re.sub(r"[^A-Za-z0-9_-]", "_", sent_id) or "call"
+        id = _NOT_IN_AN_ID.sub("_", sent_id) or "call"
         while id in self._used:
             id += f"_{len(self._used)}"
         self._sent_ids.add(sent_id)

@@ -96,11 +96,13 @@ class ChatCompletions(Dialect):
         return {}
 
     def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
+        field = self.field(policy)
+        if stored.keys() == {self.text_field} and field in (None, self.text_field) and not policy[SUMMARY_ONLY]:
+            return stored  # the usual case
         fitted = [fit for form in stored if form in FORMS and (fit := FORMS[form].fit(stored[form], message))]
         structured = {thought.form: thought for thought in fitted if not FORMS[thought.form].is_plain_text}
         if policy[SUMMARY_ONLY]:
             return {form: thought for form, thought in structured.items() if thought.signatures or not thought.original}
-        field = self.field(policy)
         texts = {thought.form: thought for thought in fitted if thought.form not in structured}
         texts = texts or _text_of_details(stored, field)
         return _in_field(texts, field, policy) | structured

@@ -33,18 +33,21 @@ def phases_only(entries: list[Object]) -> list[Object]:
 
 def with_item_ids(items: list[Object], entries: Json) -> list[Object]:
     """What the client has sent stays. If it has joined messages, the last one's entry stands for them."""
-    of_messages = [entry for entry in objects(entries) if "length" in entry]
-    of_calls = {string(entry.get("call_id")): entry for entry in objects(entries) if "call_id" in entry}
-    items = _split_again(items, [integer(entry["length"]) for entry in of_messages])
-    positions = [at for at, item in enumerate(items) if is_message(item)]
-    found = dict(zip(reversed(positions), reversed(of_messages), strict=False))
+    entries = objects(entries)
+    found: dict[int, Object] = {}  # each item's entry, by its position
+    if of_messages := [entry for entry in entries if "length" in entry]:
+        items = _split_again(items, [integer(entry["length"]) for entry in of_messages])
+        positions = [at for at, item in enumerate(items) if is_message(item)]
+        found |= zip(reversed(positions), reversed(of_messages), strict=False)
+    of_calls = {string(entry["call_id"]): entry for entry in entries if "call_id" in entry}
     found |= {at: entry for at, item in enumerate(items) if (entry := of_calls.get(string(item.get("call_id"))))}
-    return _in_their_order([_with_its_id(item, found.get(at, {})) for at, item in enumerate(items)], entries)
+    items = [_with_its_id(item, found.get(at, {})) for at, item in enumerate(items)]
+    return _in_their_order(items, entries) if len(items) > 1 else items
 
 
-def _in_their_order(items: list[Object], entries: Json) -> list[Object]:
+def _in_their_order(items: list[Object], entries: list[Object]) -> list[Object]:
     """Chat Completions has a reply's text before its calls, wherever it stood."""
-    order = {entry["id"]: at for at, entry in enumerate(objects(entries)) if string(entry.get("id"))}
+    order = {entry["id"]: at for at, entry in enumerate(entries) if string(entry.get("id"))}
     is_known = all(string(item.get("id")) in order for item in items)
     return sorted(items, key=lambda item: order[item["id"]]) if is_known else items
 
