@@ -1,5 +1,6 @@
 """The store as a file."""
 
+import shutil
 import sqlite3
 import stat
 import threading
@@ -46,6 +47,16 @@ def test_an_empty_file_that_was_made_for_it_is_closed_to_others(tmp_path):
     (path := tmp_path / "store.db").touch(0o644)
     assert stats(path).replies == 0
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_a_lookup_made_while_the_store_was_read_only_does_not_keep_it_so(backend, path, tmp_path):
+    left_by_a_kill = shutil.copytree(path.parent, tmp_path / "copy") / path.name
+    with closing(store.connect(str(left_by_a_kill))) as reader, closing(store.connect(str(left_by_a_kill))) as writer:
+        with closing(sqlite3.connect(f"{left_by_a_kill.as_uri()}?mode=ro&readonly_shm=1", uri=True)) as read_only:
+            read_only.execute("SELECT * FROM facts").fetchall()
+            assert reader.stats().replies == 1
+        writer.put([record("b")], 2)
+        assert reader.stats().replies == 2
 
 
 @pytest.mark.parametrize("command", ["stats", "forget --all"])

@@ -118,7 +118,7 @@ class StoreFile:
             raise StoreRefused(f"there is no store at {self._path}; name the relay's with --store")
         if self._create() and self._inode:
             log.warning("the store %s is gone; starting a new one", self._path)
-        self._inode, self._is_read_only = _inode(self._path), not os.access(self._path, os.W_OK)
+        self._inode = _inode(self._path)
         db = sqlite3.connect(self._path, timeout=_BUSY_TIME, isolation_level=None, check_same_thread=False)
         try:
             if self._is_new(db):
@@ -126,6 +126,7 @@ class StoreFile:
             db.executescript(
                 "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608"
             )
+            self._is_read_only = not os.access(self._path, os.W_OK) or _has_a_read_only_index(db)
         except BaseException:
             db.close()
             raise
@@ -178,6 +179,18 @@ class StoreFile:
             db.execute("BEGIN IMMEDIATE")
             for statement in tables.SCHEMA if self._is_new(db) else ():  # another process may have been first
                 db.execute(statement)
+
+
+def _has_a_read_only_index(db: sqlite3.Connection) -> bool:
+    """A process opens the -shm file once. So a connection made beside a read-only one cannot write either."""
+    db.execute("PRAGMA busy_timeout = 0")
+    try:
+        db.executescript("BEGIN IMMEDIATE; ROLLBACK")
+    except sqlite3.Error as error:
+        return tables.error_code(error) == sqlite3.SQLITE_READONLY
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {_BUSY_TIME * 1000}")
+    return False
 
 
 def _patiently(attempt: Callable[[], bool]) -> bool:
