@@ -2,6 +2,7 @@
 
 import base64
 import json
+import socket
 import sqlite3
 import ssl
 import zlib
@@ -10,7 +11,7 @@ from contextlib import closing
 import pytest
 from mitmproxy.io import read_flows_from_paths
 
-from tests.support.proxy import cli
+from tests.support.proxy import cli, free_port
 from tests.support.upstream import Authority, Upstream
 from tests.support.wire import CHAT, OPEN_WEBUI, TICKET, assistant, chat_stream, reasoning_in, user
 
@@ -93,6 +94,24 @@ def test_what_proxyauth_refuses_stays_refused_and_its_password_is_not_saved(star
     assert [flow.metadata.get("proxyauth") for flow in read_flows_from_paths([str(tmp_path / "flows")])][-2:] == [
         ["me", ""]
     ] * 2
+
+
+@pytest.mark.parametrize("ending", ["", " X\r\nno colon in sk-cut-off\r\n\r\n"], ids=["cut off", "malformed"])
+def test_a_request_that_cannot_be_parsed_leaves_no_key_in_the_log(start_proxy, upstream, ending):
+    proxy = start_proxy()
+    head = f"POST {upstream.url}{CHAT} HTTP/1.1\r\nAuthorization: Bearer sk-cut-off\r\nAccept:{ending}"
+    with socket.create_connection(("127.0.0.1", proxy.port)) as client:
+        client.sendall(head.encode())
+        client.shutdown(socket.SHUT_WR)
+        client.recv(1)
+    proxy.stop()
+    assert "sk-cut-off" not in proxy.log
+
+
+def test_the_log_names_a_server_that_takes_no_connection(start_proxy):
+    proxy, server = start_proxy(), f"127.0.0.1:{free_port()}"
+    assert proxy.send(f"http://{server}/page", headers={"content-type": "text/plain"}).status == 502
+    proxy.await_log(f"could not connect to {server}")
 
 
 def test_neither_the_log_nor_the_store_holds_keys_prompts_or_results(start_proxy, upstream):

@@ -19,19 +19,10 @@ _DEFAULTS = {
     "connection_strategy": "lazy",  # or reverse mode would drop a refused client before it can be told why
     "web_columns": ["icon", "path", "status", "comment", "time"],
 }
-_CHATTER = ("client connect", "client disconnect", "server connect", "server disconnect", "Streaming re")
 _TURN = 0.0005  # seconds for which a busy thread keeps Python. A token needs several turns, and the default is 5 ms.
 _MESSAGES = 100  # of a WebSocket or TCP flow, all of which mitmproxy would keep
 _CONNECTIONS = 10_000  # from one client to one address. Behind an egress proxy, all hosts have the same.
 _FAREWELL, _POLL = 1.0, 0.01  # seconds
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    return (
-        record.levelno > logging.INFO
-        or not str(record.msg).startswith(_CHATTER)
-        or ctx.options.termlog_verbosity == "debug"
-    )
 
 
 async def _hang_up_on_all() -> None:
@@ -51,10 +42,13 @@ class Defaults:
         options.update(
             **{name: value for name, value in _DEFAULTS.items() if name in options and not options.has_changed(name)}
         )
-        if "termlog_verbosity" in options:
-            logging.getLogger("mitmproxy.proxy.server").addFilter(_is_news)
         if isinstance(sys.stdout, io.TextIOWrapper):  # only the flow lines, now gone, used to flush it
             sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+
+    def configure(self, updated: set[str]) -> None:
+        """Below a warning, mitmproxy logs each connection, and quotes whatever it cannot parse, keys included."""
+        is_debugging = getattr(ctx.options, "termlog_verbosity", "") == "debug"
+        logging.getLogger("mitmproxy.proxy.server").setLevel(logging.NOTSET if is_debugging else logging.WARNING)
 
     def running(self) -> None:
         gc.freeze()  # each full collection would walk all that was imported again

@@ -1,14 +1,18 @@
 """Explains why a provider could not be reached, to the person in the chat and in the log."""
 
+import logging
 import re
 from weakref import WeakKeyDictionary
 
 from mitmproxy import http
+from mitmproxy.proxy import server_hooks
 
 from ..core.dialects import api_for
 from ..core.text import printable
 from .journal import Journal
 from .messages import error_response
+
+log = logging.getLogger(__name__)
 
 # mitmproxy's wording of a failure, the cause and the fix. The wording is never passed on, as it can quote traffic.
 _EXPLANATIONS = (
@@ -59,6 +63,12 @@ class Failures:
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         if flow.server_conn.connected:
             self._journal.resolved("upstream", _server_of(flow))
+
+    def server_connect_error(self, data: server_hooks.ServerConnectionHookData) -> None:
+        """For a tunnel or a web page, this is all that the log says."""
+        assert data.server.address
+        host, port = data.server.address[:2]
+        log.info("could not connect to %s:%d: %s", printable(host, 255), port, printable(data.server.error or "", 300))
 
     def answer(self, flow: http.HTTPFlow) -> http.Response | None:
         """What the client gets in place of mitmproxy's HTML page, on a model API's path."""
