@@ -69,13 +69,13 @@ def set_address(server: connection.Server, address: tuple[str, int]) -> None:
 
 
 def pass_over_idle_addons() -> None:
-    """At each event mitmproxy prepares a call to every one of its forty addons, though few have that hook."""
+    """Replaces `AddonManager.trigger_event`, which prepares a call to all forty addons, though few have the hook."""
     manager = ctx.master.addons
 
     async def trigger_event(event: hooks.Hook) -> None:
         with suppress(exceptions.AddonHalt):
             for addon in manager.chain:
-                if hasattr(addon, event.name) or hasattr(addon, "addons"):
+                if hasattr(addon, event.name) or hasattr(addon, "addons"):  # a script's addons are inside another
                     with addonmanager.safecall():
                         await manager.invoke_addon(addon, event)
 

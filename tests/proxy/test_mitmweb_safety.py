@@ -366,3 +366,12 @@ def test_the_options_show_no_password(start_proxy):
     assert "proxy-secret" not in str(proxy.web("GET", "/options"))
     proxy.web("PUT", "/options", {"reasoning_web_secrets": True})
     assert proxy.web("GET", "/options")["upstream_auth"]["value"] == "me:proxy-secret"
+
+
+def test_replay_does_not_log_what_a_server_sends_past_its_length(proxy, upstream):
+    too_long = Answer(b"{} a confidential answer", headers={"Content-Length": "2"})
+    upstream.script(b"{}", too_long)
+    proxy.chat(URL, [user("Hello.")], stream=False)
+    proxy.web("POST", f"/flows/{flows(proxy)[-1]['id']}/replay")
+    until(lambda: "replayed" in flows(proxy)[-1]["comment"], "the replay")
+    assert "confidential" not in proxy.log

@@ -108,6 +108,16 @@ def test_a_request_that_cannot_be_parsed_leaves_no_key_in_the_log(start_proxy, u
     assert "sk-cut-off" not in proxy.log
 
 
+def test_a_tls_handshake_that_is_none_is_not_quoted_in_the_log(start_proxy):
+    proxy = start_proxy()
+    with socket.create_connection(("127.0.0.1", proxy.port)) as client:
+        client.sendall(b"CONNECT 127.0.0.1:1 HTTP/1.1\r\n\r\n")
+        assert b" 200 " in client.recv(1000)
+        client.sendall(b"\x16\x03\x01\x00\x05hello Authorization: Bearer sk-cut-off")
+        proxy.await_log("Cannot parse ClientHello")
+    assert b"sk-cut-off".hex() not in proxy.log
+
+
 def test_the_log_names_a_server_that_takes_no_connection(start_proxy):
     proxy, server = start_proxy(), f"127.0.0.1:{free_port()}"
     assert proxy.send(f"http://{server}/page", headers={"content-type": "text/plain"}).status == 502

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Awaitable
 
 from mitmproxy import connection, ctx, http, tcp
+from mitmproxy.log import ALERT
 
 from ..core.wire import limits
 from ..internals import allow_connections, connected_clients, hang_up_on, pass_over_idle_addons
@@ -19,10 +20,28 @@ _DEFAULTS = {
     "connection_strategy": "lazy",  # or reverse mode would drop a refused client before it can be told why
     "web_columns": ["icon", "path", "status", "comment", "time"],
 }
+# At INFO these log each connection, and quote whatever mitmproxy cannot parse, keys included.
+_OF_CONNECTIONS = [logging.getLogger(name) for name in ("mitmproxy.proxy.server", "mitmproxy.addons.clientplayback")]
 _TURN = 0.0005  # seconds for which a busy thread keeps Python. A token needs several turns, and the default is 5 ms.
 _MESSAGES = 100  # of a WebSocket or TCP flow, all of which mitmproxy would keep
 _CONNECTIONS = 10_000  # from one client to one address. Behind an egress proxy, all hosts have the same.
 _FAREWELL, _POLL = 1.0, 0.01  # seconds
+
+
+def _is_debugging() -> bool:
+    return getattr(ctx.options, "termlog_verbosity", "") == "debug"
+
+
+def _without_traffic(record: logging.LogRecord) -> bool:
+    """Cuts the two kinds of warning that quote traffic: a failed assertion, and a TLS handshake that is none."""
+    if _is_debugging():
+        return True
+    if record.exc_info:
+        _, error, frames = record.exc_info
+        record.exc_info = RuntimeError, RuntimeError(type(error).__name__), frames
+    start, cause, _ = str(record.msg).partition("Cannot parse ClientHello")
+    record.msg = start + cause
+    return True
 
 
 async def _hang_up_on_all() -> None:
@@ -46,9 +65,9 @@ class Defaults:
             sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
 
     def configure(self, updated: set[str]) -> None:
-        """Below a warning, mitmproxy logs each connection, and quotes whatever it cannot parse, keys included."""
-        is_debugging = getattr(ctx.options, "termlog_verbosity", "") == "debug"
-        logging.getLogger("mitmproxy.proxy.server").setLevel(logging.NOTSET if is_debugging else logging.WARNING)
+        for logger in _OF_CONNECTIONS:
+            logger.setLevel(logging.NOTSET if _is_debugging() else ALERT)
+            logger.addFilter(_without_traffic)
 
     def running(self) -> None:
         gc.freeze()  # each full collection would walk all that was imported again

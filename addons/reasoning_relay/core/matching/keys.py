@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from ..dialects.inline import Pairs
 from ..model import Call, Message, Thoughts
-from ..open_webui.replies import parsed_arguments, visible_text, without_spaces
+from ..open_webui.replies import parsed_arguments, without_code_output, without_markup, without_spaces
 from ..open_webui.thoughts import DETAILS, Brought
 from .clock import SystemPrompt
 from .record import Contents
@@ -61,7 +61,10 @@ class Inputs(NamedTuple):
 
 
 def _hash(words: str) -> str:
-    """Quicker than `digest`, for parts that hold no spaces. The last may."""
+    """Quicker than `digest`, but only spaces keep the parts apart.
+
+    So each use starts with a word of its own, and all parts but the last are digests, numbers or empty.
+    """
     return hashlib.sha256(words.encode("utf-8", "surrogatepass")).hexdigest()
 
 
@@ -123,19 +126,20 @@ class Step:
     # The same inputs.
 
     @property
-    def _prompt(self) -> str:
+    def _prompt_words(self) -> str:
+        """Only to be hashed, as they hold the scope's secret."""
         place = self.place
         return f"{self.scope.secret} {place.system.without_dates} {place.tools} {place.earlier} {place.question}"
 
     @property
     def prompt_address(self) -> str:
         """Of all answers to this prompt."""
-        return _hash(f"prompt {self._prompt}")[:_ADDRESS]
+        return _hash(f"prompt {self._prompt_words}")[:_ADDRESS]
 
     @cached_property
     def exact_address(self) -> str:
         """Of those with this very answer. A common question has more answers than a lookup gives."""
-        return _hash(f"exact {self._prompt} {self.answer}")[:_ADDRESS]
+        return _hash(f"exact {self._prompt_words} {self.answer}")[:_ADDRESS]
 
     @property
     def answer_address(self) -> str:
@@ -150,16 +154,17 @@ class Step:
     def inputs(self, prior: str, newest_documents: str | None = None) -> list[Inputs]:
         """`prior` is a digest of the reasoning in the prompt.
 
-        A client moves documents on to its newest question. With `newest_documents`, it allows for that.
+        A client moves documents on to its newest question. To look for a reply, give those of that question, even if
+        it has none. To file one, give nothing.
         """
         system, own = self.place.system, self.place.documents
-        may_have_moved = newest_documents is not None and (own or newest_documents)
+        may_have_moved = newest_documents is not None and bool(own or newest_documents)
         documents = dict.fromkeys([own, newest_documents, ""]) if may_have_moved else [own]
         readings = []
-        for prompt in (system.exact, system.without_clocks) if system.utc_offsets else (system.exact,):
+        for of_system in (system.exact, system.without_clocks) if system.utc_offsets else (system.exact,):
             for held in documents:
-                made = _hash(f"inputs {self._prompt} {prompt} {held} {prior}")
-                readings.append(Inputs(made[:16], made[16:], prompt != system.exact))
+                made = _hash(f"inputs {self._prompt_words} {of_system} {held} {prior}")
+                readings.append(Inputs(made[:16], made[16:], ignores_clocks=of_system != system.exact))
         return readings
 
     def exact_key(self, inputs: Inputs) -> Key:
@@ -181,7 +186,9 @@ class Step:
 
     @cached_property
     def text(self) -> bytes:
-        return visible_text(self.message.text, self.spaceless, self._tags)
+        """The answer, without all that comes and goes on its way through the client."""
+        rest = without_markup(self.message.text, self._tags)
+        return without_code_output(self.spaceless if rest == self.message.text else without_spaces(rest))
 
     @cached_property
     def answer(self) -> str:

@@ -73,14 +73,15 @@ class Search:
         That is the reasoning in the prompt which was not itself made from the prompt. It counts as an input.
         """
         matches: list[Match] = []
-        priors = [prior := ""]
+        priors = [""]
         for step in self.history.steps:
             let_other_threads_run(step.place.depth)
+            prior = priors[-1]
             inputs = step.inputs(prior, self.history.next_place.documents)
             match = self._by_secret(step) or self._by_fused_inputs(step, prior) or self._by_inputs(step, inputs)
             match = match or (fallback and fallback(step, prior, matches)) or Match(self._why_missed(step, prior))
             match = self._with_first_half(step, match)
-            priors.append(prior := self._prior_after(step, match, inputs, prior))
+            priors.append(self._prior_after(step, match, inputs, prior))
             matches.append(_unless_used(match, self._used))
         return matches, priors
 

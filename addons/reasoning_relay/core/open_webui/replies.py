@@ -17,17 +17,16 @@ _OUTPUT_START, _OUTPUT_END = b"<code_interpreter_output>", b"</code_interpreter_
 _PYTHON_LITERAL = 100_000  # characters; the parser's memory grows fast
 
 
-def visible_text(answer: str, spaceless: bytes, tags: inline.Pairs) -> bytes:
-    """What is left of an answer without its reasoning, and the markup, spacing and code output that come and go.
-
-    `spaceless` is the answer `without_spaces`, which for most is all there is to do.
-    """
+def without_markup(answer: str, tags: inline.Pairs) -> str:
+    """Reasoning between tags goes too."""
     if not answer:
-        return b""
-    rest = inline.split(answer, (*tags, _FOLDED_THOUGHT))[0]
-    rest = _MARKUP.sub(lambda found: "" if found[0].endswith(">") else _CODE_START, rest)
-    text = spaceless if rest == answer else without_spaces(rest)
-    return text.rpartition(_OUTPUT_START)[0] if text.endswith(_OUTPUT_END) else text
+        return ""
+    answer = inline.split(answer, (*tags, _FOLDED_THOUGHT))[0]
+    return _MARKUP.sub(lambda found: "" if found[0].endswith(">") else _CODE_START, answer)
+
+
+def without_code_output(spaceless: bytes) -> bytes:
+    return spaceless.rpartition(_OUTPUT_START)[0] if spaceless.endswith(_OUTPUT_END) else spaceless
 
 
 def without_spaces(text: str) -> bytes:

@@ -162,7 +162,7 @@ class Chooser:
         return thoughts, Verdict(start, "restored", BROUGHT, self._usual_rule, size_of(thoughts))
 
     def _fit(self, message: Message, stored: Thoughts, reply: Opened, proof: str) -> _Choice:
-        """The stored reasoning in the forms that this provider takes. It is the reply's, or ends with that."""
+        """The stored reasoning in the forms that this provider takes. `reply` knows the size of its own."""
         sendable = self._dialect.sendable(stored, message, self._plan.body, self._policy)
         allowed = {form: thought for form, thought in sendable.items() if form not in self._stripped}
         if not allowed:

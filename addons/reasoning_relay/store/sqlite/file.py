@@ -126,7 +126,7 @@ class StoreFile:
             db.executescript(
                 "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608"
             )
-            self._is_read_only = not os.access(self._path, os.W_OK) or _has_a_read_only_index(db)
+            self._is_read_only = not os.access(self._path, os.W_OK) or _shares_a_read_only_shm(db)
         except BaseException:
             db.close()
             raise
@@ -181,9 +181,9 @@ class StoreFile:
                 db.execute(statement)
 
 
-def _has_a_read_only_index(db: sqlite3.Connection) -> bool:
+def _shares_a_read_only_shm(db: sqlite3.Connection) -> bool:
     """A process opens the -shm file once. So a connection made beside a read-only one cannot write either."""
-    db.execute("PRAGMA busy_timeout = 0")
+    db.execute("PRAGMA busy_timeout = 0")  # a store that is only busy can be written, so there is no need to wait
     try:
         db.executescript("BEGIN IMMEDIATE; ROLLBACK")
     except sqlite3.Error as error:
