@@ -1,5 +1,5 @@
 import os
-import secrets
+from collections import Counter
 from contextlib import ExitStack, closing
 
 import pytest
@@ -7,6 +7,7 @@ from hypothesis import settings
 from mitmproxy import certs
 
 from reasoning_relay import store
+from reasoning_relay.core.matching.scope import digest
 from tests.support.bench import Bench, Stored
 from tests.support.proxy import Proxy
 from tests.support.upstream import Authority, Upstream
@@ -48,10 +49,16 @@ def _database(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def new_bench(_database):
-    """Makes benches on a real store. Each has an API key of its own, and so starts with nothing."""
+    """Makes benches on a real store. Each has an API key of its own, and so starts with nothing.
+
+    The keys are the same at every run. Under one key in 256, the byte that explains a miss would name another cause.
+    """
+    made = Counter()
 
     def make(*arguments, **options):
-        return Bench(*arguments, store=Stored(_database), key=secrets.token_hex(8), **options)
+        test = os.environ["PYTEST_CURRENT_TEST"]
+        made[test] += 1
+        return Bench(*arguments, store=Stored(_database), key=digest(test, str(made[test])), **options)
 
     return make
 

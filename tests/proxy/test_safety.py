@@ -108,7 +108,7 @@ def test_a_request_that_cannot_be_parsed_leaves_no_key_in_the_log(start_proxy, u
     assert "sk-cut-off" not in proxy.log
 
 
-def test_a_tls_handshake_that_is_none_is_not_quoted_in_the_log(start_proxy):
+def test_a_malformed_tls_greeting_is_not_quoted_in_the_log(start_proxy):
     proxy = start_proxy()
     with socket.create_connection(("127.0.0.1", proxy.port)) as client:
         client.sendall(b"CONNECT 127.0.0.1:1 HTTP/1.1\r\n\r\n")

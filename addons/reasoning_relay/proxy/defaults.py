@@ -33,7 +33,7 @@ def _is_debugging() -> bool:
 
 
 def _without_traffic(record: logging.LogRecord) -> bool:
-    """Cuts the two kinds of warning that quote traffic: a failed assertion, and a TLS handshake that is none."""
+    """Cuts the traffic that mitmproxy quotes in a crash report, or when a client's TLS greeting is malformed."""
     if _is_debugging():
         return True
     if record.exc_info:

@@ -4,21 +4,19 @@ import asyncio
 import logging
 import math
 import secrets
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from itertools import batched, islice
+from itertools import batched
 from operator import methodcaller
-from queue import SimpleQueue
-from typing import Any
 from weakref import WeakValueDictionary
 
 from ..core.matching.record import Found, Record
 from ..core.text import describe
 from .backend import Backend, Selection, StoreRefused, StoreUnavailable, Upgrade
+from .backlog import Backlog
 from .memory import Memory
+from .worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +26,6 @@ TICK = 1.0  # seconds between rounds of upkeep
 _SILENCE, _SILENCES = 0.1, 5
 _LOOKUP_KEYS = 128  # a large request asks for so many at a time, and others get their turn in between
 _RUNNING_FOR = 60  # seconds for which a relay counts as running. It renews that after a third.
-_UNWRITTEN = 64 * 2**20  # bytes of reasoning that may wait for a store that is down
 _BATCH = 200
 _LINGER = 0.02  # after a write, so that under load several replies share the next commit
 _UPGRADE_PAUSE = 0.01
@@ -44,10 +41,7 @@ class Store:
         self.errors = 0
         self.faults: dict[str, str] = {}  # "read" or "write" -> the cause
         self._memory = Memory()
-        self._lock = threading.Lock()  # for the unwritten records, which the writer takes from its own thread
-        self._unwritten: dict[str, Record] = {}
-        self._unwritten_size = 0
-        self._writing = False
+        self._backlog = Backlog()
         self._is_stalled = False  # a write has failed, and only the upkeep tries again
         self._touched: set[str] = set()
         self._epoch: str | None = None
@@ -58,7 +52,7 @@ class Store:
         self._loop = asyncio.get_running_loop()
         backend = connect()
         self.where = backend.where
-        self._writer, self._reader = _Worker(backend), _Worker(connect())
+        self._writer, self._reader = Worker(backend), Worker(connect())
         try:
             self._epoch = self._writer.submit(lambda db: db.epoch()).result(3)
         except StoreRefused:
@@ -113,16 +107,7 @@ class Store:
 
     def put(self, record: Record) -> None:
         self._memory.put(record)
-        if record.is_temporary:
-            return
-        with self._lock:
-            self._dequeue(record.id)
-            self._unwritten[record.id] = record
-            self._unwritten_size += len(record.payload) + 2000
-            while self._unwritten_size > _UNWRITTEN and len(self._unwritten) > 1:
-                self._dequeue(next(iter(self._unwritten)))
-            idle, self._writing = not self._writing, True
-        if idle:
+        if not record.is_temporary and self._backlog.add(record):
             self._writer.submit(self._keep_writing)
 
     def touch(self, records: list[Record]) -> None:
@@ -143,8 +128,8 @@ class Store:
         self._writer.submit(lambda db: touched and db.touch(touched, time.time()))
         self._writer.submit(lambda db: db.mark_running(self._name, 0))
         self._writer.stop(5)
-        if self._unwritten:
-            log.warning("the store %s did not take the last %d replies", self.where, len(self._unwritten))
+        if self._backlog:
+            log.warning("the store %s did not take the last %d replies", self.where, len(self._backlog))
 
     async def _read[T](self, job: Callable[[Backend], T]) -> T | None:
         """Time in the queue does not count, for as long as the store goes on answering those before."""
@@ -166,20 +151,11 @@ class Store:
             if not answer.cancel():
                 answer.exception()  # or asyncio would log it as never retrieved
 
-    def _dequeue(self, id: str) -> None:
-        if record := self._unwritten.pop(id, None):
-            self._unwritten_size -= len(record.payload) + 2000
-
     def _write_batch(self, db: Backend) -> int:
         """On the writer's thread, as are the next three. Returns how many replies it has written."""
-        with self._lock:
-            batch = list(islice(self._unwritten.values(), _BATCH))
-        if batch:
+        if batch := self._backlog.oldest(_BATCH):
             db.put(batch, time.time())
-        with self._lock:
-            for record in batch:
-                if self._unwritten.get(record.id) is record:
-                    self._dequeue(record.id)
+            self._backlog.remove_written(batch)
         return len(batch)
 
     def _keep_writing(self, db: Backend) -> None:
@@ -192,9 +168,7 @@ class Store:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self._failed, "write", error)
             return
-        with self._lock:
-            self._writing = has_more = bool(self._unwritten)
-        if has_more:
+        if self._backlog.writer_must_go_on():
             self._writer.submit(self._keep_writing)
 
     def _write_the_rest(self, db: Backend) -> None:
@@ -277,10 +251,7 @@ class Store:
             used = self._memory.last_use(record)
             return any(record.created <= when and named.includes(record, used) for named, when in forgotten.items())
 
-        with self._lock:
-            for record in list(filter(was_named, self._unwritten.values())):
-                self._dequeue(record.id)
-            unwritten = set(self._unwritten)
+        unwritten = self._backlog.forget(was_named)
         for record in self._memory.records():
             must_stay = record.id in unwritten or (record.is_temporary and not was_named(record))
             if not must_stay:
@@ -325,7 +296,7 @@ async def _keep_repairing(connect: Callable[[], Backend]) -> None:
     Looking for it takes too long for the reader's or the writer's thread.
     """
     while True:
-        worker = _Worker(connect())
+        worker = Worker(connect())
         repair = worker.submit(lambda db: db.repair())
         worker.stop(0)
         with suppress(StoreUnavailable, StoreRefused):  # the upkeep meets the same faults, and reports them
@@ -338,42 +309,3 @@ def _cause_of(error: Exception) -> str:
     if isinstance(error, StoreUnavailable | StoreRefused):
         return str(error)
     return "it does not answer" if isinstance(error, TimeoutError) else describe(error)
-
-
-class _Worker:
-    """A thread that owns one connection.
-
-    Not a ThreadPoolExecutor: Python waits for those at exit, and a frozen store would never let it.
-    """
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._finished = 0  # jobs
-        self._jobs: SimpleQueue[tuple[Callable[[Backend], Any], Future[Any]] | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="reasoning-store", daemon=True)
-        self._thread.start()
-
-    @property
-    def progress(self) -> int:
-        return self._finished + self._backend.records_read
-
-    def submit[T](self, job: Callable[[Backend], T]) -> Future[T]:
-        future: Future[T] = Future()
-        self._jobs.put((job, future))
-        return future
-
-    def stop(self, wait: float) -> None:
-        """After the jobs that it already has."""
-        self._jobs.put(None)
-        self._thread.join(wait)
-
-    def _serve(self) -> None:
-        while entry := self._jobs.get():
-            job, future = entry
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(job(self._backend))
-                except Exception as error:
-                    future.set_exception(error)
-                self._finished += 1
-        self._backend.close()
