@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
+from inspect import isawaitable
 from typing import Any, cast
 
 from mitmproxy import addonmanager, connection, ctx, exceptions, hooks, http, io
@@ -69,15 +70,31 @@ def set_address(server: connection.Server, address: tuple[str, int]) -> None:
 
 
 def pass_over_idle_addons() -> None:
-    """Replaces `AddonManager.trigger_event`, which prepares a call to all forty addons, though few have the hook."""
+    """Replaces `AddonManager.trigger_event`, which at every event searches sixty addons for the few with a hook."""
     manager = ctx.master.addons
+    searched: list[object] = []
+    by_event: dict[str, list[Callable[..., object]]] = {}
+
+    def hooks_for(name: str) -> list[Callable[..., object]]:
+        if searched != (registered := list(manager.lookup.values())):  # a script has been loaded or removed
+            searched[:] = registered
+            by_event.clear()
+        if name not in by_event:
+            found = [getattr(addon, name, None) for addon in addonmanager.traverse(manager.chain)]
+            by_event[name] = [hook for hook in found if callable(hook)]
+        return by_event[name]
 
     async def trigger_event(event: hooks.Hook) -> None:
-        with suppress(exceptions.AddonHalt):
-            for addon in manager.chain:
-                if hasattr(addon, event.name) or hasattr(addon, "addons"):  # a script's addons are inside another
-                    with addonmanager.safecall():
-                        await manager.invoke_addon(addon, event)
+        arguments = event.args()
+        for hook in hooks_for(event.name):
+            try:
+                if (result := hook(*arguments)) is not None and isawaitable(result):
+                    await result
+            except exceptions.AddonHalt:
+                return
+            except Exception:
+                with addonmanager.safecall():  # it logs the fault
+                    raise
 
     manager.trigger_event = trigger_event  # type: ignore[method-assign]
 

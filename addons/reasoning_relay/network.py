@@ -4,6 +4,7 @@ import re
 import socket
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _ROUTING_TABLES = Path("/proc/net")
 _CONTAINER_BRIDGE = re.compile(r"docker\d+|docker_gwbridge|br-[0-9a-f]{12}|podman\d+|cni-podman\d+|cni\d+|nerdctl\d+")
 
 
+@lru_cache(256)  # each request has the same few
 def parse_address(text: str) -> Address:
     """An IP address as a socket gives it, less any zone, and as IPv4 if it is one in IPv6's form."""
     address = ip_address(text.partition("%")[0])

@@ -45,7 +45,7 @@ def read_by_guessing(path, guess, **options):
     """What someone reads who has the file and the API key, and makes every key that a guessed chat gives."""
     history = Bench(**options.pop("bench", {})).chat(guess, **options).exchange.history
     step = history.steps[-1]
-    keys = [step.thought, *step.call_keys, *step.chat_keys]
+    keys = [step.thought, *step.secret_keys]
     keys += [key_of(inputs) for key_of in (step.exact_key, step.prompt_key) for inputs in step.inputs("", True)]
     with closing(sqlite3.connect(path)) as db:
         rows = db.execute("SELECT packed, body FROM replies JOIN texts ON texts.n = text").fetchall()

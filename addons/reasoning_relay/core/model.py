@@ -1,4 +1,7 @@
-"""The values that pass through the core. Every dialect reads its traffic into these."""
+"""The values that pass through the core. Every dialect reads its traffic into these.
+
+None is changed once it is made. Those made for each message are not frozen, as that would take three times as long.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -49,10 +52,18 @@ class Thought(NamedTuple):
 
 
 type Thoughts = Mapping[str, Thought]  # by the name of the form
+NO_THOUGHTS: Thoughts = MappingProxyType({})
 
 
 def by_form(*thoughts: Thought) -> dict[str, Thought]:
     return {thought.form: thought for thought in thoughts}
+
+
+def without_forms(thoughts: Thoughts, forms: set[str]) -> Thoughts:
+    """The same object if it has none of them."""
+    if forms.isdisjoint(thoughts):
+        return thoughts
+    return {form: thought for form, thought in thoughts.items() if form not in forms}
 
 
 def text_of(thoughts: Thoughts) -> str:
@@ -75,13 +86,15 @@ def originals(thoughts: Thoughts) -> Object:
     return {form: thought.original for form, thought in thoughts.items()}
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     id: str
     name: str
     arguments: str
 
 
-class Message(NamedTuple):
+@dataclass(slots=True)
+class Message:
     """One message of a history. It spans `items[start:end]` of the request's list."""
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -90,7 +103,7 @@ class Message(NamedTuple):
     text: str
     attachments: Sequence[Json] = ()  # images, hosted-tool results and whatever else is not text
     calls: Sequence[Call] = ()
-    thoughts: Thoughts = MappingProxyType({})
+    thoughts: Thoughts = NO_THOUGHTS
     answers: str = ""  # a tool result's call id
     name: str = ""  # the speaker's
 

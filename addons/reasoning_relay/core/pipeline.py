@@ -81,7 +81,7 @@ class Relay:
             else:
                 found = await recall(history, asking)
 
-        run.weigh(document.size + sum(reply.size for match in found.matches for reply in match.replies))
+        run.weigh(document.size + sum([reply.text_size for match in found.matches for reply in match.replies]))
         restored = await run(restore, plan, history, found)
         forwarded = await run(_render, plan, restored)
         loop = (trial and trial.loop) or _loop_of(plan, found.matches)
@@ -152,5 +152,8 @@ def _bytes_added(plan: Plan, history: History, found: Recall, restored: Restored
     """A thought that is brought counts only if the label has asked for it, or a bridge is what makes it of use."""
     if found.was_labelled or plan.bridge or not history.brings_thoughts:
         return sum(verdict.size for verdict in restored.verdicts)
-    pairs = zip(restored.verdicts, history.steps, strict=True)
-    return sum(max(verdict.size - len(encode(step.brought.text)), 0) for verdict, step in pairs)
+    added = 0
+    for verdict, step, (_, thoughts) in zip(restored.verdicts, history.steps, restored.carried, strict=True):
+        if thoughts != step.message.thoughts:
+            added += max(verdict.size - len(encode(step.brought.text)), 0)
+    return added

@@ -157,7 +157,7 @@ class Chats:
         if chat.delivery and chat.delivery.replacement and client_left(flow):  # it has had all of its answer
             assert flow.response
             flow.error, flow.response.timestamp_end = None, time.time()
-        outcome = replace(outcome, client_left=outcome.broke_off and client_left(flow))
+        outcome.client_left = outcome.broke_off and client_left(flow)
         self._note(chat.exchange, outcome)
         if chat.seen and outcome.error and not outcome.holds_a_reply:
             chat.seen.status = status_of(outcome.error)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..core.dialects import inline
 from ..core.dialects.chat.forms.details import Mirror
@@ -71,7 +72,7 @@ def _heading(message: Message, verdict: Verdict | None) -> str:
 def _question(message: Message) -> Message:
     """Open WebUI puts documents and instructions first, and those would fill the line."""
     question = take_off_templates(message.text)[0] if message.role == "user" else message.text
-    return message if question == message.text else message._replace(text=f"[in a template] {question}")
+    return message if question == message.text else replace(message, text=f"[in a template] {question}")
 
 
 def _said(message: Message, most: int | None) -> list[str]:

@@ -60,9 +60,10 @@ class Healer:
             self._trials.note(self._advice)
         self._is_settled = True
 
-    def told(self, outcome: Outcome) -> Outcome:
-        outcome = replace(outcome, advice=self._advice, follows_redirects=self._may_redirect)
-        return replace(outcome, complaint=self._next.cause, lesson=self._next.lesson) if self._next else outcome
+    def tell(self, outcome: Outcome) -> None:
+        outcome.advice, outcome.follows_redirects = self._advice, self._may_redirect
+        if self._next:
+            outcome.complaint, outcome.lesson = self._next.cause, self._next.lesson
 
     def _read(self, refusal: Response) -> Complaint:
         return read_complaint(refusal.status, refusal.body, self._exchange.restored.body, self._exchange.plan.book)

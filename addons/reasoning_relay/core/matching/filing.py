@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..open_webui.replies import with_confused_calls
 from .history import History
-from .keys import Key, Step, ticket_key
+from .keys import Key, Step
 from .record import Contents, Opened, Record, seal
 
 
@@ -20,9 +20,7 @@ def file_reply(
     confused = with_confused_calls(step.message.calls)
     versions = [step, *([step.with_calls(confused)] if confused else [])]
     inputs = [] if prior is None else step.inputs(prior)
-    keys = [*map(ticket_key, step.brought.tickets), *step.call_keys, *step.chat_keys]
-    keys += [step.thought] if step.has_long_thought else []
-    keys += [version.exact_key(one) for version in versions for one in inputs]
+    keys = step.secret_keys + [version.exact_key(one) for version in versions for one in inputs]
     if not contents.is_continued:  # or the first half of its answer is one of its inputs
         keys += map(step.prompt_key, inputs)
     if fused and prior is not None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -97,7 +98,7 @@ class History:
         for message in self.messages[place.turn_start : end]:
             if message.role not in ("assistant", "system"):
                 _add(results, message, _plain(message.text))
-        return place._replace(earlier=results.hexdigest())
+        return replace(place, earlier=results.hexdigest())
 
     @cached_property
     def _walk(self) -> list[Step]:

@@ -12,9 +12,9 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 from ..dialects.inline import Pairs
 from ..model import Call, Message, Thoughts
@@ -32,13 +32,15 @@ _WORD = re.compile(r"[A-Za-z0-9]{8,}")
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
-class Key(NamedTuple):
+@dataclass(slots=True)
+class Key:
     proof: str  # what reports call it
     address: str  # finds the record
     secret: str  # opens it
 
 
-class Place(NamedTuple):
+@dataclass(slots=True)
+class Place:
     """Where a reply stands in a history. The first five are digests of its inputs, other than reasoning."""
 
     system: SystemPrompt
@@ -52,7 +54,8 @@ class Place(NamedTuple):
     before_turn: str  # `earlier` as it was there
 
 
-class Inputs(NamedTuple):
+@dataclass(slots=True)
+class Inputs:
     """One reading of all that a reply was made from."""
 
     mark: str  # is sealed with the reply, to compare
@@ -101,10 +104,10 @@ class Step:
         return Step(self.scope, place, self.message, self._tags, self.brought)
 
     def with_thought(self, text: str) -> "Step":
-        return Step(self.scope, self.place, self.message, self._tags, self.brought._replace(text=text))
+        return Step(self.scope, self.place, self.message, self._tags, replace(self.brought, text=text))
 
     def with_calls(self, calls: Sequence[Call]) -> "Step":
-        return Step(self.scope, self.place, self.message._replace(calls=calls), self._tags, self.brought)
+        return Step(self.scope, self.place, replace(self.message, calls=calls), self._tags, self.brought)
 
     # The keys that no one could guess.
 
@@ -119,9 +122,24 @@ class Step:
         return keys
 
     @property
-    def chat_keys(self) -> list[Key]:
+    def chat_key(self) -> Key | None:
         chat, place = self.scope.chat_secret, self.place
-        return [_key(CHAT_ID, _hash(f"chat {chat} {place.question} {place.depth}"))] if chat else []
+        return _key(CHAT_ID, _hash(f"chat {chat} {place.question} {place.depth}")) if chat else None
+
+    @property
+    def secret_keys(self) -> list[Key]:
+        keys = self.thought if self.has_long_thought else None, *self.call_keys, self.chat_key
+        return [*map(ticket_key, self.brought.tickets), *filter(None, keys)]
+
+    def best_addresses(self) -> list[str]:
+        """Those of the best key that it has."""
+        addresses = [self.thought.address] if self.has_long_thought else []
+        if self.brought.tickets:
+            addresses.append(ticket_key(self.brought.tickets[-1]).address)
+        return addresses or [key.address for key in self.call_keys] or [self._chat_or_exact_address()]
+
+    def _chat_or_exact_address(self) -> str:
+        return key.address if (key := self.chat_key) else self.exact_address
 
     # The same inputs.
 
@@ -173,9 +191,12 @@ class Step:
     def prompt_key(self, inputs: Inputs) -> Key:
         return Key(SAME_INPUTS, self.prompt_address, inputs.secret)
 
-    def was_made_from(self, contents: Contents, inputs: Inputs) -> bool:
-        has_its_clocks = not inputs.ignores_clocks or self.place.system.has_clocks_like(contents.utc_offsets)
-        return has_its_clocks and inputs.mark in contents.made_from
+    def was_made_from(self, contents: Contents, readings: Sequence[Inputs]) -> bool:
+        for inputs in readings:
+            has_its_clocks = not inputs.ignores_clocks or self.place.system.has_clocks_like(contents.utc_offsets)
+            if has_its_clocks and inputs.mark in contents.made_from:
+                return True
+        return False
 
     def hints(self, prior: str) -> list[str]:
         place = self.place

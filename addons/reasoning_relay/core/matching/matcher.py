@@ -1,9 +1,8 @@
 """Tries each message's keys on the records that were found, in one pass. A miss is always better than a guess."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from .. import reasons
 from ..open_webui.replies import results_of_fused_steps, without_spaces
@@ -21,7 +20,8 @@ _DIFFERENCES = (
 )
 
 
-class Match(NamedTuple):
+@dataclass(slots=True)
+class Match:
     why: str  # the proof, or why the message gets no stored reasoning
     replies: Sequence[Opened] = ()  # several if the client has merged their calls into one message
     twins: Sequence[Opened] = ()  # others that the same key has opened
@@ -47,21 +47,23 @@ class Search:
 
     def likeliest_addresses(self) -> list[str]:
         """For each message, those of its best key. Most requests need no more."""
-        return [address for step in self.history.steps for address in _best_addresses(step)]
+        return [address for step in self.history.steps for address in step.best_addresses()]
 
     def doubtful_steps(self) -> list[Step]:
-        return [step for step in self.history.steps if not self._has_one_candidate(step)]
+        return [step for step in self.history.steps if not (self.is_complete and self._has_one_candidate(step))]
 
     def _has_one_candidate(self, step: Step) -> bool:
-        counts = {len(self.found.get(address, ())) for address in _best_addresses(step)}
+        for address in step.best_addresses():
+            if len(self.found.get(address, ())) != 1:
+                return False
         may_be_another_models = step.thought.address and not (step.has_long_thought or step.call_keys)
-        return counts == {1} and self.is_complete and not (may_be_another_models or self.as_fused(step))
+        return not (may_be_another_models or self.as_fused(step))
 
     def all_addresses(self, steps: Sequence[Step]) -> list[str]:
         addresses = []
         for step in steps:
             let_other_threads_run(step.place.depth)
-            addresses += [key.address for keys in self._secret_keys(step) for key in keys]
+            addresses += [key.address for key in step.secret_keys]
             addresses += [step.exact_address, step.prompt_address, step.answer_address, step.exchange_address]
             addresses += signature_addresses(step.message.thoughts)
             addresses += [fused.exact_address] if (fused := self.as_fused(step)) else []
@@ -80,7 +82,8 @@ class Search:
             inputs = step.inputs(prior, self.history.next_place.documents)
             match = self._by_secret(step) or self._by_fused_inputs(step, prior) or self._by_inputs(step, inputs)
             match = match or (fallback and fallback(step, prior, matches)) or Match(self._why_missed(step, prior))
-            match = self._with_first_half(step, match)
+            if match.replies and match.replies[-1].contents.is_continued:
+                match = self._with_first_half(step, match)
             priors.append(self._prior_after(step, match, inputs, prior))
             matches.append(_unless_used(match, self._used))
         return matches, priors
@@ -118,39 +121,44 @@ class Search:
             return False
         return not step.brought.text or without_spaces(thoughts[DETAILS].text) != without_spaces(step.brought.text)
 
-    def _secret_keys(self, step: Step) -> Iterator[list[Key]]:
-        """The best first. Those in one list are tried together."""
-        for ticket in reversed(step.brought.tickets):
-            yield [ticket_key(ticket)]
-        if step.has_long_thought:
-            yield [step.thought]
-        if step.message.calls:
-            yield step.call_keys
-        if step.scope.chat:
-            yield step.chat_keys
-
     def _by_secret(self, step: Step) -> Match | None:
-        for keys in self._secret_keys(step) if self.is_complete else ():
-            replies: dict[str, Opened] = {}
-            twins: list[Opened] = []
-            for key in keys:
-                opened = _with_its_answer(step, self._open(key)) if key.proof == CHAT_ID else self._open(key)
-                if opened and not self._is_void(key, opened) and self._may_use(step, key, opened[0]):
-                    *twins, best = self._best_last(step, opened)
-                    replies[best.record.id] = best
-            if replies:
-                return Match(keys[0].proof, list(replies.values()), twins, is_secret=True)
-        return None
+        """The best key first. None counts while a rival claim to it may be out of sight."""
+        if not self.is_complete:
+            return None
+        for ticket in reversed(step.brought.tickets):
+            if match := self._by_key(step, ticket_key(ticket)):
+                return match
+        if step.has_long_thought and (match := self._by_key(step, step.thought)):
+            return match
+        return self._by_call_ids(step) or (self._by_key(step, step.chat_key) if step.chat_key else None)
 
-    def _may_use(self, step: Step, key: Key, reply: Opened) -> bool:
+    def _by_key(self, step: Step, key: Key) -> Match | None:
+        opened = _with_its_answer(step, self._open(key)) if key.proof == CHAT_ID else self._open(key)
+        if len(opened) == 1:
+            return Match(key.proof, opened, (), is_secret=True)
+        if not opened or self._is_void(key, opened):
+            return None
+        *twins, best = self._best_last(step, opened)
+        return Match(key.proof, [best], twins, is_secret=True)
+
+    def _by_call_ids(self, step: Step) -> Match | None:
+        """They lead to several replies if the client has merged those into one message."""
+        matches = [
+            match
+            for key in step.call_keys
+            if (match := self._by_key(step, key)) and self._agrees_with_the_question(step, match.replies[0])
+        ]
+        if len(matches) <= 1:
+            return matches[0] if matches else None
+        replies = {match.replies[0].record.id: match.replies[0] for match in matches}
+        return Match(CALL_ID, list(replies.values()), matches[-1].twins, is_secret=True)
+
+    def _agrees_with_the_question(self, step: Step, reply: Opened) -> bool:
         """An id may be a hash of the call, so it takes the question too. But in mid-turn that may be rewritten."""
-        has_its_question = reply.contents.question in ("", step.place.question)
-        return key.proof != CALL_ID or has_its_question or self.history.is_in_the_running_turn(step)
+        return reply.contents.question in ("", step.place.question) or self.history.is_in_the_running_turn(step)
 
     def _is_void(self, key: Key, opened: list[Opened]) -> bool:
         """Whether replies with different inputs have claimed the key, so that it is no secret."""
-        if len(opened) == 1:
-            return False
         is_crowded = len(self.found[key.address]) >= TWINS  # more may be out of sight
         first = set(opened[0].contents.made_from)
         return is_crowded or any(first.isdisjoint(one.contents.made_from) for one in opened)
@@ -158,7 +166,7 @@ class Search:
     def _by_inputs(self, step: Step, inputs: list[Inputs]) -> Match | None:
         for key_of in (step.exact_key, step.prompt_key):
             for one in inputs:
-                opened = [reply for reply in self._open(key_of(one)) if step.was_made_from(reply.contents, one)]
+                opened = [reply for reply in self._open(key_of(one)) if step.was_made_from(reply.contents, [one])]
                 if opened := _with_its_answer(step, opened):
                     *twins, best = self._best_last(step, opened)
                     return Match(SAME_INPUTS, [best], twins)
@@ -180,11 +188,9 @@ class Search:
 
     def _with_first_half(self, step: Step, match: Match) -> Match:
         """After Continue, unless the client sends the first half as a message of its own too."""
-        if not (match.replies and match.replies[-1].contents.is_continued):
-            return match
         at = self.history.replies[step.place.depth]
         is_apart = at and self.history.messages[at - 1].role == "assistant"
-        return match if is_apart else match._replace(replies=[match.replies[-1].with_earlier])
+        return match if is_apart else replace(match, replies=[match.replies[-1].with_earlier])
 
     def _open(self, key: Key) -> list[Opened]:
         return [opened for record in self.found.get(key.address, ()) if (opened := record.open(key.secret))]
@@ -205,7 +211,7 @@ class Search:
         """Reasoning that was made from the same inputs adds nothing. So a new twin does not undo later matches."""
         added = []
         for reply in match.replies if match.is_secret else ():
-            is_new = not any(step.was_made_from(reply.contents, one) for one in inputs)
+            is_new = not step.was_made_from(reply.contents, inputs)
             if is_new and reply.thoughts and self.history.is_from_this_model(reply.record):
                 added.append(reply.reasoning_digest)
         if step.thought.address and not (match.replies and match.replies[-1].contents.shown == step.thought.address):
@@ -235,13 +241,6 @@ def is_proven_without_its_question(step: Step, match: Match) -> bool:
     return match.why == CALL_ID and any(reply.contents.question != step.place.question for reply in match.replies)
 
 
-def _best_addresses(step: Step) -> list[str]:
-    addresses = [step.thought.address] if step.has_long_thought else []
-    if step.brought.tickets:
-        addresses.append(ticket_key(step.brought.tickets[-1]).address)
-    return addresses or [key.address for key in step.call_keys or step.chat_keys] or [step.exact_address]
-
-
 def _with_its_answer(step: Step, opened: list[Opened]) -> list[Opened]:
     """Those with this very answer, or else with the longest opening that fits."""
     if exact := [one for one in opened if step.answer in one.contents.answers]:
@@ -253,11 +252,12 @@ def _with_its_answer(step: Step, opened: list[Opened]) -> list[Opened]:
 
 def _unless_used(match: Match, used: set[str]) -> Match:
     """A client may split one reply's calls over several messages. The reasoning belongs before the first."""
-    unused = [reply for reply in match.replies if reply.record.id not in used]
-    used.update([reply.record.id for reply in unused])
-    if len(unused) == len(match.replies):
-        return match
-    return match._replace(replies=unused) if unused else Match(reasons.PART_OF_AN_EARLIER)
+    ids = [reply.record.id for reply in match.replies]
+    if not used.isdisjoint(ids):
+        unused = [reply for reply in match.replies if reply.record.id not in used]
+        match = replace(match, replies=unused) if unused else Match(reasons.PART_OF_AN_EARLIER)
+    used.update(ids)
+    return match
 
 
 def _differences(ours: list[str], record: Record) -> list[str]:

@@ -1,7 +1,7 @@
 """Asks the store for the replies of a history, and judges which of them the user has edited or deleted."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .. import reasons
@@ -113,7 +113,7 @@ def _judge(search: Search, older: OlderSearch | None, asking: Asking) -> Recall:
         if search.has_another_models_thought(step, match):
             matches[number] = Match(reasons.ANOTHER_MODEL)
         elif why := _how_it_was_altered(search, step, match, habits, is_running=number >= running_from):
-            matches[number] = match._replace(why=why, is_withheld=True)
+            matches[number] = replace(match, why=why, is_withheld=True)
     return Recall(matches, prior, running_from, client_brings, was_labelled, habits)
 
 
@@ -140,7 +140,7 @@ def _keep_the_twins_in_use(history: History, matches: list[Match]) -> None:
             continue
         own = [one for one in (*match.twins, *match.replies) if history.is_from_this_model(one.record)]
         if older := [one for one in own if one.record.created <= following[0].record.created]:
-            matches[number] = match._replace(replies=older[-1:], twins=[one for one in own if one is not older[-1]])
+            matches[number] = replace(match, replies=older[-1:], twins=[one for one in own if one is not older[-1]])
 
 
 def _start_of_the_running_steps(history: History, matches: list[Match]) -> int:

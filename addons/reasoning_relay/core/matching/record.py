@@ -84,15 +84,30 @@ class Opened:
     def __init__(self, record: Record, contents: Contents) -> None:
         self.record, self.contents = record, contents
         self.thoughts: Thoughts = thoughts_from(contents.reasoning)
-        as_json = to_bytes(contents.reasoning) if contents.reasoning else b""
-        self.size, self.reasoning_digest = len(as_json), hashlib.sha256(as_json).hexdigest()
         self.text_size = size_of(self.thoughts)
+
+    @cached_property
+    def size(self) -> int:
+        """Of its reasoning as JSON."""
+        return len(to_bytes(self.contents.reasoning)) if self.contents.reasoning else 0
+
+    @cached_property
+    def reasoning_digest(self) -> str:
+        return hashlib.sha256(to_bytes(self.contents.reasoning)).hexdigest()
 
     @cached_property
     def with_earlier(self) -> "Opened":
         """For a message that the client has made of this reply and those before it."""
         thoughts = join_thoughts(thoughts_from(self.contents.earlier), self.thoughts)
         return Opened(self.record, replace(self.contents, reasoning=originals(thoughts), earlier={}))
+
+
+def thoughts_of(replies: Sequence[Opened]) -> Thoughts:
+    """The reasoning of the one message that a client has made of these replies."""
+    thoughts = replies[0].thoughts if replies else {}
+    for reply in replies[1:]:
+        thoughts = join_thoughts(thoughts, reply.thoughts)
+    return thoughts
 
 
 type Found = dict[str, list[Record]]  # by address. An empty list means that a record there cannot be read.

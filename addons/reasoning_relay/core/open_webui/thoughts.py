@@ -5,7 +5,7 @@ Ollama. Chats of release 0.2.0 also hold tickets, which are entries of `reasonin
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ..dialects.base import split_content
 from ..dialects.chat.forms.blocks import is_chunk
@@ -19,7 +19,8 @@ CONTINUE_FLAGS = ("continue_final_message", "add_generation_prompt")
 _LABELS_FIELD, DETAILS = "reasoning_content", "reasoning_details"
 
 
-class Brought(NamedTuple):
+@dataclass(slots=True)
+class Brought:
     """What came on one assistant message."""
 
     text: str = ""  # its thought

@@ -1,15 +1,18 @@
 """Chooses the reasoning that each assistant message goes with: the store's, the client's, a filler or none."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property
 
 from .. import reasons
-from ..dialects import Dialect, join_thoughts
+from ..dialects import Dialect
 from ..matching.history import History
+from ..matching.keys import Step
+from ..matching.matcher import Match
 from ..matching.recall import Recall
-from ..matching.record import Opened
+from ..matching.record import Opened, thoughts_of
 from ..matching.scope import digest
-from ..model import SUMMARY, Message, Thought, Thoughts, is_signed, size_of
+from ..model import SUMMARY, Message, Thought, Thoughts, is_signed, size_of, without_forms
 from ..open_webui.replies import without_spaces
 from ..report import Action, Verdict
 from ..rules.keys import BUDGET, ON_MISS, SUMMARY_ONLY, TURNS, UNTOUCHED
@@ -26,6 +29,17 @@ _KEY_FOR = {_ONLY_A_SUMMARY: "summary_only", _FORM_STRIPPED: "strip"}  # the rul
 type _Choice = tuple[Thoughts, Verdict]
 
 
+@dataclass(slots=True)
+class _Case:
+    """One assistant message, with what is known of it."""
+
+    step: Step
+    match: Match
+    age: int  # how many turns have begun since
+    brought: str  # its thought, if Open WebUI has sent that
+    own_replies: Sequence[Opened]  # those that were proven, and that this model gave
+
+
 class Chooser:
     """Open WebUI sends a thought only because the relay has asked for it, so that is treated like stored reasoning.
 
@@ -35,47 +49,49 @@ class Chooser:
     def __init__(self, plan: Plan, history: History, recall: Recall) -> None:
         self._plan, self._history, self._recall = plan, history, recall
         self._dialect, self._policy = plan.provider_dialect, plan.policy
-        self._brought = [step.brought.text if history.is_open_webui else "" for step in history.steps]
+        self._cases = list(map(self._case_of, history.steps, recall.matches, history.ages))
         self._oldest_affordable = self._oldest_affordable_turn()
-        signed = [step.message.start for step in history.steps if is_signed(step.message.thoughts)]
-        self._last_signed = max(signed, default=-1)
         self._why_not_restorable = self._dialect.why_not_restorable(plan.body, plan.policy)
-        self._stripped, self._banned = self._dialect.stripped_forms(plan.policy), set(plan.lesson.banned)
+        self._stripped, self._banned = set(self._dialect.stripped_forms(plan.policy)), set(plan.lesson.banned)
         self._turns, self._filler = plan.policy[TURNS], plan.policy[ON_MISS]
         self._usual_rule = plan.policy.rule_for("field", "turns", "on_miss")
 
+    def _case_of(self, step: Step, match: Match, age: int) -> _Case:
+        own_replies = [reply for reply in match.usable if self._history.is_from_this_model(reply.record)]
+        return _Case(step, match, age, step.brought.text if self._history.is_open_webui else "", own_replies)
+
     def choose(self, number: int, prefix: Prefix | None) -> _Choice:
-        message = self._history.steps[number].message
-        is_deleted = self._recall.matches[number].why == reasons.THOUGHT_DELETED
-        sent = self._beside_its_thought(number) if self._brought[number] or is_deleted else message.thoughts
-        own = self._screen(number, sent) if sent else None
-        if why := self._why_not_restorable or _why_left_out(self._turns, message, self._history.ages[number]):
+        case = self._cases[number]
+        message, is_deleted = case.step.message, case.match.why == reasons.THOUGHT_DELETED
+        sent = self._beside_its_thought(case) if case.brought or is_deleted else message.thoughts
+        own = self._screen(case, sent) if sent else None
+        if why := self._why_not_restorable or _why_left_out(self._turns, message, case.age):
             is_a_guess = not self._why_not_restorable and TURNS.name in self._plan.lesson.guess
-            had_any = self._brought[number] or any(reply.thoughts for reply in self._own_replies(number))
+            had_any = case.brought or any(reply.thoughts for reply in case.own_replies)
             return own or ({}, self._verdict(message, "skipped", why, "turns", lost=bool(is_a_guess and had_any)))
-        stored, from_store = self._restorable(number, prefix)
-        thoughts, verdict = self._combine(number, own, stored, from_store) if own else (stored, from_store)
+        stored, from_store = self._restorable(case, prefix)
+        thoughts, verdict = self._combine(case, own, stored, from_store) if own else (stored, from_store)
         return self._fill(message, thoughts, verdict, from_store) or (thoughts, verdict)
 
-    def _beside_its_thought(self, number: int) -> Thoughts:
+    def _beside_its_thought(self, case: _Case) -> Thoughts:
         """Open WebUI keeps a reply's details as they came, even when the user has edited their text away."""
-        step, match = self._history.steps[number], self._recall.matches[number]
-        others = step.other_thoughts
-        if not others or self._own_replies(number):
-            return others
+        step, match = case.step, case.match
+        if not step.other_thoughts or case.own_replies:
+            return step.other_thoughts
         is_stale = bool(match.replies) or match.is_withheld or match.why == reasons.ANOTHER_MODEL
-        could_be_edited = number < self._recall.running_from
-
-        def is_outdated(thought: Thought) -> bool:
+        could_be_edited = step.place.depth < self._recall.running_from
+        kept = {}
+        for form, thought in step.other_thoughts.items():
             differs = bool(thought.text.strip()) and without_spaces(thought.text) != without_spaces(step.brought.text)
-            return is_stale or (could_be_edited and differs)
+            is_outdated = is_stale or (could_be_edited and differs)
+            if form == "tags" or not is_outdated:
+                kept[form] = thought
+        return kept
 
-        return {form: thought for form, thought in others.items() if form == "tags" or not is_outdated(thought)}
-
-    def _screen(self, number: int, sent: Thoughts) -> _Choice:
+    def _screen(self, case: _Case, sent: Thoughts) -> _Choice:
         """The client's own reasoning, less what the provider would refuse."""
-        message, match = self._history.steps[number].message, self._recall.matches[number]
-        others = [reply for reply in match.replies if not self._history.is_from_this_model(reply.record)]
+        message = case.step.message
+        others = [reply for reply in case.match.replies if not self._history.is_from_this_model(reply.record)]
         foreign = signature_digests(thought for reply in others for thought in reply.thoughts.values())
         foreign = set() if self._dialect.drops_foreign_signatures else foreign
         kept, verdict = {}, self._verdict(message, "kept", "sent by the client")
@@ -91,86 +107,85 @@ class Chooser:
                 kept[form] = thought
         return kept, verdict
 
-    def _combine(self, number: int, own: _Choice, stored: Thoughts, from_store: Verdict) -> _Choice:
+    def _combine(self, case: _Case, own: _Choice, stored: Thoughts, from_store: Verdict) -> _Choice:
         thoughts, verdict = own
-        if self._brought[number]:
-            has_the_text = from_store.reason == BROUGHT and any(
-                one.text for form, one in thoughts.items() if form != "tags"
-            )
-            return own if has_the_text or not stored else ({**thoughts, **stored}, from_store)
+        if case.brought:
+            has_a_text = any(one.text for form, one in thoughts.items() if form != "tags")
+            adds_nothing = not stored or (has_a_text and from_store.reason == BROUGHT)
+            return own if adds_nothing else ({**thoughts, **stored}, from_store)
         if self._dialect.is_a_repaired_copy(thoughts, stored):
             return stored, from_store
         if lacking := self._dialect.lacking(thoughts, stored):
             thoughts = {form: thought for form, thought in thoughts.items() if not thought.is_blank} | dict(lacking)
             verdict = from_store
-        return self._with_text_moved(number, thoughts, verdict)
+        return self._with_text_moved(case.step.message.thoughts, thoughts, verdict)
 
-    def _with_text_moved(self, number: int, thoughts: Thoughts, verdict: Verdict) -> _Choice:
+    def _with_text_moved(self, sent: Thoughts, thoughts: Thoughts, verdict: Verdict) -> _Choice:
         """The host may read another form than the client has sent, or refuse that one."""
-        sent = self._history.steps[number].message.thoughts
         refused = {form: thought for form, thought in sent.items() if form in self._stripped and thought.text.strip()}
         if not (moved := self._dialect.move_to_field({**refused, **thoughts}, self._policy)):
             return thoughts, verdict
-        allowed = {form: thought for form, thought in moved.items() if form not in self._stripped}
+        allowed = without_forms(moved, self._stripped)
         fields = [form for form, thought in allowed.items() if thought is not thoughts.get(form)]
         if fields and verdict.action != "restored":
             verdict = verdict._replace(action="kept", reason=f"sent by the client, moved to {', '.join(fields)}")
         return allowed, verdict
 
-    def _restorable(self, number: int, prefix: Prefix | None) -> _Choice:
+    def _restorable(self, case: _Case, prefix: Prefix | None) -> _Choice:
         """What may go back of its reply, or else of its brought thought."""
-        message, match = self._history.steps[number].message, self._recall.matches[number]
-        replies = self._own_replies(number)
+        message, match, replies = case.step.message, case.match, case.own_replies
         if not replies and (match.usable or match.why == reasons.ANOTHER_MODEL):
             return {}, self._verdict(message, "missed", reasons.ANOTHER_MODEL)
-        if not (replies or self._brought[number]):
-            return {}, self._without_its_reply(number)
+        if not (replies or case.brought):
+            return {}, self._without_its_reply(case)
         thinking = [reply for reply in replies if reply.thoughts]
         if replies and not thinking:
             why = replies[-1].contents.why_empty
             return {}, self._verdict(message, "skipped", why or "the reply had no reasoning", _KEY_FOR.get(why, ""))
-        if self._history.ages[number] > self._oldest_affordable:
+        if case.age > self._oldest_affordable:
             return {}, self._verdict(message, "skipped", reasons.OVER_BUDGET, "budget")
-        if number < self._plan.lesson.given_up:
+        if case.step.place.depth < self._plan.lesson.given_up:
             return {}, Verdict(message.start, "skipped", reasons.NO_ROOM, "learned")
         if not replies:
-            return self._as_text(number)
-        stored = reduce(join_thoughts, [reply.thoughts for reply in thinking])
+            return self._as_text(case)
+        stored = thoughts_of(thinking)
         # Adding a block would also change the prefix of each later block that the client sent itself.
         has_moved = prefix and (message.start < self._last_signed or not prefix.fits(thinking[-1].contents.prefix))
         if has_moved and is_signed(stored):
             return {}, self._verdict(message, "skipped", reasons.PREFIX_CHANGED, "prefix_bound", lost=True)
         return self._fit(message, stored, thinking[-1], match.why)
 
-    def _own_replies(self, number: int) -> Sequence[Opened]:
-        return [one for one in self._recall.matches[number].usable if self._history.is_from_this_model(one.record)]
+    @cached_property
+    def _last_signed(self) -> int:
+        """Where the last message starts on which the client has sent a signature."""
+        signed = [step.message for step in self._history.steps if is_signed(step.message.thoughts)]
+        return signed[-1].start if signed else -1
 
-    def _without_its_reply(self, number: int) -> Verdict:
-        message, why = self._history.steps[number].message, self._recall.matches[number].why
+    def _without_its_reply(self, case: _Case) -> Verdict:
+        why = case.match.why
         is_the_users_wish = why in (reasons.THOUGHT_EDITED, reasons.THOUGHT_DELETED)
         is_a_loss = not (is_the_users_wish or self._recall.habits.never_reasons or why == reasons.PART_OF_AN_EARLIER)
-        return self._verdict(message, "skipped" if is_the_users_wish else "missed", why, lost=is_a_loss)
+        return self._verdict(case.step.message, "skipped" if is_the_users_wish else "missed", why, lost=is_a_loss)
 
-    def _as_text(self, number: int) -> _Choice:
+    def _as_text(self, case: _Case) -> _Choice:
         """A thought that the store does not know: it is old or edited, or the store has been lost."""
         usual_form = self._recall.habits.shown_as
         is_a_summary = self._policy[SUMMARY_ONLY] or usual_form == SUMMARY
-        thoughts = {} if is_a_summary else self._dialect.from_text(self._brought[number], usual_form, self._policy)
+        thoughts = {} if is_a_summary else self._dialect.from_text(case.brought, usual_form, self._policy)
         if not thoughts:
-            return {}, self._without_its_reply(number)
-        start = self._history.steps[number].message.start
-        return thoughts, Verdict(start, "restored", BROUGHT, self._usual_rule, size_of(thoughts))
+            return {}, self._without_its_reply(case)
+        return thoughts, Verdict(case.step.message.start, "restored", BROUGHT, self._usual_rule, size_of(thoughts))
 
     def _fit(self, message: Message, stored: Thoughts, reply: Opened, proof: str) -> _Choice:
         """The stored reasoning in the forms that this provider takes. `reply` knows the size of its own."""
         sendable = self._dialect.sendable(stored, message, self._plan.body, self._policy)
-        allowed = {form: thought for form, thought in sendable.items() if form not in self._stripped}
+        allowed = without_forms(sendable, self._stripped)
         if not allowed:
             why = _why_not_sent(stored, sendable, self._policy)
             return {}, self._verdict(message, "skipped", why, _KEY_FOR.get(why, ""))
         if self._banned and signature_digests(allowed.values()) & self._banned:
             return {}, Verdict(message.start, "skipped", reasons.REFUSED, "learned", lost=True)
-        size = reply.text_size if allowed == reply.thoughts else size_of(allowed)
+        size = reply.text_size if allowed is reply.thoughts or allowed == reply.thoughts else size_of(allowed)
         return allowed, Verdict(message.start, "restored", proof, self._usual_rule, size)
 
     def _fill(self, message: Message, thoughts: Thoughts, verdict: Verdict, from_store: Verdict) -> _Choice | None:
@@ -189,13 +204,13 @@ class Chooser:
 
     def _oldest_affordable_turn(self) -> int:
         """The running turn does not count, or the cut could move in mid-loop and change its blocks' prefix."""
-        budget, ages, spent = self._policy[BUDGET], self._history.ages, 0
-        for number in reversed(range(len(ages))) if budget is not None else ():
-            size = sum(reply.size for reply in self._own_replies(number)) or len(encode(self._brought[number]))
-            spent += size if ages[number] else 0
+        budget, spent = self._policy[BUDGET], 0
+        for case in reversed(self._cases) if budget is not None else ():
+            size = sum(reply.size for reply in case.own_replies) or len(encode(case.brought))
+            spent += size if case.age else 0
             if spent > (budget or 0):
-                return ages[number] - 1
-        return max(ages, default=0)
+                return case.age - 1
+        return max(self._history.ages, default=0)
 
 
 def as_sent(plan: Plan, history: History, number: int, recall: Recall) -> _Choice:
@@ -205,7 +220,7 @@ def as_sent(plan: Plan, history: History, number: int, recall: Recall) -> _Choic
     is_limited = history.is_open_webui and (is_left_out or (age and policy[BUDGET] is not None))
     sent = step.other_thoughts if is_limited else step.message.thoughts
     sent = dialect.move_to_field(sent, policy) or sent
-    kept: Thoughts = {form: thought for form, thought in sent.items() if form not in dialect.stripped_forms(policy)}
+    kept = without_forms(sent, set(dialect.stripped_forms(policy)))
     filler = None if is_left_out else policy[ON_MISS]
     filled = None if filler is None else dialect.fill(kept, step.message, filler, policy)
     action: Action = "filled" if filled else "kept" if kept else "stripped" if sent else "skipped"

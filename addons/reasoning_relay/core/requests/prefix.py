@@ -4,7 +4,6 @@ Earlier reasoning is no part of that. But each block names the one before it, so
 """
 
 import hashlib
-from collections.abc import Iterable
 
 from ..dialects import Dialect
 from ..model import Json, Message, Object, Thoughts
@@ -19,30 +18,37 @@ class Prefix:
 
     def __init__(self, dialect: Dialect, body: Object, policy: Policy) -> None:
         self._dialect, self._policy = dialect, policy
+        self._items, self._done = dialect.items(body) or [], 0
         self._hash, self._last_signature = hashlib.sha256(), ""
-        self.extend([body.get(key) or None for key in dialect.preamble_keys])
+        self._add([body.get(key) or None for key in dialect.preamble_keys])
 
     @staticmethod
     def of(dialect: Dialect, body: Object, policy: Policy, end: int | None = None) -> "Prefix":
         """Of a request as it stands, up to the item at `end`."""
-        prefix, items, done = Prefix(dialect, body, policy), (dialect.items(body) or [])[:end], 0
+        prefix = Prefix(dialect, body, policy)
         for message in dialect.read(body, policy):
-            if message.thoughts and message.end <= len(items):
-                prefix.extend(items[done : message.start])
-                prefix.add_reply(items[message.start : message.end], message, message.thoughts)
-                done = message.end
-        prefix.extend(items[done:])
+            if message.thoughts and (end is None or message.end <= end):
+                prefix.add_reply(message, message.thoughts)
+        prefix.advance_to(end)
         return prefix
 
-    def extend(self, items: Iterable[Json]) -> None:
-        for item in items:
-            self._hash.update(bytes_to_hash(_significant(item)))
+    def advance_to(self, end: int | None) -> None:
+        """Takes in the items before that position, or all that are left."""
+        items = self._items[self._done : end]
+        self._add(items)
+        self._done += len(items)
 
-    def add_reply(self, items: list[Json], message: Message, sent: Thoughts) -> None:
-        """`items` are the message's own, and `sent` is the reasoning that it goes with."""
-        self.extend(self._dialect.write(items, message, {}, self._policy) if message.thoughts else items)
+    def add_reply(self, message: Message, sent: Thoughts) -> None:
+        """`sent` is the reasoning that it goes with."""
+        self.advance_to(message.start)
+        items, self._done = self._items[message.start : message.end], message.end
+        self._add(self._dialect.write(items, message, {}, self._policy) if message.thoughts else items)
         for thought in sent.values():
             self._last_signature = thought.signatures[-1] if thought.signatures else self._last_signature
+
+    def _add(self, items: list[Json]) -> None:
+        for item in items:
+            self._hash.update(bytes_to_hash(_significant(item)))
 
     def mark(self) -> str:
         """To store with the reply that comes next."""

@@ -14,6 +14,8 @@ from .mend import with_rule_fields, without_thinking_if_forced, without_thinking
 from .plan import Plan
 from .prefix import Prefix
 
+_GIVEN_UP = (PREFIX_CHANGED, REFUSED, NO_ROOM)
+
 
 @dataclass(frozen=True, slots=True)
 class Restored:
@@ -29,26 +31,25 @@ def restore(plan: Plan, history: History, recall: Recall) -> Restored:
     dialect, body, policy = plan.provider_dialect, plan.body, plan.policy
     items, chooser = dialect.items(body) or [], None if policy[UNTOUCHED] else Chooser(plan, history, recall)
     prefix = Prefix(dialect, body, policy) if policy[PREFIX_BOUND] else None
-    out: list[Json] = []
-    verdicts, carried, done, changed = [], [], 0, False
-    for number, at in enumerate(history.replies):
-        message = history.messages[at]
-        between, own = items[done : message.start], items[message.start : message.end]
+    written, is_changed = list(items), False
+    verdicts, carried = [], []
+    for number, step in enumerate(history.steps):
+        message, shift = step.message, len(written) - len(items)  # in some APIs reasoning is an item of its own
         if prefix:
-            prefix.extend(between)
+            prefix.advance_to(message.start)
         thoughts, verdict = chooser.choose(number, prefix) if chooser else as_sent(plan, history, number, recall)
         if prefix:
-            prefix.add_reply(own, message, thoughts)
+            prefix.add_reply(message, thoughts)
         if thoughts != message.thoughts:
-            own, changed = dialect.write(own, message, thoughts, policy), True
+            own = dialect.write(items[message.start : message.end], message, thoughts, policy)
+            written[message.start + shift : message.end + shift] = own
+            is_changed = True
         verdicts.append(verdict)
-        carried.append((len(out) + len(between), thoughts))
-        out += between + own
-        done = message.end
+        carried.append((message.start + shift, thoughts))
     if prefix:
-        prefix.extend(items[done:])
-    if changed:
-        body = body | {dialect.history_key: out + items[done:]}
+        prefix.advance_to(None)
+    if is_changed:
+        body = body | {dialect.history_key: written}
     body = without_thinking_if_forced(dialect, with_rule_fields(body, policy), policy)  # a rule may have set an effort
     body, switched_off = without_thinking_if_lost(dialect, body, verdicts, policy)
     body, adjustments = dialect.adjust(body, policy)
@@ -64,5 +65,5 @@ def restore(plan: Plan, history: History, recall: Recall) -> Restored:
 
 
 def _losses(verdicts: list[Verdict]) -> list[str]:
-    given_up = Counter(verdict.reason for verdict in verdicts if verdict.reason in (PREFIX_CHANGED, REFUSED, NO_ROOM))
+    given_up = Counter([verdict.reason for verdict in verdicts if verdict.reason in _GIVEN_UP])
     return [f"gave up the reasoning of {count} ({reason})" for reason, count in given_up.items()]

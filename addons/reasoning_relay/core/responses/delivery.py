@@ -76,10 +76,11 @@ class Delivery:
         if outcome.is_a_success and not self._reader.opening_error:
             self._healer.passed()
         if self.replacement:
-            outcome = replace(outcome, delivered=replace(self.replacement, headers={}))
-        stored = [id for id, _ in self._stored.values()]
-        outcome = replace(outcome, stored=stored, fault=outcome.fault or self._store_fault)
-        return delivered, self._healer.told(outcome)
+            outcome.delivered = replace(self.replacement, headers={})
+        outcome.stored = [id for id, _ in self._stored.values()]
+        outcome.fault = outcome.fault or self._store_fault
+        self._healer.tell(outcome)
+        return delivered, outcome
 
     def _opening(self, delivered: bytes, has_begun: bool) -> bytes:
         """Holds back what comes before the model has begun, and deals with an error that comes in its place."""
@@ -133,10 +134,11 @@ class Delivery:
         kind = {"content-type": self._headers.get("content-type", "text/plain")}
         refusal = Response(self._status, kind, b"".join(outcome.chunks))
         answer = self._answer_to(refusal)
-        outcome = self._healer.told(outcome)
+        self._healer.tell(outcome)
         if answer == refusal:
             return as_given, outcome
-        return self._in_its_place(answer), replace(outcome, delivered=replace(answer, headers={}))
+        outcome.delivered = replace(answer, headers={})
+        return self._in_its_place(answer), outcome
 
     def _answer_to(self, refusal: Response) -> Response:
         """The same object if the client is to get the error as it came."""

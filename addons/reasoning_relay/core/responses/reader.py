@@ -23,9 +23,9 @@ _MOST_UNREAD, _SMALL = 64, 4096  # chunks, and bytes in one. Reading so many tak
 _MOST_ENDS = 8  # after so many, only the end of the stream counts
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
-    """How a response ended."""
+    """How a response ended. The reader, the delivery and the healer each fill in their part."""
 
     status: int = 0  # the provider's; 0 if it never answered
     headers: Headers = field(default_factory=dict)
@@ -146,32 +146,29 @@ class ResponseReader:
 
     def so_far(self) -> Outcome:
         self._catch_up()
-        return self._outcome_with(self._assembler.replies())
+        self._note(self._assembler.replies())
+        return replace(self._outcome)
 
     def close(self, clean: bool) -> tuple[bytes, Outcome]:
         """The last bytes to deliver, and how the response ended."""
         self._catch_up()
-        delivered, replies = (b"", ()) if self._outcome.fault else self._read(b"", is_last=True)
-        received = self._tally.received  # a body that turns out to be no reply is still worth showing
+        outcome = self._outcome
+        delivered, replies = (b"", ()) if outcome.fault else self._read(b"", is_last=True)
+        self._note(replies)  # first, as a body that turns out to be no reply is still worth showing
         if clean and self._framer and not (self._framer.is_a_stream or self._framer.done):
             self._give_up(Unreadable("the response is neither a JSON object nor a stream"))
         rewritten = b"".join(self._tally.delivered)
-        differs = self.rewrites and rewritten != b"".join(self._tally.received)
-        response = Response(self._outcome.status, {}, rewritten) if differs else None
-        outcome = replace(self._outcome_with(replies), chunks=received, delivered=response)
-        return delivered if self.rewrites else b"", replace(outcome, clean=clean, ended=self._assembler.ended)
+        if self.rewrites and rewritten != b"".join(self._tally.received):
+            outcome.delivered = Response(outcome.status, {}, rewritten)
+        outcome.clean, outcome.ended = clean, self._assembler.ended
+        return delivered if self.rewrites else b"", outcome
 
-    def _outcome_with(self, replies: Sequence[Reply]) -> Outcome:
-        return replace(
-            self._outcome,
-            chunks=self._tally.received,
-            replies=replies,
-            unfinished=self._assembler.unfinished_text(),
-            refusal=self._assembler.refusal(),
-            why_incomplete=self._assembler.why_incomplete,
-            error=self._assembler.error,
-            usage=self._assembler.usage,
-        )
+    def _note(self, replies: Sequence[Reply]) -> None:
+        outcome, assembler = self._outcome, self._assembler
+        outcome.chunks, outcome.replies = self._tally.received, replies
+        outcome.unfinished, outcome.refusal = assembler.unfinished_text(), assembler.refusal()
+        outcome.why_incomplete, outcome.usage = assembler.why_incomplete, assembler.usage
+        outcome.error = assembler.error
 
     def _can_wait(self, data: bytes) -> bool:
         """Most tokens need no answer from the relay. They are delivered at once, and read later, many at a time."""
@@ -247,10 +244,10 @@ class ResponseReader:
         if framer.done:
             ends = assembler.ended = True
         if assembler.error and not self._outcome.error:
-            self._outcome = replace(self._outcome, error=assembler.error)
+            self._outcome.error = assembler.error
             self.opening_error = assembler.error if all(reply.is_empty for reply in assembler.replies()) else None
         if self._outcome.first_token is None and assembler.started:
-            self._outcome = replace(self._outcome, first_token=time.time() - self._asked_at)
+            self._outcome.first_token = time.time() - self._asked_at
         if is_last and framer.is_a_stream:
             delivered.append(self._rewriting.last_words(framer))
         return b"".join(delivered), ends
@@ -270,7 +267,7 @@ class ResponseReader:
     def _give_up(self, error: Exception, unsent: bytes = b"") -> bytes:
         """Stops reading, and returns the bytes that were held back. A translated stream ends, in an error."""
         if not self._outcome.fault:
-            self._outcome = replace(self._outcome, fault=describe(error))
+            self._outcome.fault = describe(error)
             log.warning("a response passes unread: %s", self._outcome.fault)
         self._tally, self.has_begun = _Tally(keep=False), True
         if self._framer and self._is_translating:

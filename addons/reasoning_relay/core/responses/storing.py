@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
-from ..dialects import join_thoughts
 from ..exchange import Exchange
 from ..matching.filing import file_reply
 from ..matching.keys import signature_addresses
-from ..matching.record import Contents, Record
+from ..matching.record import Contents, Record, thoughts_of
 from ..model import Call, Message, Reply, Thoughts, is_signed, originals, text_of
 from ..open_webui.headers import is_temporary
 from ..open_webui.prompts import is_background_task
@@ -40,8 +38,8 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
     earlier = _reasoning_of_the_last_message(exchange) if history.continues or is_fusable else {}
     if history.continues:  # the client will make one message of the two
         first_half = history.steps[-1]
-        thought = step.brought._replace(text=(first_half.brought.text or text_of(earlier)) + shown)
-        step = history.step_of(step.message._replace(text=f"{first_half.message.text}\n{text}"), thought)
+        thought = replace(step.brought, text=(first_half.brought.text or text_of(earlier)) + shown)
+        step = history.step_of(replace(step.message, text=f"{first_half.message.text}\n{text}"), thought)
     contents = Contents(
         reasoning=originals(thoughts),
         why_empty=why_empty,
@@ -76,7 +74,7 @@ def _reasoning_of_the_last_message(exchange: Exchange) -> Thoughts:
     if exchange.restored.verdicts[-1].reason == BROUGHT:
         return exchange.restored.carried[-1][1]
     replies = [one for one in exchange.recall.matches[-1].usable if exchange.history.is_from_this_model(one.record)]
-    return reduce(join_thoughts, [reply.thoughts for reply in replies], {})
+    return thoughts_of(replies)
 
 
 def _may_be_fused(exchange: Exchange, reply: Reply) -> bool:

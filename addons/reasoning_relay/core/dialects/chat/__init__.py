@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from ...model import Call, Json, Message, Object, Thought, Thoughts, by_form, text_of
+from ...model import NO_THOUGHTS, Call, Json, Message, Object, Thought, Thoughts, by_form, text_of
 from ...rules import parsers
 from ...rules.keys import LABEL, ON_MISS, SUMMARY_ONLY, Key
 from ...rules.policy import Policy
@@ -13,6 +13,7 @@ from ...wire.jsontext import mapping, objects, string
 from ..base import Assembler, Dialect, Form, Rewriter, split_content
 from .assembler import ChatAssembler, read_call
 from .forms import FORMS
+from .forms.base import ChatForm
 from .forms.blocks import ThinkingChunks, is_chunk
 from .forms.carried import CARRY
 from .forms.details import Details, Mirror, is_damaged_copy
@@ -67,7 +68,9 @@ class ChatCompletions(Dialect):
         return unquote(deployment[1]) if deployment else super().model(body, path)
 
     def read(self, body: Object, policy: Policy) -> list[Message]:
-        return [_read_message(mapping(item), at, policy) for at, item in enumerate(body["messages"])]
+        items = list(map(mapping, body["messages"]))
+        forms = _forms_that_may_be_in(items, policy)
+        return [_read_message(item, at, forms, policy) for at, item in enumerate(items)]
 
     def field(self, policy: Policy) -> str | None:
         return policy[FIELD]
@@ -174,28 +177,33 @@ class ChatCompletions(Dialect):
         return any("delta" in choice for choice in objects(event.get("choices")))
 
 
-def _read_message(item: Object, at: int, policy: Policy) -> Message:
+def _forms_that_may_be_in(items: list[Object], policy: Policy) -> list[ChatForm]:
+    """To look for each form on each message would be most of the work."""
+    calls = objects([call for item in items if isinstance(item.get("tool_calls"), list) for call in item["tool_calls"]])
+    names = set[str]().union(*items, *calls)
+    return [form for form in FORMS.values() if not names.isdisjoint(form.members(policy))]
+
+
+def _read_message(item: Object, at: int, forms: list[ChatForm], policy: Policy) -> Message:
     role = item.get("role")
     text, others = split_content(item.get("content"))
     if role == "assistant":
         calls = [read_call(call) for call in objects(item.get("tool_calls"))]
         others = others and [part for part in others if not is_chunk(part)]
-        return Message("assistant", at, at + 1, text, others, calls, _read_thoughts(item, policy))
+        return Message("assistant", at, at + 1, text, others, calls, _read_thoughts(item, forms, policy))
     if "images" in item or "files" in item:
         others = [*others, *filter(None, (item.get("images"), item.get("files")))]
     answers, name = string(item.get("tool_call_id")), string(item.get("name"))
-    return Message(_ROLES.get(string(role), "user"), at, at + 1, text, others, (), {}, answers, name)
+    return Message(_ROLES.get(string(role), "user"), at, at + 1, text, others, (), NO_THOUGHTS, answers, name)
 
 
-def _read_thoughts(item: Object, policy: Policy) -> Thoughts:
+def _read_thoughts(item: Object, forms: list[ChatForm], policy: Policy) -> Thoughts:
     found = {}
-    for name, form in FORMS.items():
-        if form.is_a_member and name not in item:
-            continue
+    for form in forms:
         if (value := form.read(item, policy)) is not None:
-            found[name] = form.thought(value)
-        elif form.is_a_member and name in policy[STRIP]:  # a null says nothing, but a strict host refuses it too
-            found[name] = form.thought(item[name] or "")
+            found[form.name] = form.thought(value)
+        elif form.is_a_member and form.name in item and form.name in policy[STRIP]:  # a strict host refuses a null too
+            found[form.name] = form.thought(item[form.name] or "")
     return found
 
 

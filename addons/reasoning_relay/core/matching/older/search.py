@@ -103,7 +103,7 @@ class OlderSearch:
     def _messages_without_brought_thoughts(self) -> list[Message]:
         messages = list(self._history.messages)
         for at, step in zip(self._history.replies, self._history.steps, strict=True):
-            messages[at] = step.message._replace(thoughts=step.other_thoughts)
+            messages[at] = replace(step.message, thoughts=step.other_thoughts)
         return messages
 
     def _found_at(self, addresses: Iterable[str]) -> list[Record]:
@@ -245,7 +245,7 @@ class OlderSearch:
         )
         as_replied = (self._search.as_fused(step) or step).with_thought("".join(reply.shown for reply in replies))
         if proof != CALL_ID:  # another old record may have the same ids, and the copy's keys would not show that
-            as_replied = as_replied.with_calls([call._replace(id=str(n)) for n, call in enumerate(step.message.calls)])
+            as_replied = as_replied.with_calls([replace(call, id=str(n)) for n, call in enumerate(step.message.calls)])
         old = last.record
         copy = file_reply(digest("copy", old.id), self._history, as_replied, contents, None if is_secret else prior)
         if not self._is_from_this_model(old):  # a copy would pass for this model's

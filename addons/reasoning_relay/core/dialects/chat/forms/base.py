@@ -1,7 +1,7 @@
 """What a form of Chat Completions provides. The defaults are for one that is a list in a member of its own name."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,9 +29,13 @@ class Draft:
 class ChatForm(Form):
     is_plain_text = False  # it is only text, and so can be moved to another form
     can_be_the_field = True  # the rule key `field` may name it
-    is_a_member = True  # a message that lacks a member of this name does not have it
+    is_a_member = True  # it is the member of a message that has its name
     streamed_texts: tuple[str, ...] = ()
     keys: tuple[Key[Any], ...] = ()
+
+    def members(self, policy: Policy) -> Collection[str]:
+        """Those of a message, or of its calls, in which it can stand."""
+        return [self.name if self.is_a_member else "content"]
 
     def read(self, message: Object, policy: Policy) -> Json:
         """Its value on a message of a request, or None."""

@@ -1,6 +1,6 @@
 """Further members of a message, which a rule names. The value is `{"text": {...}, "signature": {...}}`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from yaml import MappingNode, Node
 
@@ -52,6 +52,9 @@ class Carried(ChatForm):
     def thought(self, original: Json) -> Thought:
         texts, signatures = (mapping(mapping(original).get(kind)).values() for kind in _KINDS)
         return Thought(self.name, original, "".join(map(string, texts)), tuple(map(dumps, signatures)))
+
+    def members(self, policy: Policy) -> Collection[str]:
+        return policy[CARRY]
 
     def read(self, message: Object, policy: Policy) -> Json:
         found: dict[str, Object] = {}

@@ -3,7 +3,7 @@
 The value lists `{"call": position or None, "id": ..., "fields": ...}`, where `fields` are the members that hold one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ....model import Json, Message, Object, Thought
 from ....rules.policy import Policy
@@ -22,6 +22,9 @@ class Signatures(ChatForm):
         vendors = [mapping(value) for member in members for value in member.values()]
         lists = [dumps(member["thought_signatures"]) for member in members if "thought_signatures" in member]
         return Thought(self.name, original, signatures=(*strings(members + vendors, "thought_signature"), *lists))
+
+    def members(self, policy: Policy) -> Collection[str]:
+        return _MEMBERS
 
     def read(self, message: Object, policy: Policy) -> Json:
         found: list[Object] = [{"call": None, "id": "", "fields": fields}] if (fields := _carried_by(message)) else []

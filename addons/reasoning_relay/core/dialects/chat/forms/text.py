@@ -56,8 +56,10 @@ class Tags(ChatForm):
         return Thought(self.name, original, "".join(strings(objects(original), "text")))
 
     def read(self, message: Object, policy: Policy) -> Json:
-        text = split_content(message.get("content"))[0]
-        return [opening[0]] if text and (opening := leading(text, tag_pairs(policy))) else None
+        if not message.get("content"):
+            return None
+        opening = leading(split_content(message["content"])[0], tag_pairs(policy))
+        return [opening[0]] if opening else None
 
     def write(self, message: Object, value: Json, policy: Policy) -> Object:
         def with_blocks(text: str) -> str:
