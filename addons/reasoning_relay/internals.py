@@ -70,7 +70,7 @@ def set_address(server: connection.Server, address: tuple[str, int]) -> None:
 
 
 def pass_over_idle_addons() -> None:
-    """Replaces `AddonManager.trigger_event`, which at every event searches sixty addons for the few with a hook."""
+    """At every event mitmproxy searches some sixty addons for the few that have its hook. This searches once."""
     manager = ctx.master.addons
     searched: list[object] = []
     by_event: dict[str, list[Callable[..., object]]] = {}
@@ -96,7 +96,11 @@ def pass_over_idle_addons() -> None:
                 with addonmanager.safecall():  # it logs the fault
                     raise
 
-    manager.trigger_event = trigger_event  # type: ignore[method-assign]
+    def trigger(event: hooks.Hook) -> None:
+        if hooks_for(event.name):  # each log line is an event too, for which hardly any addon has a hook
+            addonmanager.AddonManager.trigger(manager, event)
+
+    manager.trigger_event, manager.trigger = trigger_event, trigger  # type: ignore[method-assign]
 
 
 def substitute_flows(when_saved: Substitute, when_exported: Substitute) -> None:

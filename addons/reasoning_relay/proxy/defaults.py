@@ -24,6 +24,7 @@ _DEFAULTS = {
 _OF_CONNECTIONS = [logging.getLogger(name) for name in ("mitmproxy.proxy.server", "mitmproxy.addons.clientplayback")]
 _TURN = 0.0005  # seconds for which a busy thread keeps Python. A token needs several turns, and the default is 5 ms.
 _NEW_OBJECTS = 5000  # before a garbage collection. At Python's 700, each long chat would set off several.
+_REUSED_MEMORY = 2**23  # bytes
 _MESSAGES = 100  # of a WebSocket or TCP flow, all of which mitmproxy would keep
 _CONNECTIONS = 10_000  # from one client to one address. Behind an egress proxy, all hosts have the same.
 _FAREWELL, _POLL = 1.0, 0.01  # seconds
@@ -73,6 +74,7 @@ class Defaults:
     def running(self) -> None:
         gc.freeze()  # each full collection would walk all that was imported again
         gc.set_threshold(_NEW_OBJECTS)
+        bytes(_REUSED_MEMORY)  # once it has freed so large a block, glibc keeps smaller ones for the next request
         sys.setswitchinterval(_TURN)
         pass_over_idle_addons()
 

@@ -43,6 +43,7 @@ class Store:
         self._memory = Memory()
         self._backlog = Backlog()
         self._is_stalled = False  # a write has failed, and only the upkeep tries again
+        self._lingers_until = 0.0
         self._touched: set[str] = set()
         self._epoch: str | None = None
         self._just_forgot = False
@@ -160,9 +161,11 @@ class Store:
 
     def _keep_writing(self, db: Backend) -> None:
         """After each batch it goes to the back of the queue, or steady traffic would starve the upkeep."""
+        if (pause := self._lingers_until - time.monotonic()) > 0:
+            time.sleep(pause)
         try:
             if self._write_batch(db) < _BATCH:
-                time.sleep(_LINGER)
+                self._lingers_until = time.monotonic() + _LINGER
         except Exception as error:
             self._is_stalled = True
             with suppress(RuntimeError):  # the loop has closed

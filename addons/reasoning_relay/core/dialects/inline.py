@@ -32,12 +32,16 @@ def _openings(pairs: Pairs) -> re.Pattern[str]:
 
 
 @lru_cache(64)
-def _starts(pairs: Pairs) -> list[re.Pattern[str]]:
-    """One pattern for each first character. `re` finds a fixed character twenty times as fast as one of several."""
+def _starts(pairs: Pairs) -> dict[str, re.Pattern[str]]:
+    """A pattern for each first character. `re` finds a fixed character twenty times as fast as one of several."""
     by_first: dict[str, list[str]] = {}
     for opening, _ in pairs:
         by_first.setdefault(opening[0], []).append(re.escape(opening[:-1]))
-    return [re.compile("|".join(starts)) for starts in by_first.values()]
+    return {first: re.compile("|".join(starts)) for first, starts in by_first.items()}
+
+
+def _may_have_a_block(text: str, pairs: Pairs) -> bool:
+    return any(start.search(text, text.index(first)) for first, start in _starts(pairs).items() if first in text)
 
 
 def _scan(text: str, pairs: Pairs) -> Iterator[tuple[str, Object | None]]:
@@ -58,7 +62,7 @@ def _scan(text: str, pairs: Pairs) -> Iterator[tuple[str, Object | None]]:
 
 def split(text: str, pairs: Pairs) -> tuple[str, list[Object]]:
     """The answer and its blocks. A block's `at` counts the non-space characters before it, since clients respace."""
-    if not any(start.search(text) for start in _starts(pairs)):
+    if not _may_have_a_block(text, pairs):
         return text, []
     answer, blocks, seen = [], [], 0
     for stretch, block in _scan(text, pairs):

@@ -39,7 +39,7 @@ def thought_of_blocks(form: str, original: Json, blocks: list[Object]) -> Though
 
 
 def has_signature(block: Object) -> bool:
-    return bool(strings([block], "signature", "data"))
+    return bool(string(block.get("signature")) or string(block.get("data")))
 
 
 def is_thinking(block: Object) -> bool:

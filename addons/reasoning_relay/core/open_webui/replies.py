@@ -22,6 +22,8 @@ def without_markup(answer: str, tags: inline.Pairs) -> str:
     if not answer:
         return ""
     answer = inline.split(answer, (*tags, _FOLDED_THOUGHT))[0]
+    if "<" not in answer:  # which is far quicker to tell
+        return answer
     return _MARKUP.sub(lambda found: "" if found[0].endswith(">") else _CODE_START, answer)
 
 

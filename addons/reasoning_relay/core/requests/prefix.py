@@ -63,7 +63,8 @@ class Prefix:
 def _significant(item: Json) -> Json:
     """Clients move their cache marks forward at each step, and spell a text as a block to hold one."""
     if isinstance(item, dict):
-        kept = {key: item[key] for key in sorted(item) if key != "cache_control"}
+        kept = dict(sorted(item.items()))
+        kept.pop("cache_control", None)
         if "content" in kept:
             kept["content"] = _significant(kept["content"])
         return kept
