@@ -338,6 +338,17 @@ class TestDeleted:
         assert ask(bench, [user("a"), assistant("", first, second), *rest]).untouched
         assert ask(bench, [user("a"), thinking("Edited.", "", first, second), *rest]).untouched
 
+    @pytest.mark.parametrize("thought", [R, SHORT])
+    @pytest.mark.parametrize("left", [{}, {"reasoning_content": "Edited."}], ids=["deleted", "edited"])
+    def test_a_loop_that_was_stopped_goes_on_without_it(self, thought, left):
+        bench, made = Bench(), call()
+        ask(bench, [user("a")], signed_stream(thought, "", made))
+        ask(bench, [user("a"), thinking(thought, "", made), result(made)], chat_stream(S)[:2])  # Stop
+        for _ in range(2):
+            turn = ask(bench, [user("a"), assistant("", made, **left), result(made)], chat_stream(S)[:2])  # Continue
+            assert thought not in json.dumps(turn.body) and turn.reasoning("reasoning_details") == [None]
+            assert ("Edited." in json.dumps(turn.body)) == bool(left)
+
     def test_another_client_on_the_key_has_deleted_nothing(self, new_bench):
         (bench := new_bench()).chat([user("a")], chat_stream(R, "Hi."))
         self.learn(bench, brings=True)

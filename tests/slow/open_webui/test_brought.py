@@ -156,6 +156,23 @@ def test_a_deleted_thought_stays_out(stage, kind, nothing):
     assert chat.carry_on(turns[2]) == [*host.issued[:3], nothing]
 
 
+@newer_release
+@pytest.mark.parametrize(("kind", "nothing"), [(Gateway, None), (providers.DeepSeek, " "), (Signed, None)])
+def test_so_does_that_of_a_step_when_a_stopped_loop_is_continued(stage, kind, nothing):
+    chat, (turn,) = stage.chat(host := kind()), unheard(WEEKEND)
+    chat.carry_on(turn)
+
+    def as_stopped_and_without_the_second_thought(output):
+        _, second, third = (at for at, item in enumerate(output) if item["type"] == "reasoning")
+        return output[:second] + output[second + 1 : third]
+
+    chat.edit(as_stopped_and_without_the_second_thought)
+    host.script(turn.steps[-1:])
+    chat.resume()
+    assert host.requests[-1].body["messages"][-1]["role"] == "tool"
+    assert host.histories[-1] == [host.issued[0], nothing]
+
+
 def test_so_does_a_chats_only_thought(stage):
     (gateway := Gateway()).key += "-first-chat"  # so that no request has yet shown that the connection brings thoughts
     chat, turns = stage.chat(gateway), unheard(JACKET, RETURN_FARE)

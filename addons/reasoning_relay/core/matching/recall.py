@@ -11,7 +11,7 @@ from .history import History
 from .keys import Step
 from .matcher import Match, Search, is_proven_without_its_question
 from .older import OlderSearch
-from .record import Record, Records
+from .record import Opened, Record, Records
 
 _PAUSES = (0.005, 0.015, 0.04, 0.1)  # seconds
 
@@ -144,13 +144,23 @@ def _keep_the_twins_in_use(history: History, matches: list[Match]) -> None:
 
 
 def _start_of_the_running_steps(history: History, matches: list[Match]) -> int:
-    """Continue opens a finished turn again. Until then the user could edit it."""
+    """Continue opens a finished or stopped turn again. Until then the user could edit it."""
     start = len(matches)
-    while start and history.is_in_the_running_turn(history.steps[start - 1]):
+    while start and history.is_in_the_running_turn(step := history.steps[start - 1]):
+        replies = matches[start - 1].replies
+        if history.is_open_webui and len(replies) == 1 and _has_changed_since_it_was_brought(step, replies[0]):
+            break
         start -= 1
-        if any(reply.contents.is_continued for reply in matches[start].replies):
+        if any(reply.contents.is_continued for reply in replies):
             break
     return start
+
+
+def _has_changed_since_it_was_brought(step: Step, reply: Opened) -> bool:
+    """Within a loop that runs on, a thought comes the same way at every step."""
+    is_as_shown = reply.contents.shown == step.thought.address
+    reply.was_brought |= is_as_shown and bool(step.thought.address)
+    return reply.was_brought and not is_as_shown
 
 
 def _shown_of_the_connection(history: History, matches: list[Match], running_from: int, is_new: bool) -> bool | None:
@@ -160,8 +170,11 @@ def _shown_of_the_connection(history: History, matches: list[Match], running_fro
     if history.brings_thoughts:
         return True
     lacks_its_thought = [any(reply.contents.shown for reply in match.replies) for match in matches]
-    has_never_brought_one = is_new and sum(lacks_its_thought) > 1
-    return False if has_never_brought_one or any(lacks_its_thought[running_from:]) else None
+    if any(lacks_its_thought[running_from:]):
+        return False
+    if is_new and any(reply.was_brought for match in matches for reply in match.replies):
+        return True  # the request that showed it was stopped, and so has left no record
+    return False if is_new and sum(lacks_its_thought) > 1 else None
 
 
 def _habits_in(search: Search, was_labelled: bool) -> Habits:

@@ -85,6 +85,7 @@ class Opened:
         self.record, self.contents = record, contents
         self.thoughts: Thoughts = thoughts_from(contents.reasoning)
         self.text_size = size_of(self.thoughts)
+        self.was_brought = False  # this process has seen its thought come back, in a running loop
 
     @cached_property
     def size(self) -> int:
