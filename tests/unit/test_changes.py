@@ -7,7 +7,7 @@ import pytest
 from reasoning_relay.core.exchange import Capture
 from reasoning_relay.core.healing.lessons import ONCE, Lesson
 from reasoning_relay.core.model import Reply
-from reasoning_relay.core.responses.reader import Outcome
+from reasoning_relay.core.responses.outcome import Outcome
 from reasoning_relay.core.rules.policy import Policy
 from reasoning_relay.fixtures.exchanges import bodies_of
 from reasoning_relay.web.advice import lessons, losses

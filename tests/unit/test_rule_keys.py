@@ -6,7 +6,7 @@ import re
 import pytest
 
 from reasoning_relay.cli import main
-from reasoning_relay.core.rules.reach import all_keys, idle_keys
+from reasoning_relay.core.rules.reader import all_keys, idle_keys
 from tests.support.bench import rule_book
 from tests.support.proxy import ROOT
 

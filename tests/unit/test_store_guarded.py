@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from reasoning_relay.store import backlog, guarded
+from reasoning_relay.store import guarded, worker
 from reasoning_relay.store.backend import Selection, StoreUnavailable, newer_format
 from reasoning_relay.store.memory import Memory
 from reasoning_relay.store.sqlite import SqliteBackend
@@ -155,7 +155,7 @@ def test_only_the_newest_replies_wait_for_a_store_that_is_down(run, backend, mon
             opened.put(record(n, noise(n, 10_000)))
         before.clear()
 
-    monkeypatch.setattr(backlog, "CAPACITY", 50_000)
+    monkeypatch.setattr(worker, "CAPACITY", 50_000)
     run(scenario)
     assert held(backend, *range(20)) == [16, 17, 18, 19]
 

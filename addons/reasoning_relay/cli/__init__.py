@@ -13,7 +13,7 @@ from ..core.rules.reader import RulesError
 from ..core.text import parse_age
 from ..fixtures.format import FixtureError
 from ..store.backend import StoreRefused, StoreUnavailable
-from . import check, commands, demo, doctor, env
+from . import commands, demo, doctor, env
 from .env import BundleError
 
 
@@ -110,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--url", metavar="BASE_URL", help="also say what happens to a connection with this URL")
     sub.add_argument("--proxyauth", metavar="USER:PASSWORD", help="if the relay was started with this option")
 
-    sub = command("check", check.run, "validate the rules, and show the policy for a host and model")
+    sub = command("check", commands.check, "validate the rules, and show the policy for a host and model")
     sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)
     sub.add_argument("--host", help="a host name, host:port or a base URL")
     sub.add_argument("--model")

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from . import reasons
-from .healing.lessons import Lesson
-from .healing.trials import Trial
+from .healing.lessons import Lesson, Trial
 from .matching.history import History
 from .matching.keys import TICKET
 from .matching.recall import Habits, Recall
@@ -18,7 +17,7 @@ from .open_webui.prompts import background_task
 from .report import Report
 from .requests.plan import Plan, document_of
 from .requests.restore import Restored
-from .responses.reader import Outcome
+from .responses.outcome import Outcome
 from .rules.policy import Policy
 from .wire.limits import Unreadable
 

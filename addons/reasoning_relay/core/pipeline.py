@@ -8,8 +8,8 @@ from dataclasses import replace
 from . import reasons
 from .dialects import DIALECTS
 from .exchange import Exchange
-from .healing.lessons import Lesson, lesson_in
-from .healing.trials import Trial, Trials, counted, follows_redirects, take_count
+from .healing.lessons import Lesson, Trial, lesson_in
+from .healing.trials import Trials, counted, follows_redirects, take_count
 from .matching.clock import Clocks
 from .matching.history import History
 from .matching.matcher import Match
@@ -25,8 +25,7 @@ from .report import Report
 from .requests.plan import Plan, parse, read_request
 from .requests.restore import Restored, restore
 from .responses.delivery import Delivery
-from .rules.keys import TURNS
-from .rules.policy import RuleBook
+from .rules.policy import TURNS, RuleBook
 from .wire.jsontext import encode, parse_at_any_depth, to_bytes
 
 _ARGUMENTS_WEIGHT = 20  # the arguments of calls can take this many times longer to read than other text

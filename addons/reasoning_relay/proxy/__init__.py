@@ -7,10 +7,9 @@ from ..web.masks import Masks
 from ..web.recorded import Offline
 from ..web.saving import Saving
 from ..web.views import Views
-from .access import Access
+from .access import Access, Destinations
 from .chats import Chats
 from .defaults import Defaults
-from .destinations import Destinations
 from .drain import Drain
 from .failures import Failures
 from .front_door import FrontDoor, RedirectsAndCookies

@@ -12,7 +12,7 @@ from mitmproxy.proxy import mode_specs
 from ..base_url import OWN_ADDRESS, BadUrl, ProviderUrl, provider_url_in, right_form
 from ..core.open_webui.web_fetch import may_fetch_a_page
 from ..core.text import printable
-from .destinations import is_remote, proxy_address_among
+from .access import is_remote, proxy_address_among
 from .http_layer import HttpLayers
 from .journal import Journal
 from .messages import answer, refuse

@@ -18,10 +18,9 @@ from ..core.reasons import SET_THE_PROVIDER
 from ..core.rules.policy import RuleBook
 from ..network import is_loopback
 from ..web.flow_list import OWN_PATHS
-from .destinations import LOOPBACK
+from .access import LOOPBACK
 from .journal import ChatSeen, Journal
-from .ledger import Account, Ledger
-from .metrics import Metrics
+from .metrics import Account, Ledger, Metrics
 from .names import Resolver, leads_to_the_relay, literal_addresses, why_not_our_name
 from .settings import Settings
 from .tunnels import how_to_name

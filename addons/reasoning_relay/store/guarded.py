@@ -14,9 +14,8 @@ from weakref import WeakValueDictionary
 from ..core.matching.record import Found, Record
 from ..core.text import describe
 from .backend import Backend, Selection, StoreRefused, StoreUnavailable, Upgrade
-from .backlog import Backlog
 from .memory import Memory
-from .worker import Worker
+from .worker import Backlog, Worker
 
 log = logging.getLogger(__name__)
 

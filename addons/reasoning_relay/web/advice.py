@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from ..core.dialects.chat.forms.text import Tags
 from ..core.exchange import Capture
-from ..core.healing.healer import lesson_as_rule
+from ..core.healing.trials import lesson_as_rule
 from ..core.reasons import OWN_NOT_CARRIED, SET_THE_PROVIDER, UNPROVEN, explanation_of
 from ..core.rules.policy import Target
 from .changes import is_bridged, messages_of, name_steps

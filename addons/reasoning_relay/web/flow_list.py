@@ -1,7 +1,7 @@
 """The flow list: which capture belongs to which flow, what its row says, and how long it stays."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Protocol
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -11,14 +11,13 @@ from mitmproxy.addons.view import View
 from mitmproxy.flow import Flow
 
 from ..core.exchange import Capture
-from ..core.responses.reader import Outcome
+from ..core.responses.outcome import Outcome
 from ..core.rules.reader import LiveRules
 from ..core.wire import limits
 from ..fixtures.format import FixtureError
 from ..fixtures.record import Recorder
 from ..internals import hang_up_on, renew_backup
 from . import recorded
-from .bounds import Bounds
 from .story import bystander_story, is_chat, is_model_list, story, tell, was_aborted
 
 log = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ class FlowList:
         self.captures: dict[Flow, Capture] = {}  # of the flows in the list
         self.streaming: WeakKeyDictionary[Flow, Callable[[], Outcome]] = WeakKeyDictionary()  # gives what has come
         self._origins: WeakValueDictionary[str, Capture] = WeakValueDictionary()
-        self._bounds = Bounds()
+        self._bounds = _Bounds()
         self._bodies: WeakKeyDictionary[Flow, bytearray] = WeakKeyDictionary()
 
     @property
@@ -182,3 +181,35 @@ class FlowList:
         for flow in {*self._bounds.flows(), *self.captures}:
             if not self._view.get_by_id(flow.id):
                 self._forget(flow)
+
+
+class _Bounds:
+    """Keeps the list within its limits."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[bool, dict[Flow, int]] = {True: {}, False: {}}  # of chats, and of the rest; the oldest first
+        self._totals = {True: 0, False: 0}
+
+    def flows(self) -> list[Flow]:
+        return [*self._sizes[True], *self._sizes[False]]
+
+    def note(self, flow: Flow, size: int, is_chat: bool) -> None:
+        if flow in self._sizes[not is_chat]:  # it has been edited
+            self.forget(flow)
+        self._totals[is_chat] += size - self._sizes[is_chat].get(flow, 0)
+        self._sizes[is_chat][flow] = size
+
+    def forget(self, flow: Flow) -> None:
+        for is_chat, sizes in self._sizes.items():
+            self._totals[is_chat] -= sizes.pop(flow, 0)
+
+    def next_to_go(self, most_flows: int, most_bytes: int, spared: Collection[Flow]) -> Flow | None:
+        """Only a finished one, since removing a live flow would kill it."""
+        chats, others = self._sizes[True], self._sizes[False]
+        if len(chats) + len(others) <= most_flows and sum(self._totals.values()) <= most_bytes:
+            return None
+        chats_are_over = len(chats) > most_flows or self._totals[True] > most_bytes
+        for candidates in (others, chats if chats_are_over else {}):
+            if flow := next((flow for flow in candidates if not flow.live and flow not in spared), None):
+                return flow
+        return None

@@ -3,8 +3,7 @@
 from ..dialects import Dialect
 from ..model import Object
 from ..rules import parsers
-from ..rules.keys import Key
-from ..rules.policy import Policy
+from ..rules.policy import Key, Policy
 from .base import Bridge, Untranslatable
 from .messages import MessagesBridge
 from .responses import ResponsesBridge

@@ -7,8 +7,7 @@ from typing import Any
 from ..dialects import DIALECTS, Dialect
 from ..dialects.base import Rewriter
 from ..model import Json, Object, Request
-from ..rules.keys import Key
-from ..rules.policy import Policy
+from ..rules.policy import Key, Policy
 
 
 class Untranslatable(Exception):

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ..model import Object
-from ..rules.keys import TAGS
-from ..rules.policy import Policy
+from ..rules.policy import TAGS, Policy
 
 type Pairs = tuple[tuple[str, str], ...]
 

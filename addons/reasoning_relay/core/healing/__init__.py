@@ -1,1 +1,1 @@
-"""Learns from a provider's refusal, so that the client's next try passes."""
+"""Learns from a refusal: `remedies` chooses one of the `lessons`, and `trials` gives it to the client's next try."""

@@ -6,11 +6,12 @@ from functools import lru_cache
 
 from ..matching.history import History
 from ..matching.matcher import Match
-from ..model import Json, Object
-from ..rules.keys import UNTOUCHED
+from ..model import Json, Object, Response
+from ..rules.policy import UNTOUCHED
 from ..rules.reader import parse_rules
 from ..wire.jsontext import integer, mapping
 
+MAX_RETRIES = 5
 GUESS_LIFETIME = 3600  # seconds. The refusal may have come by chance, so the full request gets another try.
 ONCE = 0  # as the time of a guess: it has lapsed by the next request
 
@@ -61,6 +62,20 @@ class Lesson:
         given_up, chat_size, guessed_at = (integer(value.get(name)) for name in ("given_up", "chat_size", "guessed_at"))
         without_label = bool(value.get("without_label"))
         return Lesson(settings, tuple(map(str, banned)), given_up, chat_size, guess, guessed_at, without_label)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A lesson that no retry has yet passed with."""
+
+    lesson: Lesson
+    cause: str = ""  # what the last complaint meant
+    count: int = 0  # 1 for the first retry
+    loop: str = ""
+    tried: frozenset[str] = frozenset()  # digests of the bodies that have been refused
+    error: Response | None = None  # for the client, if no retry passes. None if the client has had it.
+    keys: tuple[str, ...] = ()
+    expires: float = 0
 
 
 def merged(old: Object, new: Object) -> Object:

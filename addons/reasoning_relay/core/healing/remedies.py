@@ -1,9 +1,8 @@
-"""Chooses what to try after a refusal: what its wording teaches, then less and less of what the relay has caused."""
+"""Reads a refusal, and chooses what to try: what its wording teaches, then less and less of what the relay caused."""
 
 import re
-import time
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from ..bridges import BRIDGE
@@ -12,19 +11,39 @@ from ..dialects.chat.forms import FORMS
 from ..dialects.responses import ASK_ENCRYPTED
 from ..exchange import Exchange
 from ..matching.scope import digest
-from ..model import Object, Response, Thoughts
+from ..model import Json, Object, Response, Thoughts
 from ..open_webui.label import gets_the_label
 from ..open_webui.thoughts import without_what_the_label_caused
 from ..requests.choosing import signature_digests
-from ..requests.effort import OFF, effort_in
+from ..requests.mend import OFF, effort_in
 from ..requests.plan import read_request
 from ..requests.restore import Restored, restore
-from ..rules.keys import EFFORTS, LEVELS, SET, SET_IF_THINKING, TURNS, UNTOUCHED
-from ..rules.policy import ErrorPattern
-from ..wire.jsontext import dumps
-from .complaints import Complaint
-from .lessons import ONCE, Lesson, merged
-from .trials import MAX_RETRIES, REDIRECT_WINDOW, WINDOW, Trial, conversation_keys, request_key
+from ..rules.policy import EFFORTS, LEVELS, SET, SET_IF_THINKING, TURNS, UNTOUCHED, ErrorPattern, RuleBook
+from ..wire.jsontext import dumps, mapping
+from .lessons import MAX_RETRIES, ONCE, Lesson, Trial, merged
+
+_READ = 2**14  # bytes from each end of an error. One that quotes the request may have its own words last.
+_BUSY_OR_SPENT = (402, 408, 429, 503, 504, 529)
+_UNAUTHORISED = (401, 407)
+_NOT_THERE = (404, 405, 501)
+_NOT_ABOUT_THE_REQUEST = ("account", "unrelated")
+# For an error inside a 200, by the words in its type or code. These are OpenAI's, Azure's, Anthropic's and Google's.
+_STATUSES = dict.fromkeys(("rate_limit", "too_many", "quota", "exhausted"), 429)
+_STATUSES |= dict.fromkeys(("overloaded", "slow_down", "capacity", "unavailable"), 503)
+_STATUSES |= {
+    "timeout": 504,
+    "billing": 402,
+    "authentication": 401,
+    "permission": 403,
+    "not_found": 404,
+    "too_large": 413,
+}
+_STATUSES |= dict.fromkeys(("invalid", "context_length", "unsupported", "policy", "badrequest"), 400)
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+_QUOTED_MEMBER = re.compile(r"""\w+\\*['"]\s*:""")
+_WORD = re.compile(r"\w+")
+_TOO_LARGE = ErrorPattern(re.compile(""), "too_large", {})
+
 
 _OVERFLOWS = ("too_long", "too_large")
 _HALVINGS = 2  # retries that keep some of the finished turns' reasoning, after the context has overflowed
@@ -36,21 +55,86 @@ _MESSAGE_INDEX = re.compile(r"(?:messages|input)\W{1,3}(\d{1,6})")
 type _Remedies = Iterator[tuple[str, Lesson]]  # each with what the complaint is taken to mean
 
 
-def next_trial(exchange: Exchange, complaint: Complaint, error: Response | None) -> Trial | None:
-    """None if nothing is left that would make the request a new one. `error` is None if the client will see it."""
-    last = exchange.trial
+@dataclass(frozen=True)
+class Complaint:
+    status: int
+    text: str
+    patterns: list[ErrorPattern]  # those that it matches, and that may teach something
+    may_be_our_doing: bool  # it is no rate limit, overload, spent budget or moderation block
+
+    def means(self, *meanings: str) -> bool:
+        return any(pattern.means in meanings for pattern in self.patterns)
+
+    def names(self, word: str) -> bool:
+        """A member of a quoted message, as in `"reasoning": "..."`, is not named by that."""
+        return word in _WORD.findall(_QUOTED_MEMBER.sub("", self.text))
+
+    @property
+    def is_about_the_endpoint(self) -> bool:
+        """There may be none at this path, or none for this key."""
+        return self.status in _NOT_THERE or self.means("no_endpoint")
+
+
+def read_complaint(status: int, error: bytes, request: Object, book: RuleBook) -> Complaint:
+    ends = error if len(error) <= 2 * _READ else error[:_READ] + b" " + error[-_READ:]
+    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", ends.decode(errors="replace"))
+    patterns = [pattern for pattern in book.errors if _says(text, pattern.text, request)]
+    has_other_wording = any(pattern.means in _NOT_ABOUT_THE_REQUEST for pattern in patterns)
+    if has_other_wording or status in _BUSY_OR_SPENT:
+        # A limit on tokens can be too low for this one request. And some gateways give a bad signature as a 429.
+        still_count = ("too_large",) if has_other_wording else ("too_large", "bad_signature")
+        patterns = [pattern for pattern in patterns if pattern.means in still_count]
+        return Complaint(status, text, patterns, may_be_our_doing=bool(patterns))
+    if status in _UNAUTHORISED:  # then only an unmistakable wording counts
+        patterns = [pattern for pattern in patterns if pattern.learn or pattern.means != "refused"]
+        return Complaint(status, text, patterns, may_be_our_doing=bool(patterns))
+    return Complaint(status, text, patterns + [_TOO_LARGE] * (status == 413), may_be_our_doing=True)
+
+
+def status_of(error: Json) -> int:
+    """The one that an error inside a 200 would have had."""
+    names = [str(mapping(error).get(member)).lower() for member in ("code", "status", "type")]
+    for name in names:
+        if re.fullmatch(r"[45]\d\d", name):
+            return int(name)
+    return next((status for name in names for word, status in _STATUSES.items() if word in name), 500)
+
+
+def _says(error: str, wording: re.Pattern[str], request: Object) -> bool:
+    if not (found := list(wording.finditer(error))):
+        return False
+    # Without spaces, as a match can start inside a word. A bar marks where a text starts or ends.
+    quotable = "".join(f"|{''.join(_words(text))}|" for text in _texts_in(request) if wording.search(text))
+    return not quotable or not all(_is_quoted(match, quotable) for match in found)
+
+
+def _is_quoted(match: re.Match[str], quotable: str) -> bool:
+    """Whether the request has these words with the two before or after them, or with as many as its text has."""
+    before, after = _words(match.string[: match.start()])[-2:], _words(match.string[match.end() :])[:2]
+    own = _words(match[0])
+    runs = [[*before, *own]] * (len(before) == 2) + [[*own, *after]] * (len(after) == 2)
+    runs += [["|", *start, *own, *end, "|"] for start in ([], before[-1:]) for end in ([], after[:1])]
+    return any("".join(run) in quotable for run in runs)
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+def _texts_in(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _texts_in(inner)
+
+
+def next_remedy(exchange: Exchange, complaint: Complaint, tried: Set[str], is_seen: bool) -> tuple[str, Lesson] | None:
+    """What the complaint means, and a lesson. None if no lesson is left that leads to a body not yet `tried`."""
     if exchange.retries >= MAX_RETRIES or not complaint.may_be_our_doing:
         return None
-    tried = (last.tried if last and last.error else frozenset()) | {digest(dumps(exchange.restored.body))}
-    for cause, lesson in _remedies(exchange, complaint, is_seen=not error):
-        if digest(dumps(_body_under(lesson, exchange))) in tried:
-            continue
-        keys = [request_key(*exchange.without_lesson)]
-        keys += [] if error else conversation_keys(exchange.plan, exchange.history, exchange.recall.matches)
-        now = max(exchange.plan.request.time, time.time())  # the refusal may come long after the request
-        expires = now + (REDIRECT_WINDOW if error else WINDOW)
-        to_show = error and error_to_show(last, complaint, error)
-        return Trial(lesson, cause, exchange.retries + 1, exchange.report.loop, tried, to_show, tuple(keys), expires)
+    for cause, lesson in _remedies(exchange, complaint, is_seen):
+        if digest(dumps(_body_under(lesson, exchange))) not in tried:
+            return cause, lesson
     return None
 
 

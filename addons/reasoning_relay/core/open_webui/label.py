@@ -2,8 +2,7 @@
 
 from ..dialects import DIALECTS
 from ..model import Json, Object, Request
-from ..rules.keys import LABEL, TURNS, UNTOUCHED
-from ..rules.policy import Policy, RuleBook, Target
+from ..rules.policy import LABEL, TURNS, UNTOUCHED, Policy, RuleBook, Target
 from ..wire import limits
 from ..wire.inflate import inflate_whole
 from ..wire.jsontext import loads, mapping, string, to_bytes

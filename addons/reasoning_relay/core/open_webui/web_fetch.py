@@ -2,7 +2,7 @@
 
 Open WebUI refuses to fetch from a private address, and from 0.9.6 on it applies that test to its proxy too. The way
 round is to switch the test off, and to block the same addresses by a list that leaves out the proxy's. The relay
-refuses pages from that one address itself (proxy/destinations.py).
+refuses pages from that one address itself (proxy/access.py).
 """
 
 import re

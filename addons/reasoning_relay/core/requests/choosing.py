@@ -15,8 +15,7 @@ from ..matching.scope import digest
 from ..model import SUMMARY, Message, Thought, Thoughts, is_signed, size_of, without_forms
 from ..open_webui.replies import without_spaces
 from ..report import Action, Verdict
-from ..rules.keys import BUDGET, ON_MISS, SUMMARY_ONLY, TURNS, UNTOUCHED
-from ..rules.policy import Policy
+from ..rules.policy import BUDGET, ON_MISS, SUMMARY_ONLY, TURNS, UNTOUCHED, Policy
 from ..wire.jsontext import encode
 from .plan import Plan
 from .prefix import Prefix

@@ -18,8 +18,7 @@ from ..open_webui.thoughts import (
     without_tickets,
     without_what_the_label_caused,
 )
-from ..rules.keys import ACCOUNT_AFTER, LEAVE_OUT, UNTOUCHED
-from ..rules.policy import Policy, RuleBook, Target
+from ..rules.policy import ACCOUNT_AFTER, LEAVE_OUT, UNTOUCHED, Policy, RuleBook, Target
 from ..text import printable
 from ..wire import limits
 from ..wire.inflate import inflate_whole

@@ -8,7 +8,7 @@ from ..matching.recall import Recall
 from ..model import Json, Object, Thoughts
 from ..reasons import NO_ROOM, PREFIX_CHANGED, REFUSED
 from ..report import Verdict
-from ..rules.keys import PREFIX_BOUND, SET, SET_IF_THINKING, UNTOUCHED
+from ..rules.policy import PREFIX_BOUND, SET, SET_IF_THINKING, UNTOUCHED
 from .choosing import Chooser, as_sent, how_it_was_sent
 from .mend import with_rule_fields, without_thinking_if_forced, without_thinking_if_lost
 from .plan import Plan

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ..exchange import Exchange
-from ..healing.complaints import status_of
-from ..healing.healer import Healer
-from ..healing.trials import Trials
+from ..healing.remedies import status_of
+from ..healing.trials import Healer, Trials
 from ..matching.record import Record, Records
 from ..model import Headers, Reply, Response
 from ..offload import Runner
 from ..text import describe
 from ..wire.inflate import is_encoded
 from ..wire.jsontext import to_bytes
-from .reader import Outcome, Reading, ResponseReader
+from .outcome import Outcome
+from .reader import Reading, ResponseReader
 from .storing import can_come_back, record_of
 
 log = logging.getLogger(__name__)

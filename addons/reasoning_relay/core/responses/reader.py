@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..dialects.base import Dialect, Rewriter
-from ..healing.lessons import Lesson
 from ..model import Headers, Json, Object, Reply, Response
 from ..rules.policy import Policy
 from ..text import describe
@@ -15,51 +14,13 @@ from ..wire import limits
 from ..wire.framers import Framer, framer_for
 from ..wire.inflate import inflater, is_encoded
 from ..wire.limits import Unreadable
+from .outcome import Outcome
 from .rewriting import Rewriting
 
 log = logging.getLogger(__name__)
 
 _MOST_UNREAD, _SMALL = 64, 4096  # chunks, and bytes in one. Reading so many takes a fraction of a millisecond.
 _MOST_ENDS = 8  # after so many, only the end of the stream counts
-
-
-@dataclass
-class Outcome:
-    """How a response ended. The reader, the delivery and the healer each fill in their part."""
-
-    status: int = 0  # the provider's; 0 if it never answered
-    headers: Headers = field(default_factory=dict)
-    clean: bool = False  # the body ended as HTTP says, and was not cut
-    client_left: bool = False  # it was the client that cut it
-    fault: str = ""  # why the relay stopped reading it
-    chunks: Sequence[bytes] = ()  # the provider's body, decompressed, if it was to be kept
-    delivered: Response | None = None  # likewise, if the client got something else
-    first_token: float | None = None  # seconds after the request
-    replies: Sequence[Reply] = ()
-    unfinished: str = ""  # reasoning that broke off, and so is in no reply
-    refusal: str = ""  # the words in which the model declined to answer
-    why_incomplete: str = ""  # if the API says that apart from the finish reason
-    ended: bool = False  # the events said that the replies are whole
-    error: Json = None  # one that came inside a 200
-    usage: Object = field(default_factory=dict)
-    stored: Sequence[str] = ()  # the ids of the records that were made of the replies
-    follows_redirects: bool = False  # as far as is known of the client
-    complaint: str = ""  # what a refusal meant, if the next try will differ
-    lesson: Lesson | None = None  # what the next try is to have
-    advice: str = ""  # for the operator, about that refusal, or about a retry that has passed
-
-    @property
-    def is_a_success(self) -> bool:
-        return 200 <= self.status < 300
-
-    @property
-    def holds_a_reply(self) -> bool:
-        """Or at least its beginning, or the reason why there is none."""
-        return bool(self.replies or self.unfinished or self.refusal or self.why_incomplete)
-
-    @property
-    def broke_off(self) -> bool:
-        return self.is_a_success and bool(self.error or not (self.ended or self.fault))
 
 
 @dataclass(frozen=True)

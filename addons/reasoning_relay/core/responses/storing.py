@@ -14,7 +14,7 @@ from ..open_webui.replies import will_be_fused
 from ..open_webui.thoughts import Brought
 from ..requests.choosing import BROUGHT, why_nothing_fits
 from ..requests.prefix import Prefix
-from ..rules.keys import ON_MISS, PREFIX_BOUND, TURNS, UNTOUCHED
+from ..rules.policy import ON_MISS, PREFIX_BOUND, TURNS, UNTOUCHED
 from ..wire.jsontext import dumps
 
 

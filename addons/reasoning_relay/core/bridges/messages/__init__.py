@@ -5,8 +5,7 @@ from dataclasses import replace
 from ...dialects import DIALECTS
 from ...dialects.messages import THINKS_BY_DEFAULT
 from ...model import Json, Object, Request
-from ...rules.keys import FAIL_UNANSWERED, THINKING_OFF_ON_MISS
-from ...rules.policy import Policy
+from ...rules.policy import FAIL_UNANSWERED, THINKING_OFF_ON_MISS, Policy
 from ...wire.jsontext import jwt_claims, mapping, string
 from ..base import Bridge
 from ..chat import chat_error_body

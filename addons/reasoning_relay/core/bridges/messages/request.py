@@ -3,8 +3,7 @@
 from ...dialects.messages import THINKING
 from ...model import Json, Object
 from ...rules import parsers
-from ...rules.keys import EFFORTS, Key
-from ...rules.policy import Policy
+from ...rules.policy import EFFORTS, Key, Policy
 from ...wire.jsontext import mapping, string
 from ..base import Untranslatable
 from ..chat import Notes, read_fields, token_limit, tools_of

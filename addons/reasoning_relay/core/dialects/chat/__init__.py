@@ -7,8 +7,7 @@ from urllib.parse import unquote
 
 from ...model import NO_THOUGHTS, Call, Json, Message, Object, Thought, Thoughts, by_form, text_of
 from ...rules import parsers
-from ...rules.keys import LABEL, ON_MISS, SUMMARY_ONLY, Key
-from ...rules.policy import Policy
+from ...rules.policy import LABEL, ON_MISS, SUMMARY_ONLY, Key, Policy
 from ...wire.jsontext import mapping, objects, string
 from ..base import Assembler, Dialect, Form, Rewriter, split_content
 from .assembler import ChatAssembler, read_call
@@ -19,8 +18,7 @@ from .forms.carried import CARRY
 from .forms.details import Details, Mirror, is_damaged_copy
 from .forms.signatures import Signatures
 from .forms.text import TEXT_FIELDS, Tags
-from .own_tags import OwnTags, tags_to_move
-from .repairs import REPAIR, Repairs
+from .repairs import REPAIR, OwnTags, Repairs, tags_to_move
 
 FIELD = Key[str | None](
     "field",

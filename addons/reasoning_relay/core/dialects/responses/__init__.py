@@ -4,16 +4,26 @@ from collections.abc import Sequence
 
 from ...model import Call, Json, Message, Object, Thoughts, by_form, is_signed, text_of
 from ...rules import parsers
-from ...rules.keys import ON_MISS, SUMMARY_ONLY, TURNS, UNSIGNED_BLOCKS, UNTOUCHED, Key
-from ...rules.policy import Policy
+from ...rules.policy import ON_MISS, SUMMARY_ONLY, TURNS, UNSIGNED_BLOCKS, UNTOUCHED, Key, Policy
 from ...wire.jsontext import mapping, objects, string, with_member
 from .. import layout
 from ..base import Assembler, Dialect, Rewriter
 from ..inline import tag_pairs
-from .assembler import ResponsesAssembler
-from .item_ids import ItemIds, phases_only, with_item_ids
-from .items import CALLS, OutputItems, is_own, is_reasoning, layout_in, read_input, read_output, runs, thoughts_of
-from .leaked_tags import LeakedTags
+from .events import LeakedTags, ResponsesAssembler
+from .items import (
+    CALLS,
+    ItemIds,
+    OutputItems,
+    is_own,
+    is_reasoning,
+    layout_in,
+    phases_only,
+    read_input,
+    read_output,
+    runs,
+    thoughts_of,
+    with_item_ids,
+)
 
 PAIR_IDS = Key(
     "pair_ids", parsers.flag, False, "Responses: a reasoning item keeps its id only if the next item has one."

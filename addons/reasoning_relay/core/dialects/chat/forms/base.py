@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....model import Json, Message, Object, Thought
-from ....rules.keys import Key
-from ....rules.policy import Policy
+from ....rules.policy import Key, Policy
 from ....wire.jsontext import objects
 from ...base import Form
 

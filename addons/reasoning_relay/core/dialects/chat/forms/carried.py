@@ -6,8 +6,7 @@ from yaml import MappingNode, Node
 
 from ....model import Json, Object, Thought
 from ....rules import parsers
-from ....rules.keys import Key
-from ....rules.policy import Policy
+from ....rules.policy import Key, Policy
 from ....wire.jsontext import dumps, mapping, string
 from .base import ChatForm, Draft
 from .text import CUMULATIVE, TEXT_FIELDS, join

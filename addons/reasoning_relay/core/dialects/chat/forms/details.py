@@ -2,8 +2,7 @@
 
 from ....model import Json, Object, Thought
 from ....rules import parsers
-from ....rules.keys import Key
-from ....rules.policy import Policy
+from ....rules.policy import Key, Policy
 from ....wire.jsontext import dumps, objects, string, strings
 from ...base import Form
 from .base import ChatForm, Draft
