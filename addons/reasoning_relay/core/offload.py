@@ -1,18 +1,23 @@
 """Where the steps of a request run. A heavy one gets a thread, so that other people's tokens need not wait for it."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 # Up to these, a step takes some tens of milliseconds at most.
 _MOST_BYTES = 2**19
 _MOST_MESSAGES = 300
+_IN_A_ROW = _MOST_MESSAGES + 20  # messages between pauses. So only a thread pauses, which costs no one.
 _HUGE = 10  # times those. Such requests have a thread of their own, so that a long chat does not queue behind them.
 _FOR_HEAVY, _FOR_HUGE = (ThreadPoolExecutor(1, "reasoning-heavy") for _ in range(2))
 
 
 class Runner:
-    """Runs the steps of one request: on the event loop, until the request has proven to be heavy."""
+    """Runs the steps of one request: on the event loop, until the request has proven to be heavy.
+
+    That cannot be told at the start. A small body can hold thousands of messages, or lead to megabytes in the store.
+    """
 
     def __init__(self) -> None:
         self._weight = 0.0
@@ -25,3 +30,12 @@ class Runner:
             return step(*arguments)
         thread = _FOR_HEAVY if self._weight <= _HUGE else _FOR_HUGE
         return await asyncio.get_running_loop().run_in_executor(thread, step, *arguments)
+
+
+def let_other_threads_run(position: int) -> None:
+    """Call it at each message of a loop that hashes. Now and then it pauses, so that the event loop gets a turn.
+
+    Hashing lets go of Python for a moment. That is too short for a waiting thread to wake, but restarts its wait.
+    """
+    if position > 1 and position % _IN_A_ROW < 2:  # two, as some loops see only every other message
+        time.sleep(0.0002)

@@ -2,11 +2,13 @@
 
 from functools import cache
 
+from mitmproxy import ctx
+
 from ..web.flow_list import FlowList
 from ..web.masks import Masks
 from ..web.recorded import Offline
 from ..web.saving import Saving
-from ..web.views import Views
+from ..web.views import add_views
 from .access import Access, Destinations
 from .chats import Chats
 from .defaults import Defaults
@@ -33,8 +35,9 @@ def build_addons() -> list[object]:
     failures, masks, redirects = Failures(journal), Masks(), RedirectsAndCookies()
     layers = HttpLayers(failures.answer)
     front_door = FrontDoor(settings, journal, resolver, layers, Status(settings, metrics, journal, resolver))
-    flow_list = FlowList(settings)
-    return [
+    view = ctx.master.addons.get("view")
+    flow_list = None if view is None else FlowList(view, settings)  # mitmdump has none
+    addons: list[object] = [
         Defaults(),  # first, so that it ends all flows while the store is still open
         settings,
         layers,
@@ -50,7 +53,8 @@ def build_addons() -> list[object]:
         Chats(settings, metrics, journal, flow_list, layers, redirects),
         ModelLists(settings),
         redirects,
-        flow_list,
-        Views(flow_list, masks),
-        Saving(settings, flow_list, masks),
     ]
+    if flow_list:
+        add_views(flow_list, masks)
+        addons += [flow_list, Saving(settings, flow_list, masks)]
+    return addons

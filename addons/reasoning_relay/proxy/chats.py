@@ -63,7 +63,7 @@ class Chats:
         settings: Settings,
         metrics: Metrics,
         journal: Journal,
-        flow_list: FlowList,
+        flow_list: FlowList | None,
         layers: HttpLayers,
         redirects: RedirectsAndCookies,
     ) -> None:
@@ -104,9 +104,9 @@ class Chats:
             exchange = replace(exchange, learns=False)
         messages.update_request(flow.request, exchange.plan.request, exchange.forwarded)
         flow.metadata[_HANDLED] = f"loop {exchange.report.loop}"
-        keep = self._flow_list.shown or bool(self._settings.record_in)
+        keep = bool(self._flow_list or self._settings.record_in)
         self._chats[flow] = _Chat(exchange, _identity(flow.request), keep)
-        if self._flow_list.shown:
+        if self._flow_list:
             self._flow_list.show(flow, Capture.of(exchange, Outcome()))
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
@@ -114,7 +114,8 @@ class Chats:
         assert response
         is_too_large, response.stream = bool(response.stream), True  # first, so that no fault below can mean buffering
         if not (chat := self._chats.get(flow)):
-            self._flow_list.keep_body(flow)
+            if self._flow_list:
+                self._flow_list.keep_body(flow)
             return
         if _identity(flow.request) != chat.as_forwarded:
             chat.exchange = chat.exchange.as_edited(messages.request_of(flow.request))
@@ -129,7 +130,7 @@ class Chats:
             self._layers.late_headers.add(flow)
         if response.stream and chat.delivery.rewrites:
             messages.drop_length_and_coding(flow)
-        if response.stream and self._flow_list.shown:
+        if response.stream and self._flow_list:
             self._flow_list.streaming[flow] = chat.delivery.so_far
             self._flow_list.show(flow, Capture.of(chat.exchange, Outcome()))
 
@@ -161,15 +162,18 @@ class Chats:
         self._note(chat.exchange, outcome)
         if chat.seen and outcome.error and not outcome.holds_a_reply:
             chat.seen.status = status_of(outcome.error)
-        self._flow_list.streaming.pop(flow, None)
         if flow.response and flow.response.stream:
             messages.keep_stream(flow.response, outcome.chunks if chat.keep else None)
         if chat.keep:
-            capture = Capture.of(chat.exchange, outcome)
+            self._keep(flow, chat.exchange, Capture.of(chat.exchange, outcome))
+
+    def _keep(self, flow: http.HTTPFlow, exchange: Exchange, capture: Capture) -> None:
+        if self._flow_list:
+            self._flow_list.streaming.pop(flow, None)
             self._flow_list.show(flow, capture)
-            if self._settings.record_in and capture.replayable:
-                bodies = chat.exchange.plan.document.value, chat.exchange.restored.body
-                self._settings.recorder.append(self._settings.record_in, replace(capture, bodies=bodies))
+        if self._settings.record_in and capture.replayable:
+            bodies = exchange.plan.document.value, exchange.restored.body
+            self._settings.recorder.append(self._settings.record_in, replace(capture, bodies=bodies))
 
     def _note(self, exchange: Exchange, outcome: Outcome) -> None:
         self._metrics.unread += bool(outcome.fault)

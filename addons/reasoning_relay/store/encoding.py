@@ -10,6 +10,7 @@ from dataclasses import fields
 from ..core.matching import older
 from ..core.matching.record import Record, compress
 from ..core.model import Json
+from ..core.wire.jsontext import to_bytes
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ def encode(record: Record) -> bytes:
     """All but the payload. A field that has its default is left out."""
     named = {field.name: value for field in _STORED if (value := getattr(record, field.name)) != field.default}
     named["checksum"] = zlib.crc32(record.payload)  # to the matcher, a damaged payload would look like no rival
-    return compress(json.dumps({"format": FORMAT, **named}, separators=(",", ":")).encode())
+    return compress(to_bytes({"format": FORMAT, **named}))
 
 
 def text_digest(record: Record) -> bytes:

@@ -37,32 +37,20 @@ class Settings(Protocol):
 class FlowList:
     name = "reasoning-flow-list"
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._view: View | None = None
+    def __init__(self, view: View, settings: Settings) -> None:
+        self._view, self._settings = view, settings
         self.captures: dict[Flow, Capture] = {}  # of the flows in the list
         self.streaming: WeakKeyDictionary[Flow, Callable[[], Outcome]] = WeakKeyDictionary()  # gives what has come
         self._origins: WeakValueDictionary[str, Capture] = WeakValueDictionary()
         self._bounds = _Bounds()
         self._bodies: WeakKeyDictionary[Flow, bytearray] = WeakKeyDictionary()
-
-    @property
-    def shown(self) -> bool:
-        """False in mitmdump, where nothing need be kept."""
-        return self._view is not None
-
-    def load(self, loader: object) -> None:
-        """Not in `running`: by then the proxy has been listening for a moment."""
-        if self._view is not None or "view" not in ctx.master.addons.lookup:  # a reload of the script, or mitmdump
-            return
-        self._view = ctx.master.addons.get("view")
-        self._view.sig_view_add.connect(self._adopt)
-        self._view.sig_view_update.connect(self._end_if_aborted)
-        self._view.sig_store_remove.connect(self._forget)
-        self._view.sig_store_refresh.connect(self._forget_cleared)
+        view.sig_view_add.connect(self._adopt)
+        view.sig_view_update.connect(self._end_if_aborted)
+        view.sig_store_remove.connect(self._forget)
+        view.sig_store_refresh.connect(self._forget_cleared)
 
     def running(self) -> None:
-        if self._view is None or not ctx.options.reasoning_view or self.captures:  # those of a reloaded script stay
+        if not ctx.options.reasoning_view or self.captures:  # those of a reloaded script stay
             return
         try:
             for flow, capture in recorded.load_flows(Path(ctx.options.reasoning_view), self._settings.rules.current()):
@@ -73,14 +61,14 @@ class FlowList:
             log.error("%s", error)
 
     def show(self, flow: http.HTTPFlow, capture: Capture) -> None:
-        if self._view is not None and self._view.get_by_id(flow.id):
+        if self._view.get_by_id(flow.id):
             self.captures[flow] = self._origins[flow.id] = capture
             flow.metadata[_ORIGIN] = flow.id
             tell(flow, *story(flow, capture, is_streaming=flow in self.streaming))
 
     def keep_body(self, flow: http.HTTPFlow) -> None:
         """Copies a response that the relay does not read, as mitmproxy keeps nothing of a stream."""
-        if not self.shown or not flow.response or flow.response.raw_content is not None:  # the relay's own is whole
+        if not flow.response or flow.response.raw_content is not None:  # the relay's own is whole
             return
         body = self._bodies[flow] = bytearray()
         limit = limits.BODY if is_chat(flow) else _SMALL
@@ -114,11 +102,11 @@ class FlowList:
         return bytes(self._bodies[flow]) if flow in self._bodies else None
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if self.shown and flow.response and flow.request.path.startswith(OWN_PATHS):
+        if flow.response and flow.request.path.startswith(OWN_PATHS):
             raise exceptions.AddonHalt  # so that mitmweb's own addon, which comes later, never lists a probe
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
-        if self._view is not None and flow.response and flow.response.stream:
+        if flow.response and flow.response.stream:
             self._view.update([flow])  # or the page would show no response until its end
 
     def response(self, flow: http.HTTPFlow) -> None:
@@ -128,7 +116,7 @@ class FlowList:
             flow.response.raw_content = None if body is None else bytes(body)
         was_opened_from_a_file = not flow.live and not was_aborted(flow) and flow.comment
         has_a_story = is_chat(flow) or is_model_list(flow)
-        if self.shown and has_a_story and (flow.is_replay or not capture) and not was_opened_from_a_file:
+        if has_a_story and (flow.is_replay or not capture) and not was_opened_from_a_file:
             tell(flow, *bystander_story(flow, capture))
         if not flow.is_replay:
             renew_backup(flow)  # a comment or an edit has saved it half done, and Revert would bring that back
@@ -138,8 +126,6 @@ class FlowList:
 
     def update(self, flows: Sequence[Flow]) -> None:
         """mitmproxy calls this after every event of every flow."""
-        if self._view is None:
-            return
         for flow in flows:
             if self._view.get_by_id(flow.id):
                 self._bounds.note(flow, self._size_of(flow), is_chat(flow))
@@ -177,7 +163,6 @@ class FlowList:
         self.captures.pop(flow, None)
 
     def _forget_cleared(self) -> None:
-        assert self._view is not None
         for flow in {*self._bounds.flows(), *self.captures}:
             if not self._view.get_by_id(flow.id):
                 self._forget(flow)
@@ -200,8 +185,8 @@ class _Bounds:
         self._sizes[is_chat][flow] = size
 
     def forget(self, flow: Flow) -> None:
-        for is_chat, sizes in self._sizes.items():
-            self._totals[is_chat] -= sizes.pop(flow, 0)
+        for of_chats, sizes in self._sizes.items():
+            self._totals[of_chats] -= sizes.pop(flow, 0)
 
     def next_to_go(self, most_flows: int, most_bytes: int, spared: Collection[Flow]) -> Flow | None:
         """Only a finished one, since removing a live flow would kill it."""

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from ..core.model import Json, Message, Thoughts, is_signed, originals, text_of
 from ..core.text import format_size, printable
-from ..core.wire.jsontext import dumps, mapping, string
+from ..core.wire.jsontext import all_within, dumps, mapping, string
 
 _MARGIN = " " * 12
 
@@ -50,10 +50,9 @@ def reasoning_of(thoughts: Thoughts) -> str:
 
 
 def _summary_parts(value: Json) -> Iterator[str]:
-    if mapping(value).get("type") in ("summary_text", "reasoning.summary"):
-        yield string(value.get("text")) or string(value.get("summary"))
-    for inner in value if isinstance(value, list) else mapping(value).values():
-        yield from _summary_parts(inner)
+    for part in map(mapping, all_within(value)):
+        if part.get("type") in ("summary_text", "reasoning.summary"):
+            yield string(part.get("text")) or string(part.get("summary"))
 
 
 def describe_attachments(attachments: Json) -> Iterator[str]:

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from mitmproxy import ctx, http
 
 from ..core.exchange import Capture
+from ..core.wire.jsontext import transformed
 from ..fixtures.exchanges import as_bytes, as_text, bodies_of
 from ..fixtures.redact import TICKET
 from ..fixtures.secrets import hide_in_header, hide_in_url, hide_quotes, secrets_in
@@ -71,15 +72,12 @@ class FlowMasks:
 
     def nested(self, value: Any) -> Any:
         """Masks every text in it, but no member's name."""
-        if isinstance(value, str):
-            return self.text(value)
+        return transformed(value, self._if_text)
+
+    def _if_text(self, value: Any) -> Any:
         if isinstance(value, bytes):
             return self.data(value)
-        if isinstance(value, dict):
-            return {name: self.nested(inner) for name, inner in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.nested(inner) for inner in value]
-        return value
+        return self.text(value) if isinstance(value, str) else value
 
     def message[M: http.Message](self, real: M) -> M:
         masked = copy.copy(real)

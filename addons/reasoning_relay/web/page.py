@@ -17,7 +17,7 @@ from mitmproxy import ctx, http, optmanager
 from mitmproxy.flow import Flow
 from mitmproxy.tools.web import app
 
-from ..core.wire.jsontext import encode, loads, mapping
+from ..core.wire.jsontext import encode, loads, mapping, transformed
 from ..core.wire.limits import Unreadable
 from ..fixtures.exchanges import as_bytes, as_text
 from ..fixtures.secrets import hide_in_url
@@ -74,20 +74,12 @@ class _Edit(_Handler, app.FlowHandler):
         if not isinstance(flow, http.HTTPFlow):
             return edits
         secrets = self._masks.secrets_of(flow)
-        real = _unmasked(edits, secrets)
+        real = transformed(edits, lambda value: unmask(value, secrets) if isinstance(value, str) else value)
         for side, message in (("request", flow.request), ("response", flow.response)):
             body = mapping(mapping(edits).get(side)).get("content")
             if message and isinstance(body, str):
                 real[side]["content"] = unmask_body(body, message, secrets)
         return real
-
-
-def _unmasked(value: Any, secrets: dict[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {name: _unmasked(inner, secrets) for name, inner in value.items()}
-    if isinstance(value, list):
-        return [_unmasked(inner, secrets) for inner in value]
-    return unmask(value, secrets) if isinstance(value, str) else value
 
 
 class _Content(_Handler, app.FlowContent):

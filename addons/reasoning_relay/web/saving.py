@@ -23,12 +23,6 @@ class Saving:
 
     def __init__(self, settings: Settings, flow_list: FlowList, masks: Masks) -> None:
         self._settings, self._list, self._masks = settings, flow_list, masks
-        self._is_installed = False
-
-    def load(self, loader: object) -> None:
-        if self._is_installed or not self._list.shown:  # a reload of the script, or mitmdump
-            return
-        self._is_installed = True
         substitute_flows(when_saved=self._masked_with_its_capture, when_exported=self._masks.copy_of)
 
     def _masked_with_its_capture(self, flow: http.HTTPFlow) -> http.HTTPFlow:
@@ -65,8 +59,6 @@ class Saving:
         return "; ".join(said)
 
     def _loop_named(self, which: str) -> str:
-        if not self._list.shown:
-            raise exceptions.CommandError("only mitmweb keeps flows; to record here, set reasoning_record")
         captures = self._list.captures
         if named := _LOOP.fullmatch(which.lower()):
             loops = {one.report.loop for one in captures.values() if one.report.loop.startswith(named[1])}

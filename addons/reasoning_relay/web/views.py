@@ -120,22 +120,11 @@ class ReplyView(_View):
         return "\n".join([text, *healing])
 
 
-class Views:
-    """Adds the views, and the changes to the page."""
+def add_views(flow_list: FlowList, masks: Masks) -> None:
+    """And the changes to the page."""
+    for view in (TranscriptView, FullTranscriptView, DiffView, OriginalView, ReplyView):
+        contentviews.add(view(flow_list, masks))
+    if application := getattr(ctx.master, "app", None):  # the console has a flow list too, but no page
+        from . import page  # it brings in the web server
 
-    name = "reasoning-views"
-
-    def __init__(self, flow_list: FlowList, masks: Masks) -> None:
-        self._list, self._masks = flow_list, masks
-        self._is_installed = False
-
-    def load(self, loader: object) -> None:
-        if self._is_installed or not self._list.shown:  # a reload of the script, or mitmdump
-            return
-        self._is_installed = True
-        for view in (TranscriptView, FullTranscriptView, DiffView, OriginalView, ReplyView):
-            contentviews.add(view(self._list, self._masks))
-        if application := getattr(ctx.master, "app", None):  # the console has a flow list too, but no page
-            from . import page  # it brings in the web server
-
-            page.install(application, self._list, self._masks)
+        page.install(application, flow_list, masks)

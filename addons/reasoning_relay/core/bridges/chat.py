@@ -1,7 +1,7 @@
 """The client's side of every bridge: how it reads a Chat Completions request, and how it answers one."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ..dialects.base import Event
 from ..model import Json, Object
@@ -57,14 +57,16 @@ def tools_of(chat: Object, kinds: Collection[str]) -> Iterator[tuple[str, Object
         yield kind, tool[kind], tool
 
 
-class Part(NamedTuple):
+@dataclass(slots=True)
+class Part:
     kind: str  # "text", "image_url" or "file"
     text: str  # or an image's URL
     as_sent: Object
     param: str  # where it stands in the request
 
 
-class Said(NamedTuple):
+@dataclass(slots=True)
+class Said:
     role: str
     parts: list[Part]
     as_sent: Object

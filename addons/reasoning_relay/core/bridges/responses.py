@@ -60,6 +60,7 @@ _CHAT_PATH = re.compile(r"(/deployments/[^/]+)?/chat/completions/*$")  # on Azur
 
 
 def translate_request(body: Object, policy: Policy) -> tuple[Object, list[str]]:
+    """A field that it leaves out is named in a note."""
     notes = Notes(["bridged to Responses"])
     chat = read_fields(body, (*_THE_SAME, "verbosity", "reasoning"), _ESSENTIAL, notes)
     # Chat Completions stores nothing unless it is asked to. Responses would.

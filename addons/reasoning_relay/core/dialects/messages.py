@@ -96,9 +96,10 @@ class Messages(Dialect):
     def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         if not (message.text or message.calls or message.attachments):
             return {}  # a message may not end in a thinking block
-        kept = layout.keep(_layout(stored), lambda block: policy[UNSIGNED_BLOCKS] or has_signature(block))
-        is_whole = stored.keys() == {ContentBlocks.name} and kept == _layout(stored)
-        return stored if kept and is_whole else _thoughts(kept)
+        blocks = layout.reasoning_in(_layout(stored))
+        if blocks and len(stored) == 1 and (policy[UNSIGNED_BLOCKS] or all(map(has_signature, blocks))):
+            return stored
+        return _thoughts(layout.keep(_layout(stored), lambda block: policy[UNSIGNED_BLOCKS] or has_signature(block)))
 
     def from_text(self, text: str, usual_form: str, policy: Policy) -> Thoughts:
         return _thoughts([{"item": {"type": "thinking", "thinking": text}}]) if policy[UNSIGNED_BLOCKS] else {}

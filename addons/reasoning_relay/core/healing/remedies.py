@@ -19,7 +19,7 @@ from ..requests.mend import OFF, effort_in
 from ..requests.plan import read_request
 from ..requests.restore import Restored, restore
 from ..rules.policy import EFFORTS, LEVELS, SET, SET_IF_THINKING, TURNS, UNTOUCHED, ErrorPattern, RuleBook
-from ..wire.jsontext import dumps, mapping
+from ..wire.jsontext import all_within, dumps, mapping
 from .lessons import MAX_RETRIES, ONCE, Lesson, Trial, merged
 
 _READ = 2**14  # bytes from each end of an error. One that quotes the request may have its own words last.
@@ -104,7 +104,8 @@ def _says(error: str, wording: re.Pattern[str], request: Object) -> bool:
     if not (found := list(wording.finditer(error))):
         return False
     # Without spaces, as a match can start inside a word. A bar marks where a text starts or ends.
-    quotable = "".join(f"|{''.join(_words(text))}|" for text in _texts_in(request) if wording.search(text))
+    texts = [text for text in all_within(request) if isinstance(text, str) and wording.search(text)]
+    quotable = "".join(f"|{''.join(_words(text))}|" for text in texts)
     return not quotable or not all(_is_quoted(match, quotable) for match in found)
 
 
@@ -119,13 +120,6 @@ def _is_quoted(match: re.Match[str], quotable: str) -> bool:
 
 def _words(text: str) -> list[str]:
     return _WORD.findall(text.lower())
-
-
-def _texts_in(value: Json) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _texts_in(inner)
 
 
 def next_remedy(exchange: Exchange, complaint: Complaint, tried: Set[str], is_seen: bool) -> tuple[str, Lesson] | None:

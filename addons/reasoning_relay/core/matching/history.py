@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from ..dialects.inline import tag_pairs
 from ..model import Message, Request
+from ..offload import let_other_threads_run
 from ..open_webui.headers import may_be_open_webui
 from ..open_webui.prompts import opens_turn, take_off_templates
 from ..open_webui.thoughts import NOTHING, Brought, with_neighbours_joined
 from ..rules.policy import Policy, Target
-from ..wire.jsontext import dumps, hash_value, let_other_threads_run
+from ..wire.jsontext import dumps, hash_value
 from .clock import Clocks, SystemPrompt
 from .keys import Place, Step
 from .record import Record

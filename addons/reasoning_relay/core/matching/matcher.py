@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from .. import reasons
+from ..offload import let_other_threads_run
 from ..open_webui.replies import results_of_fused_steps, without_spaces
 from ..open_webui.thoughts import DETAILS
-from ..wire.jsontext import hash_value, let_other_threads_run
+from ..wire.jsontext import hash_value
 from .history import History
 from .keys import CALL_ID, CHAT_ID, SAME_INPUTS, THOUGHT, Inputs, Key, Step, signature_addresses, ticket_key
 from .record import TWINS, Found, Opened, Record

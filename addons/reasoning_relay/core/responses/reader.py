@@ -1,4 +1,4 @@
-"""Reads a response as it passes, without holding it up."""
+"""Reads a response as it passes, without holding it up, and lets repairs or a bridge rewrite it."""
 
 import logging
 import random
@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..dialects.base import Dialect, Rewriter
+from ..dialects.base import Dialect, Event, Rewriter
 from ..model import Headers, Json, Object, Reply, Response
 from ..rules.policy import Policy
 from ..text import describe
@@ -15,7 +15,6 @@ from ..wire.framers import Framer, framer_for
 from ..wire.inflate import inflater, is_encoded
 from ..wire.limits import Unreadable
 from .outcome import Outcome
-from .rewriting import Rewriting
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +81,7 @@ class ResponseReader:
         is_compressed = reading.expects_stream and is_encoded(coding)
         is_wanted = any(not (is_compressed and rewriter.is_a_precaution) for rewriter in reading.rewriters)
         self.rewrites = is_wanted and self._outcome.is_a_success and not self._outcome.fault
-        self._rewriting = Rewriting(reading.rewriters if self.rewrites else (), reading.translated_to)
+        self._rewriting = _Rewriting(reading.rewriters if self.rewrites else (), reading.translated_to)
 
     def feed(self, chunk: bytes) -> tuple[bytes, Sequence[Reply]]:
         """The bytes to deliver, and the replies if those bytes tell the client that they are whole."""
@@ -241,3 +240,47 @@ def read_body(reading: Reading, body: bytes) -> Outcome:
     reader = ResponseReader(reading, 200, {}, keep=False)
     reader.feed(body)
     return reader.close(clean=False)[1]
+
+
+class _Rewriting:
+    """Makes the client's frames of the provider's."""
+
+    def __init__(self, rewriters: Sequence[Rewriter], translated_to: Dialect | None) -> None:
+        self._all = rewriters
+        self.at_work = list(rewriters)  # once there are none, not even half a frame waits
+        self._client_framer = translated_to.framer() if translated_to else None
+
+    def dismiss_the_done(self) -> None:
+        self.at_work = [rewriter for rewriter in self.at_work if not rewriter.is_done]
+
+    def rewrite(self, framer: Framer, frame: bytes, event: Object | None) -> bytes:
+        """`event` is what the frame holds, if anything."""
+        is_translated = self._client_framer and framer.is_a_stream
+        if event is None:
+            if is_translated:
+                return b""
+            return self.last_words(framer) + frame if framer.done else frame
+        events: list[Event] = [event]
+        for rewriter in self.at_work:
+            events = _apply(rewriter, events, is_whole=not framer.is_a_stream)
+        if is_translated:
+            return self._framed(events, framer)
+        unchanged = len(events) == 1 and events[0] is event
+        return frame if unchanged else framer.replace(frame, [new for new in events if isinstance(new, dict)])
+
+    def last_words(self, framer: Framer) -> bytes:
+        return self._framed([event for rewriter in self._all for event in rewriter.end()], framer)
+
+    def _framed(self, events: Sequence[Event], providers: Framer) -> bytes:
+        framer = self._client_framer or providers
+        return b"".join([event if isinstance(event, bytes) else framer.frame(event) for event in events])
+
+
+def _apply(rewriter: Rewriter, events: list[Event], is_whole: bool) -> list[Event]:
+    rewritten: list[Event] = []
+    for event in events:
+        if isinstance(event, bytes):
+            rewritten.append(event)
+        else:
+            rewritten += [rewriter.whole(event)] if is_whole else rewriter.event(event)
+    return rewritten

@@ -4,7 +4,6 @@ import base64
 import gc
 import json
 import marshal
-import time
 from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
 
@@ -22,7 +21,6 @@ _LARGE = 2**22  # bytes. One library call on a larger document would hold up all
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.NESTING}"
 
 _PIECE = 2**20  # characters
-_MESSAGES_IN_A_ROW = 320  # a request with more is on a thread, where a pause costs no one
 
 
 def encode(text: str) -> bytes:
@@ -75,6 +73,20 @@ def with_member(holder: Object, path: list[str], value: Json) -> Object:
     if rest:
         return holder | {key: with_member(mapping(holder.get(key)), rest, value)}
     return {name: inner for name, inner in holder.items() if name != key} if value is None else holder | {key: value}
+
+
+def all_within(value: Json) -> Iterator[Json]:
+    """The value, and then all that it holds, at any depth."""
+    yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from all_within(inner)
+
+
+def transformed(value: Json, change: Callable[[Json], Json]) -> Json:
+    """A copy, with `change` applied to all that it holds, and then to itself. Members' names stay as they are."""
+    if isinstance(value, dict):
+        return change({name: transformed(inner, change) for name, inner in value.items()})
+    return change([transformed(inner, change) for inner in value] if isinstance(value, list | tuple) else value)
 
 
 def jwt_claims(token: str) -> Object:
@@ -174,12 +186,3 @@ def hash_value(update: Callable[[bytes], None], value: Json) -> None:
             hash_value(update, entry)
     else:
         update(b"%a;" % value)
-
-
-def let_other_threads_run(position: int) -> None:
-    """Call it at each message of a loop that hashes. Now and then it pauses, so that the event loop gets a turn.
-
-    Hashing lets go of Python for a moment. That is too short for a waiting thread to wake, but restarts its wait.
-    """
-    if position > 1 and position % _MESSAGES_IN_A_ROW < 2:  # two, as some loops see only every other message
-        time.sleep(0.0002)

@@ -20,8 +20,9 @@ def translate_messages(chat: Object, notes: Notes) -> tuple[list[Object], list[O
     system: list[Object] = []
     messages: list[Object] = []
     calls = _Calls(notes)
-    for role, parts, message, param in messages_of(chat, notes):
-        blocks = [_block(part) for part in parts if part.kind != "text" or part.text.strip()]  # a blank one is refused
+    for said in messages_of(chat, notes):
+        role, message, param = said.role, said.as_sent, said.param
+        blocks = [_block(part) for part in said.parts if part.kind != "text" or not _is_blank(part.text)]
         if blocks and message.get("cache_control"):
             blocks[-1]["cache_control"] = message["cache_control"]
         if role in ("system", "developer"):
@@ -39,6 +40,11 @@ def translate_messages(chat: Object, notes: Notes) -> tuple[list[Object], list[O
     if continues_an_answer(messages):  # an answer to be continued may not end in white space
         messages[-1]["content"][-1]["text"] = messages[-1]["content"][-1]["text"].rstrip()
     return system, messages
+
+
+def _is_blank(text: str) -> bool:
+    """Such a block is refused."""
+    return not text or text.isspace()
 
 
 def continues_an_answer(messages: list[Object]) -> bool:

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from ...model import SUMMARY, Json, Object, Reply, by_form
 from ...rules.policy import Policy
-from ...wire.jsontext import integer, mapping, objects, string, strings
+from ...wire.jsontext import integer, mapping, objects, string, strings, transformed
 from ..base import Assembler, Event, Rewriter
 from ..inline import Pairs, leading
 from .items import ItemIds, OutputItems, ids_of, is_message, is_reasoning, read_output
@@ -130,17 +130,12 @@ class LeakedTags(Rewriter):
         return [event if answer == event.get("delta") else event | {"delta": answer}]
 
     def whole(self, body: Object) -> Object:
-        cleaned = self._cleaned(body)
+        cleaned = transformed(body, self._cleaned)
         return body if cleaned == body else dict(cleaned)
 
     def _cleaned(self, value: Json) -> Json:
-        if isinstance(value, list):
-            return [self._cleaned(entry) for entry in value]
-        if not isinstance(value, dict):
-            return value
-        if value.get("type") in _WHOLE_TEXTS and isinstance(value.get("text"), str):
-            return value | {"text": self._answer_in(value["text"])}
-        return {name: self._cleaned(member) for name, member in value.items()}
+        is_a_text = mapping(value).get("type") in _WHOLE_TEXTS and isinstance(value.get("text"), str)
+        return value | {"text": self._answer_in(value["text"])} if is_a_text else value
 
     def _answer_in(self, text: str) -> str:
         return found[1] if (found := leading(text, self._pairs)) else text

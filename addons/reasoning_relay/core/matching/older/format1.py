@@ -18,8 +18,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...model import Json, Message, Object, originals
+from ...offload import let_other_threads_run
 from ...open_webui.prompts import opens_turn, split_personal_part, take_off_templates, with_templates_of
-from ...wire.jsontext import let_other_threads_run
 from ..keys import Step
 from ..record import Record, seal, unseal
 from ..scope import digest

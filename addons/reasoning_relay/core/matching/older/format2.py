@@ -14,8 +14,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
 from ...model import Message, Object, originals
+from ...offload import let_other_threads_run
 from ...open_webui.prompts import opens_turn, split_personal_part, take_off_templates
-from ...wire.jsontext import dumps, hash_value, let_other_threads_run
+from ...wire.jsontext import dumps, hash_value
 from ..clock import MOMENT, utc_offsets_of
 from ..keys import Step
 from ..record import Record, decrypt, seal, unseal

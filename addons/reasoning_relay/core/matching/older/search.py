@@ -9,8 +9,9 @@ from itertools import chain
 from ... import reasons
 from ...dialects import join_thoughts
 from ...model import Message, originals, text_of
+from ...offload import let_other_threads_run
 from ...open_webui.replies import without_spaces
-from ...wire.jsontext import dumps, let_other_threads_run
+from ...wire.jsontext import dumps
 from ..filing import file_reply
 from ..keys import CALL_ID, SAME_INPUTS, TICKET, Step
 from ..matcher import Match, Search
