@@ -33,12 +33,12 @@ class Report:
         return len(self.verdicts) + 1
 
     def counts(self) -> list[str]:
-        tally = Counter(verdict.action for verdict in self.verdicts)
-        return [f"{action} {tally[action]}" for action in get_args(Action) if tally[action]]
+        actions = [verdict.action for verdict in self.verdicts]
+        return [f"{action} {actions.count(action)}" for action in get_args(Action) if action in actions]
 
     def misses(self) -> Counter[str]:
         """How many messages were missed or given a filler, by reason."""
-        return Counter(verdict.reason for verdict in self.verdicts if verdict.action in ("missed", "filled"))
+        return Counter([verdict.reason for verdict in self.verdicts if verdict.action in ("missed", "filled")])
 
     def line(self, host: str, status: int = 200) -> str:
         """The log line. After an error it gives the size that the relay added, since that may be the cause."""

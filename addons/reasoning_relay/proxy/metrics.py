@@ -86,7 +86,7 @@ class Ledger:
         if not outcome.is_a_success or (outcome.error and all(reply.is_empty for reply in outcome.replies)):
             return
         account, report = self._account_of(exchange.report.model), exchange.report
-        verdicts = Counter((verdict.action, verdict.reason, verdict.lost) for verdict in report.verdicts)
+        verdicts = Counter([(verdict.action, verdict.reason, verdict.lost) for verdict in report.verdicts])
         # This reply is the first evidence of whether a model reasons at all.
         has_reasoned = any(reply.has_reasoning for reply in outcome.replies) or account.restored or account.lost
         restored, losses = 0, Counter[Loss]()

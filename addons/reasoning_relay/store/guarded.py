@@ -111,7 +111,8 @@ class Store:
             self._writer.submit(self._keep_writing)
 
     def touch(self, records: list[Record]) -> None:
-        self._memory.touch([record for record in records if self._stale.get(record.id) is not record])
+        stale = self._stale
+        self._memory.touch([one for one in records if stale.get(one.id) is not one] if stale else records)
         if len(self._touched) < 100_000:
             self._touched.update([record.id for record in records if not record.is_temporary])
 

@@ -1,18 +1,17 @@
 """Makes the record of a reply, under every key that can prove it."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ..open_webui.replies import with_confused_calls
 from .history import History
-from .keys import Key, Step
-from .record import Contents, Opened, Record, seal
+from .keys import Step
+from .record import Contents, Record, seal
 
 
 def file_reply(
     id: str, history: History, step: Step, contents: Contents, prior: str | None, fused: Step | None = None
-) -> Opened:
+) -> tuple[Record, Contents]:
     """`step` is the reply as its client will send it back, and `fused` is that if the client merges it with others.
 
     `prior` is a digest of the reasoning in its prompt. None if its inputs are not known, so that they prove nothing.
@@ -34,7 +33,8 @@ def file_reply(
         utc_offsets=step.place.system.utc_offsets,
         question=step.place.question if step.place.turn else "",
     )
-    payload, locks = _sealed(contents, keys)
+    given = {name: value for name, value in vars(contents).items() if value}
+    payload, locks = seal(given, {key.secret for key in keys})
     addresses = [id, *(key.address for key in keys), step.answer_address, step.exchange_address]
     record = Record(
         id=id,
@@ -47,8 +47,4 @@ def file_reply(
         locks=locks,
         hints="".join(step.hints(prior or "")),
     )
-    return Opened(record, contents)
-
-
-def _sealed(contents: Contents, keys: Sequence[Key]) -> tuple[bytes, tuple[str, ...]]:
-    return seal({name: value for name, value in vars(contents).items() if value}, {key.secret for key in keys})
+    return record, contents

@@ -71,7 +71,7 @@ class History:
 
     @property
     def arguments_size(self) -> int:
-        return sum(len(call.arguments) for at in self.replies for call in self.messages[at].calls)
+        return sum([len(call.arguments) for message in self.messages for call in message.calls])
 
     @cached_property
     def ages(self) -> list[int]:

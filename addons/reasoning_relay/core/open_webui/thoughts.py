@@ -102,7 +102,7 @@ def _without(holder: Object, names: Sequence[str]) -> Object:
 
 def without_tickets(body: Object, history_key: str) -> Object:
     """The same object if it has none."""
-    if not any(DETAILS in item and _tickets_on(item) for item in objects(body.get(history_key))):
+    if not any(map(_tickets_on, [item for item in objects(body.get(history_key)) if DETAILS in item])):
         return body
     kept = []
     for item in body[history_key]:

@@ -69,6 +69,7 @@ class ResponseReader:
         self._assembler = reading.dialect.assembler(reading.policy)
         self._framer: Framer | None = None  # chosen by the first bytes. The body of an error gets none.
         self._tally = _Tally(keep)
+        self._replies: Sequence[Reply] | None = None  # as last assembled, if no frame has come since
         self.opening_error: Json = None  # one that came inside a 200, before the model had said anything
         self.has_begun = False  # more has come than the events that open every response
         self._has_had_an_event = False
@@ -106,7 +107,7 @@ class ResponseReader:
 
     def so_far(self) -> Outcome:
         self._catch_up()
-        self._note(self._assembler.replies())
+        self._note(self._assembled())
         return replace(self._outcome)
 
     def close(self, clean: bool) -> tuple[bytes, Outcome]:
@@ -149,6 +150,7 @@ class ResponseReader:
         if not tally.unread or not self._framer:
             return
         chunks, tally.unread, tally.most_unread = tally.unread, [], _MOST_UNREAD
+        self._replies = None
         try:
             for chunk in chunks:
                 tally.receive(chunk)
@@ -173,7 +175,7 @@ class ResponseReader:
                 frames += filter(None, [framer.rest()])
             delivered, ends = self._read_frames(framer, frames, is_last) if framer else (data, False)
             is_over = bool(framer and framer.done) and not was_over
-            replies = self._assembler.replies() if is_last or (ends and self._is_a_real_end(is_over)) else ()
+            replies = self._assembled() if is_last or (ends and self._is_a_real_end(is_over)) else ()
         except Exception as error:
             held_back = self._give_up(error, b"".join(frames))
             return held_back if self._rewriting.at_work else data, ()
@@ -186,6 +188,11 @@ class ResponseReader:
             self._tally.deliver(delivered)
         return delivered, replies
 
+    def _assembled(self) -> Sequence[Reply]:
+        if self._replies is None:
+            self._replies = self._assembler.replies()
+        return self._replies
+
     def _is_a_real_end(self, is_over: bool) -> bool:
         """Some servers give a finish reason with every token. To store the reply each time would stall all streams."""
         self._tally.ends += 1
@@ -195,7 +202,7 @@ class ResponseReader:
         """What a rewriter makes of them, and whether one of them ends the replies."""
         assembler, ends, delivered = self._assembler, False, []
         for frame in frames:
-            event = framer.event(frame)
+            event, self._replies = framer.event(frame), None
             if event is not None and assembler.add(event):
                 ends = True
             self.has_begun = self.has_begun or not self._only_opens(frame, event)

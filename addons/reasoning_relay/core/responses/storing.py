@@ -52,7 +52,7 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
         memo=exchange.restored.memo,
     )
     fused = step.at(history.fused_place(step.place, len(history.messages))) if is_fusable else None
-    record = file_reply(id, history, step, contents, recall.prior[-1], fused).record
+    record, _ = file_reply(id, history, step, contents, recall.prior[-1], fused)
     # Later requests, of any conversation, learn the model's and the connection's habits from the newest replies.
     habits = [history.model_address, *[history.connection_address] * (recall.client_brings is not None)]
     return replace(

@@ -34,9 +34,10 @@ class SqliteBackend:
 
     def find(self, addresses: list[str], known: Collection[str] = ()) -> Found:
         with self._file.reading() as db:
-            claims = _newest(db, addresses)
-            known_numbers = _numbers_in(_newest(db, list(known))) - {_UNKNOWN_REPLY}
-            records = self._read(db, [*_numbers_in(claims) - known_numbers])
+            newest = _newest(db, list({*addresses, *known}))  # a record's id is one of its addresses
+            claims = {address: newest[address] for address in addresses if address in newest}
+            known_numbers = {n for id in known for n in newest.get(id, ())} - {_UNKNOWN_REPLY}
+            records = self._read(db, list(set[int]().union(*claims.values()) - known_numbers))
         return found_from(claims, records, known_numbers)
 
     def _read(self, db: sqlite3.Connection, numbers: list[int]) -> dict[int, Record | None]:
@@ -183,7 +184,3 @@ def _newest(db: sqlite3.Connection, keys: list[str]) -> dict[str, list[int]]:
     for at, n in sorted(json.loads(pairs), reverse=True):
         found.setdefault(keys[at], []).append(n)
     return found
-
-
-def _numbers_in(claims: dict[str, list[int]]) -> set[int]:
-    return {n for numbers in claims.values() for n in numbers}

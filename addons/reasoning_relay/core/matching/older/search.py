@@ -248,9 +248,10 @@ class OlderSearch:
         if proof != CALL_ID:  # another old record may have the same ids, and the copy's keys would not show that
             as_replied = as_replied.with_calls([replace(call, id=str(n)) for n, call in enumerate(step.message.calls)])
         old = last.record
-        copy = file_reply(digest("copy", old.id), self._history, as_replied, contents, None if is_secret else prior)
+        id, inputs = digest("copy", old.id), None if is_secret else prior
+        copy, contents = file_reply(id, self._history, as_replied, contents, inputs)
         if not self._is_from_this_model(old):  # a copy would pass for this model's
-            return Match(proof, [Opened(old, copy.contents)], is_secret=is_secret)
-        record = replace(copy.record, created=old.created, user=old.user, chat=old.chat)
+            return Match(proof, [Opened(old, contents)], is_secret=is_secret)
+        record = replace(copy, created=old.created, user=old.user, chat=old.chat)
         self.copies.append(record)
-        return Match(proof, [Opened(record, copy.contents)], is_secret=is_secret)
+        return Match(proof, [Opened(record, contents)], is_secret=is_secret)
