@@ -70,13 +70,16 @@ def set_address(server: connection.Server, address: tuple[str, int]) -> None:
 
 
 def pass_over_idle_addons() -> None:
-    """At every event mitmproxy searches some sixty addons for the few that have its hook. This searches once."""
-    manager = ctx.master.addons
+    """At every event mitmproxy searches some sixty addons for the few that have its hook. This keeps what it finds.
+
+    Not if there is another script beside the relay's, as that may change its hooks at any time.
+    """
+    manager, scripts = ctx.master.addons, ctx.master.addons.get("scriptloader")
     searched: list[object] = []
     by_event: dict[str, list[Callable[..., object]]] = {}
 
     def hooks_for(name: str) -> list[Callable[..., object]]:
-        if searched != (registered := list(manager.lookup.values())):  # a script has been loaded or removed
+        if searched != (registered := list(manager.lookup.values())):  # as after a reload
             searched[:] = registered
             by_event.clear()
         if name not in by_event:
@@ -85,6 +88,9 @@ def pass_over_idle_addons() -> None:
         return by_event[name]
 
     async def trigger_event(event: hooks.Hook) -> None:
+        if len(scripts.addons) > 1:
+            await addonmanager.AddonManager.trigger_event(manager, event)
+            return
         arguments = event.args()
         for hook in hooks_for(event.name):
             try:
@@ -97,7 +103,7 @@ def pass_over_idle_addons() -> None:
                     raise
 
     def trigger(event: hooks.Hook) -> None:
-        if hooks_for(event.name):  # each log line is an event too, for which hardly any addon has a hook
+        if len(scripts.addons) > 1 or hooks_for(event.name):  # each log line is an event too, which no addon wants
             addonmanager.AddonManager.trigger(manager, event)
 
     manager.trigger_event, manager.trigger = trigger_event, trigger  # type: ignore[method-assign]

@@ -349,6 +349,37 @@ class TestDeleted:
             assert thought not in json.dumps(turn.body) and turn.reasoning("reasoning_details") == [None]
             assert ("Edited." in json.dumps(turn.body)) == bool(left)
 
+    def test_and_once_it_has_gone_on_also_after_a_restart(self):
+        bench, first, second = Bench(), call(), call()
+        ask(bench, [user("a")], chat_stream(R, "", first))
+        ask(bench, [user("a"), thinking(R, "", first), result(first)], chat_stream("Stopped")[:2])
+        history = [user("a"), assistant("", first), result(first)]
+        ask(bench, history, chat_stream(S, "", second))
+        for record in bench.relay.store.records():
+            record.opened.clear()
+        assert ask(bench, [*history, thinking(S, "", second), result(second)]).reasoning() == [None, S]
+
+    def test_a_loop_that_runs_on_with_only_its_newest_thought_has_lost_none(self):
+        bench, first, second = Bench(), call(), call()
+        ask(bench, [user("a")], chat_stream(R, "", first))
+        ask(bench, [user("a"), thinking(R, "", first), result(first)], chat_stream(S, "", second))
+        history = [user("a"), assistant("", first), result(first), thinking(S, "", second), result(second)]
+        assert ask(bench, history).reasoning() == [R, S]
+
+    def test_nor_has_one_whose_twin_came_with_its_thought_over_another_connection(self):
+        bench, made = Bench(), call("lookup:0")
+        for thought in (R, S):
+            ask(bench, [user("a")], chat_stream(thought, "", made))
+        ask(bench, [user("a"), thinking(S, "", made), result(made)])
+        assert ask(bench, [user("a"), assistant("", made), result(made)]).outcomes == ["restored"]
+
+    def test_a_step_that_goes_to_another_model_shows_nothing_of_that_connection(self):
+        bench, made = Bench(), call()
+        ask(bench, [user("a")], chat_stream(R, "", made))
+        ask(bench, [user("a"), thinking(R, "", made), result(made)])
+        turn = ask(bench, [user("a"), assistant("", made), result(made)], url=f"https://llm.test/other{CHAT}")
+        assert not turn.exchange.recall.client_brings
+
     def test_another_client_on_the_key_has_deleted_nothing(self, new_bench):
         (bench := new_bench()).chat([user("a")], chat_stream(R, "Hi."))
         self.learn(bench, brings=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from reasoning_relay.core.bridges import BRIDGES, Bridge
-from reasoning_relay.core.bridges.chat import ChatWriter, chat_error_body
+from reasoning_relay.core.bridges.chat import ChatWriter
 from reasoning_relay.core.dialects import DIALECTS, Dialect
 from reasoning_relay.core.dialects.base import Assembler, Form, Rewriter
 from reasoning_relay.core.dialects.chat.forms import FORMS
@@ -90,11 +90,11 @@ class Interpreter(Rewriter):
         return self.chat.close() if "over" in event else [self.chat.chunk({"content": event.get("says", "")})]
 
     def whole(self, body):
-        return self.chat.completion(body["says"], "", [], "stop", {})
+        return self.chat.completion_of([self.chat.chunk({"content": body["says"]})], "stop", {})
 
 
 class ToParley(Bridge):
-    provider_dialect, translator, translate_error = Parley(), Interpreter, staticmethod(chat_error_body)
+    provider_dialect, translator = Parley(), Interpreter
 
     def applies(self, body, policy):
         return True
@@ -160,6 +160,8 @@ def test_a_bridge_to_it_is_picked_by_name(tmp_path):
     assert joined(first.outcome.delivered.body, "content") == "Yes."
     assert (second.forwarded.path, body_of(second.forwarded)["lines"][1]["musing"]) == ("/parley", "The word is zzyzx.")
     recorded(tmp_path, [first, second], rules)
+    whole = bench.chat([user("And whole?")], b'{"says": "Whole.", "over": 1}')
+    assert json.loads(whole.delivered.body)["choices"][0]["message"]["content"] == "Whole."
 
 
 def test_a_form_is_restored_redacted_and_can_be_stripped(tmp_path):

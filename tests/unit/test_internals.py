@@ -18,6 +18,7 @@ def run(request):
     def run(scenario):
         async def main():
             with taddons.context(loadcore=False) as context:
+                context.master.addons.add(SimpleNamespace(name="scriptloader", addons=[]))
                 if request.param == "the relay's":
                     pass_over_idle_addons()
                 await scenario(context.master.addons)
@@ -66,6 +67,21 @@ def test_an_addon_that_is_added_or_removed_counts_from_the_next_event(run):
 
     run(scenario)
     assert calls == ["first", "first", "second", "second"]
+
+
+def test_several_scripts_may_change_their_order_and_their_hooks(run):
+    calls = []
+
+    async def scenario(manager):
+        scripts = manager.get("scriptloader").addons
+        scripts += [addon("first", calls), SimpleNamespace(name="second")]
+        await send(manager)
+        scripts.reverse()
+        scripts[0].request = lambda flow: calls.append("second")
+        await send(manager)
+
+    run(scenario)
+    assert calls == ["first", "second", "first"]
 
 
 def test_a_log_line_reaches_an_addon_that_has_come_to_listen(run):

@@ -1,6 +1,7 @@
 """The mitmproxy addons. Their hooks are thin: what they decide about a chat, they ask the core."""
 
 from functools import cache
+from typing import Any
 
 from mitmproxy import ctx
 
@@ -37,7 +38,7 @@ def build_addons() -> list[object]:
     front_door = FrontDoor(settings, journal, resolver, layers, Status(settings, metrics, journal, resolver))
     view = ctx.master.addons.get("view")
     flow_list = None if view is None else FlowList(view, settings)  # mitmdump has none
-    addons: list[object] = [
+    addons: list[Any] = [
         Defaults(),  # first, so that it ends all flows while the store is still open
         settings,
         layers,
@@ -57,4 +58,6 @@ def build_addons() -> list[object]:
     if flow_list:
         add_views(flow_list, masks)
         addons += [flow_list, Saving(settings, flow_list, masks)]
+    for addon in addons:  # mitmproxy refuses two of one name, and another script may have its own `Settings`
+        addon.name = f"reasoning-{type(addon).__name__.lower()}"
     return addons

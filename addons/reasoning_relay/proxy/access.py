@@ -25,8 +25,6 @@ _OWN_ADDRESS = "web pages may not be fetched from the relay's own address"
 class Access:
     """mitmproxy alone would relay for the whole LAN."""
 
-    name = "reasoning-access"
-
     def __init__(self, settings: Settings, journal: Journal) -> None:
         self._settings, self._journal = settings, journal
         self._refused: WeakKeyDictionary[connection.Client, str] = WeakKeyDictionary()
@@ -86,8 +84,6 @@ def proxy_address_among(addresses: list[Address], client: connection.Client) -> 
 
 
 class Destinations:
-    name = "reasoning-destinations"
-
     def __init__(self, settings: Settings, journal: Journal, resolver: Resolver) -> None:
         self._settings, self._journal, self._resolver = settings, journal, resolver
 

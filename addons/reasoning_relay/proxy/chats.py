@@ -56,8 +56,6 @@ class _Chat:
 
 
 class Chats:
-    name = "reasoning-chats"
-
     def __init__(
         self,
         settings: Settings,

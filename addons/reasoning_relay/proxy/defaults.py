@@ -56,8 +56,6 @@ async def _hang_up_on_all() -> None:
 
 
 class Defaults:
-    name = "reasoning-defaults"
-
     def load(self, loader: object) -> None:
         options = ctx.options
         options.update(

@@ -18,8 +18,6 @@ _POLL = 0.05  # seconds
 
 
 class Drain:
-    name = "reasoning-drain"
-
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._flows: WeakSet[http.HTTPFlow] = WeakSet()

@@ -50,8 +50,6 @@ _EXPLANATIONS = (
 
 
 class Failures:
-    name = "reasoning-failures"
-
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._paths: WeakKeyDictionary[http.HTTPFlow, str] = WeakKeyDictionary()

@@ -24,8 +24,6 @@ _BY_BASE_URL = "reasoning-base-url"  # in flow.metadata: the provider's scheme a
 
 
 class FrontDoor:
-    name = "reasoning-front-door"
-
     def __init__(
         self, settings: Settings, journal: Journal, resolver: Resolver, layers: HttpLayers, status: Status
     ) -> None:
@@ -121,8 +119,6 @@ def _readdress(flow: http.HTTPFlow, provider: ProviderUrl) -> None:
 
 class RedirectsAndCookies:
     """To a client that came by base URL all providers are one site. This keeps their redirects and cookies apart."""
-
-    name = "reasoning-redirects"
 
     def __init__(self) -> None:
         # The Location that the relay has put on a response. Not in the flow's metadata, as it may hold a key.

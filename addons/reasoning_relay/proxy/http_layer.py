@@ -11,8 +11,6 @@ from mitmproxy.proxy.layers.http import _events as http_events
 
 
 class HttpLayers:
-    name = "reasoning-http-layers"
-
     def __init__(self, answer_failure: Callable[[http.HTTPFlow], http.Response | None]) -> None:
         self.answer_failure = answer_failure
         # For each request that was sent to the relay as to a server: the Host header that the client gave.

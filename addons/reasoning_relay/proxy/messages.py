@@ -10,7 +10,7 @@ from ..core.dialects import api_for
 from ..core.model import Headers, Request, Response
 from ..core.wire.jsontext import encode, to_bytes
 
-_KINDS = {400: "invalid_request_error", 403: "permission_error", 404: "not_found_error"}
+_KINDS = {400: "invalid_request_error", 403: "permission_error"}
 
 
 def headers_of(message: http.Message) -> Headers:
@@ -79,17 +79,17 @@ def drop_length_and_coding(flow: http.HTTPFlow) -> None:
         flow.response.headers["transfer-encoding"] = "chunked"
 
 
-def error_response(path: str, status: int, message: str, param: str | None = None) -> http.Response:
+def error_response(path: str, status: int, message: str) -> http.Response:
     """On a model API's path it has that API's shape, so that a client shows the message. Elsewhere it is text."""
     if api := api_for(path):
-        body = to_bytes(api.error(message, _KINDS.get(status, "api_error"), param))
+        body = to_bytes(api.error(message, _KINDS.get(status, "api_error")))
         return http.Response.make(status, body, {"content-type": "application/json"})
     return http.Response.make(status, encode(message + "\n"), {"content-type": "text/plain; charset=utf-8"})
 
 
-def refuse(flow: http.HTTPFlow, status: int, message: str, param: str | None = None) -> None:
+def refuse(flow: http.HTTPFlow, status: int, message: str) -> None:
     """Answers a request in place of its server."""
-    answer(flow, error_response(flow.request.path, status, message, param))
+    answer(flow, error_response(flow.request.path, status, message))
 
 
 def answer(flow: http.HTTPFlow, response: http.Response) -> None:

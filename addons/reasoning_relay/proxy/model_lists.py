@@ -9,8 +9,6 @@ from .settings import Settings
 
 
 class ModelLists:
-    name = "reasoning-model-lists"
-
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 

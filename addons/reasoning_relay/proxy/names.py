@@ -82,8 +82,6 @@ def why_not_our_name(name: str, given: Collection[str]) -> str | None:
 class ContainerHost:
     """On Linux only containers know `host.docker.internal`. It then means the address at which they reached us."""
 
-    name = "reasoning-container-host"
-
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._names: WeakKeyDictionary[connection.Server, tuple[str, int]] = WeakKeyDictionary()

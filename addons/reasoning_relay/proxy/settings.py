@@ -49,7 +49,7 @@ _ONLY_AT_THE_START = {
 
 
 class Settings:
-    name = "reasoning-settings"
+    name: str
     rules: LiveRules
     store: Store
     relay: Relay

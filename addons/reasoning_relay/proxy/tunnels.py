@@ -22,8 +22,6 @@ def how_to_name(host: str) -> str:
 class Tunnels:
     """Decrypts HTTPS only for the hosts that a rule names."""
 
-    name = "reasoning-tunnels"
-
     def __init__(self, settings: Settings, journal: Journal) -> None:
         self._settings, self._journal = settings, journal
 

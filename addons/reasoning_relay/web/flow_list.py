@@ -35,8 +35,6 @@ class Settings(Protocol):
 
 
 class FlowList:
-    name = "reasoning-flow-list"
-
     def __init__(self, view: View, settings: Settings) -> None:
         self._view, self._settings = view, settings
         self.captures: dict[Flow, Capture] = {}  # of the flows in the list

@@ -116,8 +116,6 @@ class FlowMasks:
 
 
 class Masks:
-    name = "reasoning-masks"
-
     def __init__(self) -> None:
         self._flows: WeakKeyDictionary[http.HTTPFlow, FlowMasks] = WeakKeyDictionary()
         self._saved: dict[tuple[str, str, int], dict[str, str]] = {}  # secrets, by a saved flow's id and its server

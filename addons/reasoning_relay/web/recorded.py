@@ -69,8 +69,6 @@ def take_capture(flow: Flow, book: RuleBook) -> Capture | None:
 class Offline:
     """Keeps a recording from being sent, even by Replay. It must come before any hook that looks up a name."""
 
-    name = "reasoning-offline"
-
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if flow.is_replay == "request" and flow.live and (_FROM_A_FIXTURE in flow.metadata or _is_only_viewing()):
             _, recorded = backup_of(flow) or (None, None)  # Replay has just moved the response there

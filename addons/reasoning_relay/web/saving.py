@@ -19,8 +19,6 @@ _USAGE = "select a chat flow and say `reasoning.save @focus PATH`, or copy the c
 
 
 class Saving:
-    name = "reasoning-saving"
-
     def __init__(self, settings: Settings, flow_list: FlowList, masks: Masks) -> None:
         self._settings, self._list, self._masks = settings, flow_list, masks
         substitute_flows(when_saved=self._masked_with_its_capture, when_exported=self._masks.copy_of)

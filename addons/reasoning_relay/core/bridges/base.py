@@ -45,7 +45,3 @@ class Bridge(ABC):
     @abstractmethod
     def translator(self, body: Object, created: float) -> Rewriter:
         """Translates the response to the client's request, which had this body."""
-
-    @abstractmethod
-    def translate_error(self, body: bytes) -> bytes | None:
-        """None if it can pass as it is: it is not the provider's own error."""

@@ -114,6 +114,7 @@ def chat_error(error: Json) -> Object:
 
 
 def chat_error_body(body: bytes) -> bytes | None:
+    """None if it can pass as it is: it is not the provider's own error."""
     try:
         error = mapping(loads(body)).get("error")
     except ValueError:

@@ -20,7 +20,6 @@ from .chat import (
     Notes,
     Part,
     chat_error,
-    chat_error_body,
     chat_usage,
     messages_of,
     read_fields,
@@ -271,7 +270,6 @@ class ResponsesBridge(Bridge):
     keys = (BRIDGE_WHEN, SUMMARY)
     translate_request = staticmethod(translate_request)
     translator = staticmethod(ResponseTranslator)
-    translate_error = staticmethod(chat_error_body)
 
     def applies(self, body: Object, policy: Policy) -> bool:
         return policy[BRIDGE_WHEN] == "always" or (bool(body.get("tools")) and body.get("reasoning_effort") != "none")

@@ -1,5 +1,6 @@
 """What a dialect provides."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -12,15 +13,15 @@ from ..wire.jsontext import dumps, mapping, string
 type Event = Object | bytes  # bytes are a frame that is ready to send, such as [DONE]
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_READ_BY_THE_MODEL: tuple[str, ...] = (
+_READ_BY_THE_MODEL = (
     "tools",
     "functions",
     "documents",
     "response_format",
     "format",
     "chat_template_kwargs",
+    "prediction",
 )
-_READ_BY_THE_MODEL += ("prediction",)
 
 
 class Form(ABC):
@@ -40,6 +41,8 @@ class Form(ABC):
 class Assembler(ABC):
     """Builds replies from the events of a response."""
 
+    may_end = re.compile(b"")  # frames without this hold no end and no error, and so can be read later
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.started = False  # a first token has come
@@ -51,10 +54,6 @@ class Assembler(ABC):
     @abstractmethod
     def add(self, event: Object) -> bool:
         """Takes one event, or a whole body. Returns whether it tells the client that the replies are whole."""
-
-    def may_end(self, data: bytes) -> bool:
-        """False only if a glance at these frames shows that none is an end or an error. They can be read later."""
-        return True
 
     @abstractmethod
     def replies(self) -> list[Reply]:
@@ -214,9 +213,9 @@ class Dialect(ABC):
         """Whether the event's text is a piece of a call's arguments, although its member's name does not say so."""
         return False
 
-    def error(self, message: str, kind: str, param: str | None = None) -> Object:
+    def error(self, message: str, kind: str) -> Object:
         """An error in the shape that this API's clients read. Most follow OpenAI's."""
-        return {"error": {"message": message, "type": kind, "param": param, "code": None}}
+        return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
 def split_content(content: Json) -> tuple[str, Sequence[Json]]:

@@ -20,7 +20,6 @@ THINKING = Key[str | None](
 THINKS_BY_DEFAULT = Key(
     "thinks_by_default", parsers.flag, False, "Messages: the model thinks unless it is told not to."
 )
-_MAY_END = re.compile(rb'"(?:message_delta|message_stop|error)"')
 _STREAMED = ("text", "thinking", "signature", "partial_json")
 
 
@@ -61,7 +60,7 @@ class Messages(Dialect):
     opening_events = ("message_start",)
     drops_foreign_signatures = True
 
-    def error(self, message: str, kind: str, param: str | None = None) -> Object:
+    def error(self, message: str, kind: str) -> Object:
         return {"type": "error", "error": {"type": kind, "message": message}}
 
     def holds_pieces(self, event: Object) -> bool:
@@ -144,6 +143,8 @@ def _read_assistant(blocks: list[Object], at: int) -> Message:
 
 
 class _MessagesAssembler(Assembler):
+    may_end = re.compile(rb'"(?:message_delta|message_stop|error)"')
+
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self._blocks: dict[int, Object] = {}
@@ -179,9 +180,6 @@ class _MessagesAssembler(Assembler):
             self._stop_details = mapping(event.get("stop_details"))
             self.started = self.ended = True
         return self.ended and kind in ("message_delta", "message_stop")
-
-    def may_end(self, data: bytes) -> bool:
-        return bool(_MAY_END.search(data))
 
     def unfinished_text(self) -> str:
         return "".join("".join(self._pieces[at].get("thinking", ())) for at in self._pieces if at not in self._closed)

@@ -11,7 +11,6 @@ from .chat import FIELD, ChatCompletions
 from .chat.assembler import Choice
 from .chat.forms.text import Tags
 
-_MAY_END = re.compile(rb'"(?:done|error)"(?!: ?false)')
 _OTHER_ENDPOINTS = "tags ps show version generate embed embeddings pull push create copy delete"
 
 
@@ -23,7 +22,7 @@ class OllamaChat(ChatCompletions):
     text_field = "thinking"
     effort_path = "think"
 
-    def error(self, message: str, kind: str, param: str | None = None) -> Object:
+    def error(self, message: str, kind: str) -> Object:
         return {"error": message}
 
     def field(self, policy: Policy) -> str | None:
@@ -52,6 +51,8 @@ class OllamaChat(ChatCompletions):
 
 
 class _OllamaAssembler(Assembler):
+    may_end = re.compile(rb'"(?:done|error)"(?!: ?false)')
+
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self._choice = Choice()
@@ -66,9 +67,6 @@ class _OllamaAssembler(Assembler):
             self._choice.finish = string(event.get("done_reason")) or "stop"
             self.usage = {key: event[key] for key in ("prompt_eval_count", "eval_count") if key in event}
         return bool(event.get("done"))
-
-    def may_end(self, data: bytes) -> bool:
-        return bool(_MAY_END.search(data))
 
     def replies(self) -> list[Reply]:
         return [self._choice.reply(self.policy, self.ended)] if self.started or self.ended else []

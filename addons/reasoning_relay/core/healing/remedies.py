@@ -122,11 +122,13 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(text.lower())
 
 
-def next_remedy(exchange: Exchange, complaint: Complaint, tried: Set[str], is_seen: bool) -> tuple[str, Lesson] | None:
+def next_remedy(
+    exchange: Exchange, complaint: Complaint, tried: Set[str], user_sees_it: bool
+) -> tuple[str, Lesson] | None:
     """What the complaint means, and a lesson. None if no lesson is left that leads to a body not yet `tried`."""
     if exchange.retries >= MAX_RETRIES or not complaint.may_be_our_doing:
         return None
-    for cause, lesson in _remedies(exchange, complaint, is_seen):
+    for cause, lesson in _remedies(exchange, complaint, user_sees_it):
         if digest(dumps(_body_under(lesson, exchange))) not in tried:
             return cause, lesson
     return None
@@ -141,13 +143,14 @@ def error_to_show(last: Trial | None, complaint: Complaint, error: Response) -> 
     return last.error if is_a_guesss_doing or (last.cause == "invalid" and error.status == 400) else error
 
 
-def _remedies(exchange: Exchange, complaint: Complaint, is_seen: bool) -> _Remedies:
+def _remedies(exchange: Exchange, complaint: Complaint, user_sees_it: bool) -> _Remedies:
     """Someone who has seen an error should not see a second, so then there are no small steps."""
     plan, known, now = exchange.plan, exchange.plan.lesson, exchange.plan.request.time
     has_label = _has_what_the_label_caused(exchange)
-    may_teach = exchange.retries < MAX_RETRIES - 1 - has_label  # the last retries are for the client's own request
+    last_resorts = 2 if has_label else 1  # retries that are kept for the client's own request
+    may_teach = exchange.retries < MAX_RETRIES - last_resorts
     if complaint.means(*_OVERFLOWS):
-        yield from _after_an_overflow(exchange, complaint, in_steps=may_teach and not is_seen)
+        yield from _after_an_overflow(exchange, complaint, in_steps=may_teach and not user_sees_it)
         return
     for pattern in complaint.patterns if may_teach else ():
         yield from ((pattern.means, lesson) for lesson in _taught(pattern, complaint, exchange))
@@ -157,12 +160,12 @@ def _remedies(exchange: Exchange, complaint: Complaint, is_seen: bool) -> _Remed
         return
     cause = "invalid" if complaint.means("invalid") else "unknown"
     is_a_refusal = complaint.status in (400, 422) and cause == "unknown"
-    if is_a_refusal and may_teach and not is_seen and not plan.policy[UNTOUCHED]:
+    if is_a_refusal and may_teach and not user_sees_it and not plan.policy[UNTOUCHED]:
         without_flags = known.guessing(_without_flags(exchange), now)
         yield cause, without_flags
         yield cause, without_flags.guessing({TURNS.name: "current"}, now)
     guessed_at = ONCE if complaint.status >= 500 else now  # a server may fail by chance
-    if not (is_seen and has_label):
+    if not (user_sees_it and has_label):
         yield cause, known.as_sent(guessed_at)
     if has_label:
         yield cause, known.as_sent(guessed_at, without_label=True)

@@ -1,4 +1,4 @@
-"""Tries a lesson on the request that was refused, when that comes again."""
+"""Tries a lesson on the request that was refused, when that comes again, and tells the operator how it went."""
 
 import json
 import logging
@@ -142,7 +142,7 @@ def counted(trial: Trial, count: str) -> Trial:
 
 
 class Healer:
-    """Leads one exchange through its trial, and tells the operator about it."""
+    """Leads one exchange through its trial."""
 
     def __init__(self, trials: Trials, exchange: Exchange, may_redirect: bool) -> None:
         self._trials, self._exchange, self._may_redirect = trials, exchange, may_redirect
@@ -204,7 +204,7 @@ def _next_trial(exchange: Exchange, complaint: Complaint, error: Response | None
     """`error` is None if the client will see it."""
     last = exchange.trial
     tried = (last.tried if last and last.error else frozenset()) | {digest(dumps(exchange.restored.body))}
-    if not (remedy := next_remedy(exchange, complaint, tried, is_seen=not error)):
+    if not (remedy := next_remedy(exchange, complaint, tried, user_sees_it=not error)):
         return None
     cause, lesson = remedy
     keys = [request_key(*exchange.without_lesson)]

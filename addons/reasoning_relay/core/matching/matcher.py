@@ -103,11 +103,14 @@ class Search:
         """Whether this model may have given that answer too, under a prompt or an API key that has changed since."""
         to_this_question = self.found.get(step.exchange_address, [])
         in_this_scope = self.found.get(step.answer_address, [])  # a filter may have changed its question
-        may_be_out_of_sight = max(len(to_this_question), len(in_this_scope)) >= TWINS
-        if any(key.address in self.found for key in step.call_keys) or (may_be_out_of_sight and not step.call_keys):
+        if step.call_keys:  # a reply in this scope would have been found by its id
+            if any(key.address in self.found for key in step.call_keys):
+                return True
+            ruled_out = {one.id for one in in_this_scope}
+        elif max(len(to_this_question), len(in_this_scope)) >= TWINS:  # more may be out of sight
             return True
-        # A reply in this scope would have been found by such an id. One that is open has shown another thought.
-        ruled_out = {one.id for one in in_this_scope} if step.call_keys else {one.record.id for one in match.twins}
+        else:
+            ruled_out = {one.record.id for one in match.twins}  # these are open, and have shown another thought
         own = [one.id for one in (*to_this_question, *in_this_scope) if self.history.is_from_this_model(one)]
         return any(id not in ruled_out and id not in self._used for id in own)
 

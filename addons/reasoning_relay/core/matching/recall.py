@@ -11,7 +11,7 @@ from .history import History
 from .keys import Step
 from .matcher import Match, Search, is_proven_without_its_question
 from .older import OlderSearch
-from .record import Opened, Record, Records
+from .record import Record, Records
 
 _PAUSES = (0.005, 0.015, 0.04, 0.1)  # seconds
 
@@ -28,7 +28,8 @@ class Habits(NamedTuple):
 class Recall:
     matches: list[Match]  # one for each assistant message
     prior: list[str]  # before each of those and after the last, a digest of the reasoning that counts as an input
-    running_from: int  # the first step of the running turn, which the user cannot have edited
+    running_from: int  # from this step on, the user has had no chance to edit
+    was_stopped: bool  # the request continues a loop in which the user has changed a thought
     client_brings: bool | None  # what this request shows of its connection, if anything
     was_labelled: bool
     habits: Habits
@@ -103,6 +104,9 @@ def _judge(search: Search, older: OlderSearch | None, asking: Asking) -> Recall:
     running_from = _start_of_the_running_steps(history, matches)
     of_connection = search.found.get(history.connection_address, ())
     client_brings = _shown_of_the_connection(history, matches, running_from, is_new=not of_connection)
+    was_stopped = history.is_open_webui and _watch_for_an_edit(history, matches, running_from)
+    if was_stopped:
+        running_from, client_brings = len(matches), True
     # After a restart, only the chat's last reply shows that the list has been served.
     last_replies = matches[-1].replies if matches else ()
     was_labelled = asking.was_labelled or any(reply.contents.was_labelled for reply in last_replies)
@@ -114,7 +118,7 @@ def _judge(search: Search, older: OlderSearch | None, asking: Asking) -> Recall:
             matches[number] = Match(reasons.ANOTHER_MODEL)
         elif why := _how_it_was_altered(search, step, match, habits, is_running=number >= running_from):
             matches[number] = replace(match, why=why, is_withheld=True)
-    return Recall(matches, prior, running_from, client_brings, was_labelled, habits)
+    return Recall(matches, prior, running_from, was_stopped, client_brings, was_labelled, habits)
 
 
 def _how_it_was_altered(search: Search, step: Step, match: Match, habits: Habits, is_running: bool) -> str:
@@ -144,23 +148,31 @@ def _keep_the_twins_in_use(history: History, matches: list[Match]) -> None:
 
 
 def _start_of_the_running_steps(history: History, matches: list[Match]) -> int:
-    """Continue opens a finished or stopped turn again. Until then the user could edit it."""
+    """Continue opens a finished turn again. Until then the user could edit it."""
     start = len(matches)
-    while start and history.is_in_the_running_turn(step := history.steps[start - 1]):
-        replies = matches[start - 1].replies
-        if history.is_open_webui and len(replies) == 1 and _has_changed_since_it_was_brought(step, replies[0]):
-            break
+    while start and history.is_in_the_running_turn(history.steps[start - 1]):
         start -= 1
-        if any(reply.contents.is_continued for reply in replies):
-            break
+        for reply in matches[start].replies:
+            if reply.contents.is_continued:
+                return start
     return start
 
 
-def _has_changed_since_it_was_brought(step: Step, reply: Opened) -> bool:
-    """Within a loop that runs on, a thought comes the same way at every step."""
-    is_as_shown = reply.contents.shown == step.thought.address
-    reply.was_brought |= is_as_shown and bool(step.thought.address)
-    return reply.was_brought and not is_as_shown
+def _watch_for_an_edit(history: History, matches: list[Match], running_from: int) -> bool:
+    """Notes which running steps bring their thoughts. True if one has changed since the loop last came this far.
+
+    A loop that runs on never asks for the same step twice. So it was stopped, edited and continued.
+    """
+    has_changed = False
+    for step, match in zip(history.steps[running_from:], matches[running_from:], strict=True):
+        if len(match.replies) != 1 or match.twins or not history.is_from_this_model(match.replies[0].record):
+            continue  # it may be another chat's, or have come over another connection
+        reply = match.replies[0]
+        if reply.contents.shown != step.thought.address:
+            has_changed |= reply.last_brought_for >= len(matches)
+        elif reply.contents.shown:
+            reply.last_brought_for = len(matches)
+    return has_changed
 
 
 def _shown_of_the_connection(history: History, matches: list[Match], running_from: int, is_new: bool) -> bool | None:
@@ -170,11 +182,8 @@ def _shown_of_the_connection(history: History, matches: list[Match], running_fro
     if history.brings_thoughts:
         return True
     lacks_its_thought = [any(reply.contents.shown for reply in match.replies) for match in matches]
-    if any(lacks_its_thought[running_from:]):
-        return False
-    if is_new and any(reply.was_brought for match in matches for reply in match.replies):
-        return True  # the request that showed it was stopped, and so has left no record
-    return False if is_new and sum(lacks_its_thought) > 1 else None
+    has_never_brought_one = is_new and sum(lacks_its_thought) > 1
+    return False if has_never_brought_one or any(lacks_its_thought[running_from:]) else None
 
 
 def _habits_in(search: Search, was_labelled: bool) -> Habits:

@@ -36,7 +36,7 @@ class _Case:
     match: Match
     age: int  # how many turns have begun since
     brought: str  # its thought, if Open WebUI has sent that
-    own_replies: Sequence[Opened]  # those that were proven, and that this model gave
+    its_replies: Sequence[Opened]  # those that were proven, and that this model gave
 
 
 class Chooser:
@@ -56,26 +56,32 @@ class Chooser:
         self._usual_rule = plan.policy.rule_for("field", "turns", "on_miss")
 
     def _case_of(self, step: Step, match: Match, age: int) -> _Case:
-        own_replies = [reply for reply in match.usable if self._history.is_from_this_model(reply.record)]
-        return _Case(step, match, age, step.brought.text if self._history.is_open_webui else "", own_replies)
+        its_replies = [reply for reply in match.usable if self._history.is_from_this_model(reply.record)]
+        return _Case(step, match, age, step.brought.text if self._history.is_open_webui else "", its_replies)
 
     def choose(self, number: int, prefix: Prefix | None) -> _Choice:
+        """Screens what the client has sent, applies `turns`, adds what the store has, and fills what is missing."""
         case = self._cases[number]
         message, is_deleted = case.step.message, case.match.why == reasons.THOUGHT_DELETED
         sent = self._beside_its_thought(case) if case.brought or is_deleted else message.thoughts
-        own = self._screen(case, sent) if sent else None
+        from_client = self._screen(case, sent) if sent else None
         if why := self._why_not_restorable or _why_left_out(self._turns, message, case.age):
-            is_a_guess = not self._why_not_restorable and TURNS.name in self._plan.lesson.guess
-            had_any = case.brought or any(reply.thoughts for reply in case.own_replies)
-            return own or ({}, self._verdict(message, "skipped", why, "turns", lost=bool(is_a_guess and had_any)))
+            return self._left_out(case, why) if from_client is None else from_client
         stored, from_store = self._restorable(case, prefix)
-        thoughts, verdict = self._combine(case, own, stored, from_store) if own else (stored, from_store)
+        thoughts, verdict = stored, from_store
+        if from_client is not None:
+            thoughts, verdict = self._combine(case, from_client, stored, from_store)
         return self._fill(message, thoughts, verdict, from_store) or (thoughts, verdict)
+
+    def _left_out(self, case: _Case, why: str) -> _Choice:
+        is_a_guess = not self._why_not_restorable and TURNS.name in self._plan.lesson.guess
+        had_any = case.brought or any(reply.thoughts for reply in case.its_replies)
+        return {}, self._verdict(case.step.message, "skipped", why, "turns", lost=bool(is_a_guess and had_any))
 
     def _beside_its_thought(self, case: _Case) -> Thoughts:
         """Open WebUI keeps a reply's details as they came, even when the user has edited their text away."""
         step, match = case.step, case.match
-        if not step.other_thoughts or case.own_replies:
+        if not step.other_thoughts or case.its_replies:
             return step.other_thoughts
         is_stale = bool(match.replies) or match.is_withheld or match.why == reasons.ANOTHER_MODEL
         could_be_edited = step.place.depth < self._recall.running_from
@@ -106,12 +112,12 @@ class Chooser:
                 kept[form] = thought
         return kept, verdict
 
-    def _combine(self, case: _Case, own: _Choice, stored: Thoughts, from_store: Verdict) -> _Choice:
-        thoughts, verdict = own
+    def _combine(self, case: _Case, from_client: _Choice, stored: Thoughts, from_store: Verdict) -> _Choice:
+        thoughts, verdict = from_client
         if case.brought:
             has_a_text = any(one.text for form, one in thoughts.items() if form != "tags")
             adds_nothing = not stored or (has_a_text and from_store.reason == BROUGHT)
-            return own if adds_nothing else ({**thoughts, **stored}, from_store)
+            return from_client if adds_nothing else ({**thoughts, **stored}, from_store)
         if self._dialect.is_a_repaired_copy(thoughts, stored):
             return stored, from_store
         if lacking := self._dialect.lacking(thoughts, stored):
@@ -132,7 +138,7 @@ class Chooser:
 
     def _restorable(self, case: _Case, prefix: Prefix | None) -> _Choice:
         """What may go back of its reply, or else of its brought thought."""
-        message, match, replies = case.step.message, case.match, case.own_replies
+        message, match, replies = case.step.message, case.match, case.its_replies
         if not replies and (match.usable or match.why == reasons.ANOTHER_MODEL):
             return {}, self._verdict(message, "missed", reasons.ANOTHER_MODEL)
         if not (replies or case.brought):
@@ -205,7 +211,7 @@ class Chooser:
         """The running turn does not count, or the cut could move in mid-loop and change its blocks' prefix."""
         budget, spent = self._policy[BUDGET], 0
         for case in reversed(self._cases) if budget is not None else ():
-            size = sum(reply.size for reply in case.own_replies) or len(encode(case.brought))
+            size = sum(reply.size for reply in case.its_replies) or len(encode(case.brought))
             spent += size if case.age else 0
             if spent > (budget or 0):
                 return case.age - 1

@@ -1,1 +1,1 @@
-"""The way back: `reader` follows a response, `delivery` hands it to the client, and `storing` keeps its reply."""
+"""The way back. `reader` follows a response to its `outcome`, `delivery` hands it on, and `storing` keeps it."""

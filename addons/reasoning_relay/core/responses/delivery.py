@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from ..bridges.chat import chat_error_body
 from ..exchange import Exchange
 from ..healing.remedies import status_of
 from ..healing.trials import Healer, Trials
@@ -142,8 +143,7 @@ class Delivery:
 
     def _answer_to(self, refusal: Response) -> Response:
         """The same object if the client is to get the error as it came."""
-        bridge = self._exchange.plan.bridge
-        translated = bridge.translate_error(refusal.body) if bridge else None
+        translated = chat_error_body(refusal.body) if self._exchange.plan.bridge else None
         return self._healer.refused(refusal, Response(refusal.status, _JSON, translated) if translated else refusal)
 
     def _in_its_place(self, answer: Response) -> Response:

@@ -86,24 +86,26 @@ class ResponseReader:
 
     def feed(self, chunk: bytes) -> tuple[bytes, Sequence[Reply]]:
         """The bytes to deliver, and the replies if those bytes tell the client that they are whole."""
-        if self._outcome.fault and not self.rewrites:
-            return chunk, ()
-        if self._outcome.fault and self._is_translating:
-            return b"", ()
+        if self._outcome.fault and (self._is_translating or not self.rewrites):
+            return (b"" if self.rewrites else chunk), ()  # a translated stream has had its last words
         try:
-            data = self._inflate(chunk)
+            plain = self._inflate(chunk)
         except Unreadable as error:
-            self._inflate = lambda _: b""  # a client that was promised plain bytes can get no more
-            held_back = self._give_up(error)
-            if not self.rewrites:
-                return chunk, ()
-            return held_back if self._rewriting.at_work else b"", ()
-        if self._can_wait(data):
-            self._tally.unread.append(data)
-            return data if self.rewrites else chunk, ()
-        self._catch_up()
-        delivered, replies = (data, ()) if self._outcome.fault else self._read(data)
-        return delivered if self.rewrites else chunk, replies
+            return self._after_bad_compression(chunk, error), ()
+        replies: Sequence[Reply] = ()
+        if self._can_wait(plain):
+            self._tally.unread.append(plain)
+        else:
+            self._catch_up()  # which may meet a fault too
+            plain, replies = (plain, ()) if self._outcome.fault else self._read(plain)
+        return (plain if self.rewrites else chunk), replies
+
+    def _after_bad_compression(self, chunk: bytes, error: Unreadable) -> bytes:
+        self._inflate = lambda _: b""  # a client that was promised plain bytes can get no more
+        held_back = self._give_up(error)
+        if not self.rewrites:
+            return chunk
+        return held_back if self._rewriting.at_work else b""
 
     def so_far(self) -> Outcome:
         self._catch_up()
@@ -143,7 +145,7 @@ class ResponseReader:
             or not self._assembler.started
         ):
             return False
-        return bool(self._framer and self._framer.are_whole(data)) and not self._assembler.may_end(data)
+        return bool(self._framer and self._framer.are_whole(data)) and not self._assembler.may_end.search(data)
 
     def _catch_up(self) -> None:
         tally = self._tally
@@ -250,7 +252,7 @@ def read_body(reading: Reading, body: bytes) -> Outcome:
 
 
 class _Rewriting:
-    """Makes the client's frames of the provider's."""
+    """Makes the client's frames of the provider's. `Reading` describes its arguments."""
 
     def __init__(self, rewriters: Sequence[Rewriter], translated_to: Dialect | None) -> None:
         self._all = rewriters

@@ -44,7 +44,7 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
         reasoning=originals(thoughts),
         why_empty=why_empty,
         was_labelled=recall.was_labelled,
-        is_continued=history.continues,
+        is_continued=history.continues or recall.was_stopped,
         earlier=originals(earlier),
         loop=exchange.report.loop,
         lesson=dumps(lesson.as_json()) if (lesson := exchange.lesson_to_keep) else "",

@@ -1,4 +1,4 @@
-"""Reads and checks rules files, and follows edits to them."""
+"""Reads rules files, follows edits to them, and finds the keys that can have no effect where they stand."""
 
 import logging
 import re

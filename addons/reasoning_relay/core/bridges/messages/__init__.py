@@ -9,7 +9,7 @@ from ...rules import parsers
 from ...rules.policy import EFFORTS, FAIL_UNANSWERED, THINKING_OFF_ON_MISS, Key, Policy
 from ...wire.jsontext import jwt_claims, mapping, string
 from ..base import Bridge, Untranslatable
-from ..chat import Notes, chat_error_body, read_fields, token_limit, tools_of
+from ..chat import Notes, read_fields, token_limit, tools_of
 from .cache import CACHE, mark_cache
 from .history import continues_an_answer, translate_messages
 from .response import ResponseTranslator
@@ -163,7 +163,6 @@ class MessagesBridge(Bridge):
     keys = (MAX_TOKENS, CACHE)
     translate_request = staticmethod(translate_request)
     translator = staticmethod(ResponseTranslator)
-    translate_error = staticmethod(chat_error_body)
 
     def applies(self, body: Object, policy: Policy) -> bool:
         """Not to a request without thinking, unless only Messages can switch that off."""

@@ -49,19 +49,26 @@ def mark_cache(body: Object, last_memo: Json, now: float) -> tuple[Object, Json]
     if "cache_control" in body or any("cache_control" in block for part in parts for block in part):
         return body, None  # the client sees to it
     last = Memo(*last_memo) if last_memo else None
-    own, earlier = sorted({1, _PREAMBLE, _start_of_the_turn(parts), len(parts)}), dict(last.prefixes if last else ())
-    digests = _digests(body, {*own, *earlier})
-    same = [length for length, digest in earlier.items() if digests.get(length) == digest]
+    own_lengths = sorted({1, _PREAMBLE, _start_of_the_turn(parts), len(parts)})
+    earlier = dict(last.prefixes if last else ())
+    digests = _digests(body, {*own_lengths, *earlier})
+    unchanged = [length for length, digest in earlier.items() if digests.get(length) == digest]
     in_time = Streak(*last.in_time).after(now - last.time <= _LIFETIME) if last else Streak()
-    growing = Streak(*last.growing).after(len(same) == len(earlier)) if last else Streak()
-    memo = Memo(now, [(length, digests[length]) for length in own], in_time, growing)
-    if not in_time.may_go_on:
-        return body, memo
+    growing = Streak(*last.growing).after(len(unchanged) == len(earlier)) if last else Streak()
+    memo = Memo(now, [(length, digests[length]) for length in own_lengths], in_time, growing)
+    return _with_marks_that_pay(body, unchanged, growing) if in_time.may_go_on else body, memo
+
+
+def _with_marks_that_pay(body: Object, unchanged: list[int], growing: Streak) -> Object:
+    """`unchanged` has the lengths of those of the last request's prefixes that this one has too, the shortest first."""
+    preamble = unchanged[:_PREAMBLE]
     if not growing.may_go_on:
-        return _marked(body, same[:_PREAMBLE] if growing.length else same), memo
-    preamble = [] if growing.last_length is None else same[:_PREAMBLE]
-    is_out_of_sight = sum(map(len, parts[same[-1] :])) >= _LOOKBACK - 1
-    return _marked(body, preamble + same[-1:] * is_out_of_sight) | _MARK, memo
+        return _marked(body, preamble if growing.length else unchanged)
+    lengths = [] if growing.last_length is None else preamble  # messages have changed before, and may do so again
+    new_blocks = sum(map(len, _parts(body)[unchanged[-1] :]))
+    if new_blocks >= _LOOKBACK - 1:  # the last request's entry would not be found from the end
+        lengths.append(unchanged[-1])
+    return _marked(body, lengths) | _MARK  # on the body itself, the mark stands for the whole request
 
 
 def _parts(body: Object) -> list[list[Object]]:

@@ -18,10 +18,10 @@ from .forms.details import Details, Mirror
 from .forms.text import TEXT_FIELDS, Tags
 from .repairs import REPAIR, finish_of
 
-_MAY_END = re.compile(rb'"(?:finish_reason|error)"(?!: ?null)')
-
 
 class ChatAssembler(Assembler):
+    may_end = re.compile(rb'"(?:finish_reason|error)"(?!: ?null)')
+
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self._choices: dict[int, Choice] = defaultdict(Choice)
@@ -45,9 +45,6 @@ class ChatAssembler(Assembler):
                 choice.finish = string(finish)
                 ends = self.ended = all(choice.finish for choice in self._choices.values())
         return ends
-
-    def may_end(self, data: bytes) -> bool:
-        return bool(_MAY_END.search(data))
 
     def replies(self) -> list[Reply]:
         return [choice.reply(self.policy, self.ended) for _, choice in sorted(self._choices.items())]

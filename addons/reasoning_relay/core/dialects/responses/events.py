@@ -10,7 +10,6 @@ from ..base import Assembler, Event, Rewriter
 from ..inline import Pairs, leading
 from .items import ItemIds, OutputItems, ids_of, is_message, is_reasoning, read_output
 
-_MAY_END = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 
@@ -19,6 +18,8 @@ _WHOLE_TEXTS = ("output_text", "response.output_text.done")
 
 
 class ResponsesAssembler(Assembler):
+    may_end = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
+
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self._done: dict[int, Object] = {}
@@ -50,9 +51,6 @@ class ResponsesAssembler(Assembler):
         elif kind == "error" or event.get("error"):
             self.error = event.get("error") or event
         return kind in _ENDINGS
-
-    def may_end(self, data: bytes) -> bool:
-        return bool(_MAY_END.search(data))
 
     def unfinished_text(self) -> str:
         return "\n\n".join("".join(pieces) for (at, _), pieces in self._thinking.items() if at not in self._done)

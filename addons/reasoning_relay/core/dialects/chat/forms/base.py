@@ -33,7 +33,7 @@ class ChatForm(Form):
     keys: tuple[Key[Any], ...] = ()
 
     def members(self, policy: Policy) -> Collection[str]:
-        """Those of a message, or of its calls, in which it can stand."""
+        """Those of a message, or of its calls, in which it can stand. It is looked for only if one of them occurs."""
         return [self.name if self.is_a_member else "content"]
 
     def read(self, message: Object, policy: Policy) -> Json:
