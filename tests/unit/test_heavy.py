@@ -1,16 +1,20 @@
 """One request must not hold up everyone's tokens. These tests count work; the benchmark times it."""
 
 import asyncio
+import gc
 import threading
 import time
+import weakref
 from contextlib import closing
 
 import pytest
+from mitmproxy.test import tflow
 
 from reasoning_relay.core import pipeline
 from reasoning_relay.core.dialects.chat.assembler import ChatAssembler
 from reasoning_relay.core.matching import history, matcher
 from reasoning_relay.core.responses import delivery
+from reasoning_relay.proxy.defaults import Defaults
 from reasoning_relay.store import guarded, sqlite
 from reasoning_relay.store.guarded import Store
 from reasoning_relay.store.memory import Memory
@@ -120,6 +124,17 @@ def test_nor_does_an_error_in_mid_stream_make_it_read_again_at_each_token(monkey
     assembled, tokens = spy(monkeypatch, ChatAssembler, "replies"), [delta({"content": "a"}, "null")] * 200
     Bench().chat([user("a")], [*tokens, b'data: {"error": "hiccup"}\n\n', *tokens])
     assert len(assembled) < 5
+
+
+@pytest.mark.parametrize(("size", "is_freed"), [(2**20, False), (2**25, True)])
+def test_a_huge_request_first_frees_what_earlier_ones_have_left_in_cycles(size, is_freed):
+    flow, earlier = tflow.tflow(), tflow.tflow()
+    flow.request.raw_content, earlier.metadata["cycle"] = bytes(size), earlier
+    watched = weakref.ref(earlier)
+    gc.collect()  # so that it is old, and no collection comes by chance
+    del earlier
+    Defaults().request(flow)
+    assert (watched() is None) == is_freed
 
 
 class Slow(SqliteBackend):

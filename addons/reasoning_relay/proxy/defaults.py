@@ -23,8 +23,7 @@ _DEFAULTS = {
 # At INFO these log each connection, and quote whatever mitmproxy cannot parse, keys included.
 _OF_CONNECTIONS = [logging.getLogger(name) for name in ("mitmproxy.proxy.server", "mitmproxy.addons.clientplayback")]
 _TURN = 0.0005  # seconds for which a busy thread keeps Python. A token needs several turns, and the default is 5 ms.
-_NEW_OBJECTS = 5000  # before a garbage collection. At Python's 700, each long chat would set off several.
-_REUSED_MEMORY = 2**23  # bytes
+_HUGE = 2**24  # bytes
 _MESSAGES = 100  # of a WebSocket or TCP flow, all of which mitmproxy would keep
 _CONNECTIONS = 10_000  # from one client to one address. Behind an egress proxy, all hosts have the same.
 _FAREWELL, _POLL = 1.0, 0.01  # seconds
@@ -71,13 +70,16 @@ class Defaults:
 
     def running(self) -> None:
         gc.freeze()  # each full collection would walk all that was imported again
-        gc.set_threshold(_NEW_OBJECTS)
-        bytes(_REUSED_MEMORY)  # once it has freed so large a block, glibc keeps smaller ones for the next request
         sys.setswitchinterval(_TURN)
         pass_over_idle_addons()
 
     def client_connected(self, client: connection.Client) -> None:
         allow_connections(client, _CONNECTIONS)
+
+    def request(self, flow: http.HTTPFlow) -> None:
+        """mitmproxy leaves each body in a reference cycle. Before a huge one is copied, free those before it."""
+        if len(flow.request.raw_content or b"") > _HUGE:
+            gc.collect()
 
     def done(self) -> Awaitable[None] | None:
         """Python logs a traceback for each connection that is open at the exit. A reload runs this too, unawaited."""
