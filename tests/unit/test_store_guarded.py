@@ -155,7 +155,7 @@ def test_only_the_newest_replies_wait_for_a_store_that_is_down(run, backend, mon
             opened.put(record(n, noise(n, 10_000)))
         before.clear()
 
-    monkeypatch.setattr(worker, "CAPACITY", 50_000)
+    monkeypatch.setattr(worker, "BACKLOG_SIZE", 50_000)
     run(scenario)
     assert held(backend, *range(20)) == [16, 17, 18, 19]
 

@@ -1,6 +1,6 @@
 """The values that pass through the core. Every dialect reads its traffic into these.
 
-None is changed once it is made. Those made for each message are not frozen, as that would take three times as long.
+No value is changed once it is made. `Call` and `Message` are not frozen only because that is three times as slow.
 """
 
 from collections.abc import Mapping, Sequence

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 # Up to these, a step takes some tens of milliseconds at most.
 _MOST_BYTES = 2**19
 _MOST_MESSAGES = 300
-_IN_A_ROW = _MOST_MESSAGES + 20  # messages between pauses. So only a thread pauses, which costs no one.
+_IN_A_ROW = _MOST_MESSAGES + 20  # messages between two pauses: more than the event loop ever gets
 _HUGE = 10  # times those. Such requests have a thread of their own, so that a long chat does not queue behind them.
 _FOR_HEAVY, _FOR_HUGE = (ThreadPoolExecutor(1, "reasoning-heavy") for _ in range(2))
 

@@ -23,7 +23,7 @@ _DEFAULTS = {
 # At INFO these log each connection, and quote whatever mitmproxy cannot parse, keys included.
 _OF_CONNECTIONS = [logging.getLogger(name) for name in ("mitmproxy.proxy.server", "mitmproxy.addons.clientplayback")]
 _TURN = 0.0005  # seconds for which a busy thread keeps Python. A token needs several turns, and the default is 5 ms.
-_HUGE = 2**24  # bytes
+_HUGE = 2**24  # bytes of a request that is worth a garbage collection
 _MESSAGES = 100  # of a WebSocket or TCP flow, all of which mitmproxy would keep
 _CONNECTIONS = 10_000  # from one client to one address. Behind an egress proxy, all hosts have the same.
 _FAREWELL, _POLL = 1.0, 0.01  # seconds

@@ -10,7 +10,7 @@ from typing import Any
 from ..core.matching.record import Record
 from .backend import Backend
 
-CAPACITY = 64 * 2**20  # bytes that may wait for a store that is down. Past that, the oldest are given up.
+BACKLOG_SIZE = 64 * 2**20  # bytes that may wait for a store that is down. Past that, the oldest are given up.
 _OVERHEAD = 2000  # bytes of a record beside its payload
 
 
@@ -71,7 +71,7 @@ class Backlog:
             self._remove(record.id)
             self._records[record.id] = record
             self._size += len(record.payload) + _OVERHEAD
-            while self._size > CAPACITY and len(self._records) > 1:
+            while self._size > BACKLOG_SIZE and len(self._records) > 1:
                 self._remove(next(iter(self._records)))
             was_idle, self._is_being_written = not self._is_being_written, True
         return was_idle

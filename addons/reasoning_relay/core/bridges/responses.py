@@ -8,7 +8,7 @@ from ..dialects import DIALECTS
 from ..dialects.base import Event, Rewriter
 from ..dialects.chat.assembler import read_call
 from ..dialects.responses import RESTORE_IDS
-from ..dialects.responses.items import CALLS
+from ..dialects.responses.items import ARGUMENT_EVENTS, CALLS
 from ..model import Json, Object, Request
 from ..rules import parsers
 from ..rules.policy import FAIL_UNANSWERED, Key, Policy
@@ -46,7 +46,6 @@ _TEXTS = {  # the event -> the member of the client's delta, and the member that
     "response.reasoning_summary_text.delta": ("reasoning_content", "summary_index"),
     "response.reasoning_text.delta": ("reasoning_content", ""),
 }
-_ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 
 
 BRIDGE_WHEN = Key(
@@ -168,7 +167,7 @@ class ResponseTranslator(Rewriter):
         if kind in _TEXTS:
             member, numbering = _TEXTS[kind]
             return self._text(member, string(event.get("delta")), at, integer(event.get(numbering)))
-        if kind in _ARGUMENTS:
+        if kind in ARGUMENT_EVENTS:
             return self._arguments(at, string(event.get("delta")))
         response, item = mapping(event.get("response")), mapping(event.get("item"))
         match kind:

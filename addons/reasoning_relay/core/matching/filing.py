@@ -15,6 +15,7 @@ def file_reply(
     """`step` is the reply as its client will send it back, and `fused` is that if the client merges it with others.
 
     `prior` is a digest of the reasoning in its prompt. None if its inputs are not known, so that they prove nothing.
+    Returns the record, and its contents as they were sealed.
     """
     confused = with_confused_calls(step.message.calls)
     versions = [step, *([step.with_calls(confused)] if confused else [])]

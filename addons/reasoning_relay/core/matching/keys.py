@@ -128,18 +128,23 @@ class Step:
 
     @property
     def secret_keys(self) -> list[Key]:
-        keys = self.thought if self.has_long_thought else None, *self.call_keys, self.chat_key
-        return [*map(ticket_key, self.brought.tickets), *filter(None, keys)]
+        keys = [ticket_key(ticket) for ticket in self.brought.tickets]
+        if self.has_long_thought:
+            keys.append(self.thought)
+        keys += self.call_keys
+        if chat_key := self.chat_key:
+            keys.append(chat_key)
+        return keys
 
     def best_addresses(self) -> list[str]:
         """Those of the best key that it has."""
         addresses = [self.thought.address] if self.has_long_thought else []
         if self.brought.tickets:
             addresses.append(ticket_key(self.brought.tickets[-1]).address)
-        return addresses or [key.address for key in self.call_keys] or [self._chat_or_exact_address()]
-
-    def _chat_or_exact_address(self) -> str:
-        return key.address if (key := self.chat_key) else self.exact_address
+        if addresses := addresses or [key.address for key in self.call_keys]:
+            return addresses
+        chat_key = self.chat_key
+        return [chat_key.address if chat_key else self.exact_address]
 
     # The same inputs.
 

@@ -126,7 +126,7 @@ class Search:
         return not step.brought.text or without_spaces(thoughts[DETAILS].text) != without_spaces(step.brought.text)
 
     def _by_secret(self, step: Step) -> Match | None:
-        """The best key first. None counts while a rival claim to it may be out of sight."""
+        """The best key comes first. No key counts while the store cannot be read, as a rival claim may be hidden."""
         if not self.is_complete:
             return None
         for ticket in reversed(step.brought.tickets):
@@ -134,7 +134,10 @@ class Search:
                 return match
         if step.has_long_thought and (match := self._by_key(step, step.thought)):
             return match
-        return self._by_call_ids(step) or (self._by_key(step, step.chat_key) if step.chat_key else None)
+        if match := self._by_call_ids(step):
+            return match
+        chat_key = step.chat_key
+        return self._by_key(step, chat_key) if chat_key else None
 
     def _by_key(self, step: Step, key: Key) -> Match | None:
         opened = _with_its_answer(step, self._open(key)) if key.proof == CHAT_ID else self._open(key)

@@ -159,9 +159,9 @@ def _start_of_the_running_steps(history: History, matches: list[Match]) -> int:
 
 
 def _watch_for_an_edit(history: History, matches: list[Match], running_from: int) -> bool:
-    """Notes which running steps bring their thoughts. True if one has changed since the loop last came this far.
+    """Whether the user has stopped the loop, changed a thought and pressed Continue. It notes what it sees for that.
 
-    A loop that runs on never asks for the same step twice. So it was stopped, edited and continued.
+    A running loop grows with each request. So a thought that changes while the loop has not grown was edited.
     """
     has_changed = False
     for step, match in zip(history.steps[running_from:], matches[running_from:], strict=True):
@@ -169,9 +169,9 @@ def _watch_for_an_edit(history: History, matches: list[Match], running_from: int
             continue  # it may be another chat's, or have come over another connection
         reply = match.replies[0]
         if reply.contents.shown != step.thought.address:
-            has_changed |= reply.last_brought_for >= len(matches)
+            has_changed |= reply.steps_when_last_brought >= len(matches)
         elif reply.contents.shown:
-            reply.last_brought_for = len(matches)
+            reply.steps_when_last_brought = len(matches)
     return has_changed
 
 

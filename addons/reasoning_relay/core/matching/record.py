@@ -39,7 +39,7 @@ class Contents:
     utc_offsets: Sequence[int] = ()  # those of the clocks in its system prompt
     question: str = ""  # a digest of it. Empty if the provider held the start of the turn.
     was_labelled: bool = False  # its connection had been served the label
-    is_continued: bool = False  # it came of Continue. The client may join it to the reply before.
+    is_continued: bool = False  # the user pressed Continue for it. The client may join it to the reply before.
     earlier: Object = field(default_factory=dict)  # the reasoning of that, or of steps that a client may fuse it with
     replaces: Sequence[str] = ()  # the ids of the records of an older format that it is a copy of
     loop: str = ""  # shared by the replies of one conversation
@@ -85,7 +85,7 @@ class Opened:
         self.record, self.contents = record, contents
         self.thoughts: Thoughts = thoughts_from(contents.reasoning)
         self.text_size = size_of(self.thoughts)
-        self.last_brought_for = 0  # the steps of the last running loop in which this process saw its thought come back
+        self.steps_when_last_brought = 0  # how long its running loop was when its thought last came back; never stored
 
     @cached_property
     def size(self) -> int:

@@ -86,8 +86,11 @@ class ResponseReader:
 
     def feed(self, chunk: bytes) -> tuple[bytes, Sequence[Reply]]:
         """The bytes to deliver, and the replies if those bytes tell the client that they are whole."""
-        if self._outcome.fault and (self._is_translating or not self.rewrites):
-            return (b"" if self.rewrites else chunk), ()  # a translated stream has had its last words
+        if self._outcome.fault:
+            if not self.rewrites:
+                return chunk, ()
+            if self._is_translating:  # the client's stream has already ended, in an error
+                return b"", ()
         try:
             plain = self._inflate(chunk)
         except Unreadable as error:
@@ -203,8 +206,10 @@ class ResponseReader:
     def _read_frames(self, framer: Framer, frames: list[bytes], is_last: bool) -> tuple[bytes, bool]:
         """What a rewriter makes of them, and whether one of them ends the replies."""
         assembler, ends, delivered = self._assembler, False, []
+        if frames:
+            self._replies = None
         for frame in frames:
-            event, self._replies = framer.event(frame), None
+            event = framer.event(frame)
             if event is not None and assembler.add(event):
                 ends = True
             self.has_begun = self.has_begun or not self._only_opens(frame, event)

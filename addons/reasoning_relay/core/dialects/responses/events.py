@@ -8,10 +8,9 @@ from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, objects, string, strings, transformed
 from ..base import Assembler, Event, Rewriter
 from ..inline import Pairs, leading
-from .items import ItemIds, OutputItems, ids_of, is_message, is_reasoning, read_output
+from .items import ARGUMENT_EVENTS, ItemIds, OutputItems, ids_of, is_message, is_reasoning, read_output
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
-_ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 
 
 _WHOLE_TEXTS = ("output_text", "response.output_text.done")
@@ -38,7 +37,7 @@ class ResponsesAssembler(Assembler):
                 self._texts[at].append(string(event.get("delta")))
             elif kind.startswith("response.reasoning"):
                 self._thinking[at, integer(event.get("summary_index"))].append(string(event.get("delta")))
-            elif kind in _ARGUMENTS:
+            elif kind in ARGUMENT_EVENTS:
                 self._arguments[at].append(string(event.get("delta")))
             elif kind == "response.refusal.delta":
                 self._refusal.append(string(event.get("delta")))

@@ -9,6 +9,7 @@ from .. import layout
 from ..base import Form, arguments_text, split_content
 
 CALLS = ("function_call", "custom_tool_call")
+ARGUMENT_EVENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _RUN_BY_THE_CLIENT = (*CALLS, "computer_call", "local_shell_call", "shell_call", "apply_patch_call")
 _FROM_THE_CLIENT = ("", "item_reference", "mcp_approval_response", "compaction_trigger")
 
