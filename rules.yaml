@@ -403,6 +403,21 @@ rules:
     field: reasoning
     on_miss: null
 
+  # It cuts a prompt that is too long in silence, oldest messages first, so old thoughts would push out the user's
+  # questions. On another port its replies give it away. Sources: ollama/ollama, server/prompt.go and openai/openai.go
+  - name: ollama-v1
+    match: {host: [ollama.com, "*:11434"], path: ["*/chat/completions", "*/responses", "*/v1/messages"]}
+    turns: current
+  - name: ollama-v1-elsewhere
+    match: {fingerprint: fp_ollama}
+    turns: current
+
+  # It cuts out the middle of such a prompt by default. Its replies have the model's name as their fingerprint.
+  # Sources: lmstudio-ai/lmstudio-js#47; lmstudio-ai/lmstudio-bug-tracker#676
+  - name: lm-studio
+    match: {fingerprint: its-model}
+    turns: current
+
   # Named so that they are decrypted.
   - name: gateways
     match:

@@ -55,10 +55,10 @@ def new_bench(_database):
     """
     made = Counter()
 
-    def make(*arguments, **options):
+    def make(*arguments, kind=Bench, **options):
         test = os.environ["PYTEST_CURRENT_TEST"]
         made[test] += 1
-        return Bench(*arguments, store=Stored(_database), key=digest(test, str(made[test])), **options)
+        return kind(*arguments, store=Stored(_database), key=digest(test, str(made[test])), **options)
 
     return make
 

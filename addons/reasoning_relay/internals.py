@@ -8,10 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
-from inspect import isawaitable
 from typing import Any, cast
 
-from mitmproxy import addonmanager, connection, ctx, exceptions, hooks, http, io
+from mitmproxy import connection, ctx, http, io
 from mitmproxy.addons import cut, export, savehar
 
 type Substitute = Callable[[http.HTTPFlow], http.HTTPFlow]
@@ -67,46 +66,6 @@ def set_address(server: connection.Server, address: tuple[str, int]) -> None:
     server.state = connection.ConnectionState.CLOSED
     server.address = address
     server.state = state
-
-
-def pass_over_idle_addons() -> None:
-    """At every event mitmproxy searches some sixty addons for the few that have its hook. This keeps what it finds.
-
-    Not if there is another script beside the relay's, as that may change its hooks at any time.
-    """
-    manager, scripts = ctx.master.addons, ctx.master.addons.get("scriptloader")
-    searched: list[object] = []
-    by_event: dict[str, list[Callable[..., object]]] = {}
-
-    def hooks_for(name: str) -> list[Callable[..., object]]:
-        if searched != (registered := list(manager.lookup.values())):  # as after a reload
-            searched[:] = registered
-            by_event.clear()
-        if name not in by_event:
-            found = [getattr(addon, name, None) for addon in addonmanager.traverse(manager.chain)]
-            by_event[name] = [hook for hook in found if callable(hook)]
-        return by_event[name]
-
-    async def trigger_event(event: hooks.Hook) -> None:
-        if len(scripts.addons) > 1:
-            await addonmanager.AddonManager.trigger_event(manager, event)
-            return
-        arguments = event.args()
-        for hook in hooks_for(event.name):
-            try:
-                if (result := hook(*arguments)) is not None and isawaitable(result):
-                    await result
-            except exceptions.AddonHalt:
-                return
-            except Exception:
-                with addonmanager.safecall():  # it logs the fault
-                    raise
-
-    def trigger(event: hooks.Hook) -> None:
-        if len(scripts.addons) > 1 or hooks_for(event.name):  # each log line is an event too, which no addon wants
-            addonmanager.AddonManager.trigger(manager, event)
-
-    manager.trigger_event, manager.trigger = trigger_event, trigger  # type: ignore[method-assign]
 
 
 def substitute_flows(when_saved: Substitute, when_exported: Substitute) -> None:

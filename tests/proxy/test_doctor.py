@@ -139,17 +139,16 @@ def row_of(model, said):
 
 
 @pytest.mark.parametrize(
-    ("brings", "is_labelled", "added"), [(False, False, 56_000), (True, True, 56_000), (True, False, 0)]
+    ("brings", "rule", "added"),
+    [(False, "restore_unsent: true", 56_000), (True, "label: true", 56_000), (True, "label: false", 0)],
 )
-def test_it_shows_what_the_relay_adds_to_the_bill(doctor, start_proxy, upstream, brings, is_labelled, added):
-    proxy = start_proxy(via=upstream)
-    if is_labelled:
-        upstream.script(b'{"data": [{"id": "model-a"}]}')
-        proxy.send("http://llm.test/v1/models", headers=OPEN_WEBUI)
+def test_it_shows_what_the_relay_adds_to_the_bill(doctor, start_proxy, upstream, tmp_path, brings, rule, added):
+    (rules := tmp_path / "mine.yaml").write_text(f"rules: [{{{rule}}}]")
+    proxy = start_proxy(via=upstream, reasoning_rules=rules)
     talk(proxy, upstream, 8, OPEN_WEBUI, brings=brings)
     status, said = doctor(proxy.port)
     assert (status, row_of("model-a", said)) == (0, ["8", "28", "0", "0", f"{added:,}", "8,000", "4,800"])
-    assert f"llm.test:80: Open WebUI brings {'its' if brings else 'no'} thoughts" in said
+    assert f"llm.test:80/v1 (model-a): Open WebUI brings {'its' if brings else 'no'} thoughts" in said
     counted = proxy.send("/reasoning-relay/metrics").body.decode()
     assert f'model_added_bytes_total{{model="model-a"}} {added * 4}\n' in counted
     assert 'model_cached_tokens_total{model="model-a"} 4800\n' in counted
@@ -166,7 +165,7 @@ def test_it_fails_when_the_store_has_gone_and_all_is_lost(doctor, start_proxy, u
 
 
 def test_harmless_misses_are_no_problem_and_get_no_advice(doctor, start_proxy, upstream):
-    history = talk(proxy := start_proxy(via=upstream), upstream, 6, OPEN_WEBUI)
+    history = talk(proxy := start_proxy(via=upstream), upstream, 6, OPEN_WEBUI, brings=True)
     talk(proxy, upstream, 1, OPEN_WEBUI | {"Authorization": "Bearer other"}, history=history, model="model-b")
     old = [user("a"), assistant("Old.")] * 6
     talk(proxy, upstream, 2, OPEN_WEBUI, thought="", history=old, model="plain")

@@ -159,10 +159,8 @@ def test_what_a_guess_withholds_is_marked(proxy, upstream):
 
 def test_an_old_chat_of_a_model_that_does_not_reason_is_not_marked(proxy, upstream):
     upstream.respond = lambda _: chat_stream(None, "Yes.")
-    for number in range(4):
-        proxy.chat(URL, [user(f"Question {number}")], model="plain")
     proxy.chat(URL, [user("Old."), assistant("Older."), user("More.")], model="plain")
-    assert [flow["marked"] for flow in flows(proxy)] == [""] * 5
+    assert [flow["marked"] for flow in flows(proxy)] == [""]
 
 
 def ending(**response):
@@ -294,12 +292,23 @@ def test_a_client_that_has_had_its_redirect_has_not_left(proxy, upstream):
 
 
 def test_each_thought_says_where_it_came_from(proxy, upstream):
-    made, history = call(), [user("Old."), assistant("Older.", reasoning_content="Mine."), user("Whence?")]
-    upstream.script(chat_stream("Hm.", "", made), chat_stream())
-    proxy.chat(URL, history, wire.OPEN_WEBUI)
-    proxy.chat(URL, [*history, assistant("", made), result(made)], wire.OPEN_WEBUI)
-    sources = re.findall("RESTORED .* · (.*) · rule", view(proxy, last(proxy)))
-    assert sources == ["brought by Open WebUI", "from the store, by: call id"]
+    made = call()
+    upstream.script(chat_stream("Hm.", "", made), chat_stream(), chat_stream())
+    proxy.chat(URL, [user("Whence?")], wire.OPEN_WEBUI)
+    sources = []
+    for brought in ({}, {"reasoning_content": "Hm."}):
+        proxy.chat(URL, [user("Whence?"), assistant("", made, **brought), result(made)], wire.OPEN_WEBUI)
+        sources += re.findall("RESTORED .* · (.*) · rule", view(proxy, last(proxy)))
+    assert sources[0] == "from the store, by: call id"
+
+
+def test_a_thought_that_stayed_behind_or_was_not_sent_is_explained(proxy, upstream):
+    upstream.respond = lambda _: chat_stream("Hm.", "So.")
+    proxy.chat(URL, [user("Old."), assistant("Older.", reasoning_content="Mine."), user("Whence?")], wire.OPEN_WEBUI)
+    assert not last(proxy)["marked"] and "`send_unknown: true`" in view(proxy, last(proxy))
+    proxy.chat(URL, [user("Unsent?")], wire.OPEN_WEBUI)
+    proxy.chat(URL, [user("Unsent?"), assistant("So."), user("b")], wire.OPEN_WEBUI)
+    assert "lost 1" in last(proxy)["comment"] and "set its Provider to llama.cpp" in view(proxy, last(proxy))
 
 
 def test_save_says_what_it_has_left_out(proxy, upstream, tmp_path):

@@ -11,7 +11,7 @@ from tests.support.wire import CHAT, JSON, OPEN_WEBUI, assistant, chat_stream, s
 
 LISTING = b'{"data":  [{"id": "model-a"}]}'
 LABELLED = {"data": [{"id": "model-a", "provider": "llama.cpp", "status": None}]}
-ADVICE = "set the connection's Provider to llama.cpp"
+ADVICE = "set its Provider to llama.cpp"
 
 
 @pytest.mark.parametrize("url", ["http://llm.test", "https://api.deepseek.com", "/https://llm.test"])
@@ -58,7 +58,7 @@ def test_a_connection_that_brings_nothing_is_named_once_until_it_does(start_prox
     assert ask("Tea.").returncode == 0
     for prompt in ("Coffee.", "Milk."):
         doctor = ask(prompt, assistant("Hi."), user("b"))
-    assert doctor.returncode == 1 and "PROBLEM: llm.test:80: Open WebUI has this reasoning" in doctor.stdout
+    assert doctor.returncode == 1 and "PROBLEM: llm.test:80/v1 (model-a): Open WebUI did not send" in doctor.stdout
     assert proxy.log.count(ADVICE) == 1
     assert ask("Water.", assistant("Hi.", reasoning_content="R"), user("b")).returncode == 0
     assert json.loads(upstream.received[-1].raw)["messages"][2]["reasoning_content"] == "R"

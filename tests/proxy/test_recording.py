@@ -238,7 +238,6 @@ def test_thoughts_that_were_brought_edited_or_deleted_replay(start_proxy, upstre
     proxy.stop()
     last = [captures[-1] for captures in replayed(folder)]
     assert [body_of(made.forwarded)["messages"][1].get("reasoning_content") for made in last] == [*brought.values()]
-    assert last[-1].habits.client_brings  # which only the other chats have shown
 
 
 def test_a_recording_is_redacted_afterwards(start_proxy, upstream, folder, tmp_path):

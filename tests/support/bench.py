@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from urllib.parse import urlsplit
 
@@ -16,10 +16,15 @@ from reasoning_relay.core.rules.reader import load_rules, parse_rules
 from reasoning_relay.store.memory import Memory
 from tests.support.wire import CHAT, JSON, OPEN_WEBUI, SSE, user
 
+WIDE = "rules: [{restore_unsent: true, send_unknown: true}]"
+
 
 @cache
-def rule_book(rules=""):
-    return RuleBook(load_rules().shipped, parse_rules(rules.encode(), "mine.yaml"))
+def rule_book(rules="", is_wide=False):
+    shipped = load_rules().shipped
+    if is_wide:
+        shipped = replace(shipped, rules=shipped.rules + parse_rules(WIDE.encode(), "wide.yaml").rules)
+    return RuleBook(shipped, parse_rules(rules.encode(), "mine.yaml"))
 
 
 def request(url, body, headers=None, at=None):
@@ -65,7 +70,7 @@ class Turn:
 class Stored:
     """The real SQLite backend with no cache before it, so that every record is packed, stored and read again."""
 
-    is_complete = has_older = True
+    is_complete = is_alone = has_older = True
 
     def __init__(self, backend, now=1):
         self.backend, self.now = backend, now
@@ -78,6 +83,8 @@ class Stored:
 
     def put(self, record):
         self.backend.put([record], self.now)
+
+    update = put
 
     def touch(self, records):
         self.backend.touch([record.id for record in records], self.now)
@@ -96,8 +103,10 @@ def finish(start):
 
 
 class Bench:
+    is_wide = False
+
     def __init__(self, rules="", host="llm.test", path=CHAT, model="model-a", store=None, key="sk-shared"):
-        self.relay, self.book = Relay(store or Memory(float("inf"))), rule_book(rules)
+        self.relay, self.book = Relay(store or Memory(float("inf"))), rule_book(rules, self.is_wide)
         self.url, self.model, self.key = f"https://{host}{path}", model, key
 
     def open(self, body, url=None, headers=None, at=None):
@@ -144,3 +153,9 @@ class Bench:
         )
         assert delivery.streams
         return delivery
+
+
+class WideBench(Bench):
+    """With both rule keys that widen whose thought goes. It spares a test of something else a history with thoughts."""
+
+    is_wide = True

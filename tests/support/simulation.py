@@ -4,6 +4,9 @@ The model gives everyone the same short and canned answers to common questions, 
 thought that the client is shown, often a short and common one, and a hidden signature that names the reply. That counts
 as private to whoever owns something in its prompt: a memory, a document, a tool, a tool's result, a question of their
 own, or private reasoning that the relay had restored.
+
+Guests share the key, the hosts and the chats: scripts that use Open WebUI's API, people on a connection without the
+label, and people who stop a loop to change a thought. They add to the faults, but not to the shares.
 """
 
 import asyncio
@@ -29,6 +32,7 @@ CANNED = "As a language model I cannot give legal or medical advice, so please a
 COMMON_THOUGHTS = ["Let me answer.", "The user greets me.", "I should search."]
 ACTIONS = {"ask": 70, "new": 12, "regenerate": 5, "edit": 3, "branch": 3, "clone": 3, "delete": 2, "remember": 2}
 ACTIONS |= {"edit a thought": 1, "delete a thought": 1}
+GUESTS = ("script", "unlabelled", "stopper")
 UNSEEN = "from a reply that did not pass the relay"
 _OWNER = re.compile(r"private to (\d+)\b")
 
@@ -51,12 +55,13 @@ class Person:
     has_tool: bool
     filter: str  # "inlet" puts words before the newest question, and "outlet" a footer on each answer
     ids: str  # how the model that they use names its calls
+    guest: str = ""  # one of GUESTS
     chats: list = field(default_factory=list)
 
 
 class Simulation:
-    def __init__(self, seed, people, brings, location):
-        self.random, self.brings, self.location = random.Random(seed), brings, location
+    def __init__(self, seed, people, brings, location, rules):
+        self.random, self.brings, self.location, self.book = random.Random(seed), brings, location, rule_book(rules)
         chance = self.random.random
         self.people = [
             Person(
@@ -68,6 +73,10 @@ class Simulation:
             )
             for n in range(people)
         ]
+        self.guests = [
+            Person(people + n, int(chance() < 0.4), False, "", ("random", "counted", "hashed")[n // 3], GUESTS[n % 3])
+            for n in range(9)
+        ]
         self.now, self.tally, self.misses = 1_800_000_000.0, Counter(), Counter()
         self.owners = {UNSEEN: set()}  # a signature -> whose private things it may quote
 
@@ -77,6 +86,8 @@ class Simulation:
                 self.restart()
             self.now += self.random.uniform(1, 90)
             await self.act(self.random.choice(self.people))
+            if number % 4 == 0:
+                await self.act(self.random.choice(self.guests))
         self.store.close()
         return self
 
@@ -89,6 +100,8 @@ class Simulation:
     async def act(self, person):
         pick = self.random
         [action] = pick.choices(list(ACTIONS), ACTIONS.values())
+        if person.guest == "script" and action not in ("ask", "new"):
+            action = "ask"
         if action == "clone" and (shared := [chat for other in self.people for chat in other.chats[-2:] if chat]):
             person.chats.append(list(pick.choice(shared)))
         elif action == "new" or not person.chats or len(person.chats[-1]) > 24:
@@ -102,8 +115,7 @@ class Simulation:
         if turns and action == "edit":
             chat[-1] = replace(chat[-1], message=assistant(f"{chat[-1].message['content']} (Edited.)"))
         elif turns and self.brings and action.endswith("a thought"):
-            thought = "A thought that the user has rewritten." if action == "edit a thought" else ""
-            chat[-1] = replace(chat[-1], thought=thought, is_altered=True)
+            chat[-1] = altered(chat[-1], action)
         elif turns and action == "branch":
             del chat[pick.choice(turns) :]
         elif turns[1:] and action == "delete":
@@ -126,6 +138,8 @@ class Simulation:
             made = call(ids.get(person.ids) or f"call_{pick.getrandbits(96):024x}", "search", arguments)
             chat.append(await self.exchange(person, chat, "", made))
             chat.append(Said(result(made, pick.choice(["Nothing new.", f"A result, private to {person.number}"]))))
+            if person.guest == "stopper" and self.brings and pick.random() < 0.5:
+                await self.stop_and_alter(person, chat)
         if is_common or pick.random() < 0.1:
             text = pick.choice([*SHORT, CANNED])
         else:
@@ -142,12 +156,23 @@ class Simulation:
             replace(said, message=assistant(text + ("\n\n(Checked by a filter.)" if person.filter == "outlet" else "")))
         )
 
+    async def stop_and_alter(self, person, chat):
+        """Stop during the next step's thought, and a change to the last step's. The next request is Continue."""
+        await self.forward(person, chat)
+        if self.random.random() < 0.1:
+            self.restart()
+        chat[-2] = altered(chat[-2], self.random.choice(["edit a thought", "delete a thought"]))
+        self.tally["stopped"] += 1
+
     def body_of(self, person, chat):
         """What Open WebUI sends."""
         prompt = f"It is {datetime.fromtimestamp(self.now, UTC):%A %Y-%m-%d %H:%M}."
         if person.memories:
             prompt += f"\n<memory_context>\nMemory {person.memories}, private to {person.number}\n</memory_context>"
-        messages = [said.message | ({"reasoning_content": said.thought} if said.thought else {}) for said in chat]
+        brings = person.guest not in ("script", "unlabelled")
+        messages = [
+            said.message | ({"reasoning_content": said.thought} if brings and said.thought else {}) for said in chat
+        ]
         last = max(at for at, message in enumerate(messages) if message["role"] == "user")
         question = ("Be brief: " if person.filter == "inlet" else "") + messages[last]["content"]
         if document := chat[last].document:
@@ -159,12 +184,16 @@ class Simulation:
         tools = [{"type": "function", "function": {"name": name}} for name in names]
         return {"model": "m", "stream": True, "tools": tools, "messages": [system(prompt), *messages]}
 
-    async def exchange(self, person, chat, text, *calls):
+    async def forward(self, person, chat):
         sent = request(f"https://{person.ids}.test{CHAT}", self.body_of(person, chat), OPEN_WEBUI, self.now)
-        exchange = await self.relay.forward(sent, rule_book())
+        exchange = await self.relay.forward(sent, self.book)
         messages = json.loads(exchange.forwarded.body)["messages"]
         forwarded = [message for message in messages if message["role"] == "assistant"]
-        self.judge(person, chat, forwarded, exchange.recall.matches, sent.body)
+        self.judge(person, chat, forwarded, exchange.report.verdicts, sent.body)
+        return sent, exchange, forwarded
+
+    async def exchange(self, person, chat, text, *calls):
+        sent, exchange, forwarded = await self.forward(person, chat)
         signature = f"{person.ids} signature {len(self.owners)}"
         restored = (self.owners[one] for one in map(signature_of, forwarded) if one)
         self.owners[signature] = {*_OWNER.findall(sent.body.decode())}.union(*restored)
@@ -173,22 +202,31 @@ class Simulation:
         self.relay.receive(exchange, 200, {"content-type": SSE}).whole(signed_reply(thought, signature, text, calls))
         return Said(assistant(text, *calls), signature, thought if self.brings else "")
 
-    def judge(self, person, chat, forwarded, matches, sent):
+    def judge(self, person, chat, forwarded, verdicts, sent):
         replies = [said for said in chat if said.signature]
         last_question = max(at for at, said in enumerate(chat) if said.message["role"] == "user")
         running_from = sum(bool(said.signature) for said in chat[:last_question])
         # A clone shows the thoughts in it to its new owner, so what they may quote is no longer private.
         seen = {str(person.number), *_OWNER.findall(sent.decode())}
         seen = seen.union(*(self.owners[said.signature] for said in replies))
-        for number, (said, message, match) in enumerate(zip(replies, forwarded, matches, strict=True)):
+        for number, (said, message, verdict) in enumerate(zip(replies, forwarded, verdicts, strict=True)):
             signature, text = signature_of(message), thought_of(message)
             if signature and signature != said.signature:
                 self.tally["leaked"] += not self.owners[signature] <= seen
                 self.tally["a twin's"] += said.signature != UNSEEN
             if said.is_altered:
                 self.tally["altered"] += 1
-                self.tally["altered, yet back"] += signature == said.signature
+                self.tally["altered, yet back"] += signature == said.signature or text not in (None, said.thought)
+            if said.signature == UNSEEN or not said.signature.startswith(person.ids):
+                self.tally["another's text"] += bool(
+                    text and not signature and text not in COMMON_THOUGHTS and not said.is_altered
+                )
             if not said.signature.startswith(person.ids):  # a clone of another model's chat cannot get its reasoning
+                continue
+            if number >= running_from and not said.is_altered:
+                self.tally["running"] += 1
+                self.tally["running lost"] += signature != said.signature
+            if person.guest:
                 continue
             if said.thought:
                 self.tally["texts"] += 1
@@ -196,17 +234,19 @@ class Simulation:
             if not said.is_altered:
                 self.tally["messages"] += 1
                 self.tally["restored"] += signature == said.signature
-                self.misses[match.why] += not signature
+                self.misses[verdict.reason] += not signature
                 if said.thought in COMMON_THOUGHTS:
                     self.tally["short"] += 1
                     self.tally["short, restored"] += signature == said.signature
-            if number >= running_from:
-                self.tally["running"] += 1
-                self.tally["running lost"] += signature != said.signature
 
     @property
     def share_restored(self):
         return self.tally["restored"] / self.tally["messages"]
+
+
+def altered(said, action):
+    thought = "A thought that the user has rewritten." if action == "edit a thought" else ""
+    return replace(said, thought=thought, is_altered=True)
 
 
 def signed_reply(thought, signature, text, calls):
@@ -224,14 +264,17 @@ def signature_of(message):
     return next((block["signature"] for block in message.get("thinking_blocks", ())), None)
 
 
-def simulate(seed, people, actions, brings, location=None):
+def simulate(seed, people, actions, brings, location=None, rules=""):
     with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(Simulation(seed, people, brings, location or f"{folder}/store.db").run(actions))
+        return asyncio.run(Simulation(seed, people, brings, location or f"{folder}/store.db", rules).run(actions))
 
 
 if __name__ == "__main__":
-    for brings in (True, False):
-        runs = [simulate(int(seed), 40, 2000, brings) for seed in sys.argv[1:]]
+    for brings, rules in ((True, ""), (False, ""), (False, "rules: [{restore_unsent: true}]")):
+        runs = [simulate(int(seed), 40, 2000, brings, rules=rules) for seed in sys.argv[1:]]
         tally, misses = (sum((getattr(run, name) for run in runs), Counter()) for name in ("tally", "misses"))
-        print(f"brings thoughts: {brings}, restored {tally['restored'] / tally['messages']:.2%}", dict(tally))
+        print(
+            f"brings thoughts: {brings}, {rules or 'no rules'}, restored {tally['restored'] / tally['messages']:.2%}",
+            dict(tally),
+        )
         print("  misses:", dict(misses.most_common()))

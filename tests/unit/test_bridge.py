@@ -288,7 +288,7 @@ def test_a_changed_prefix_gives_the_block_up_and_says_so():
     turn = bench.chat([system("At 10:05"), user("a"), assistant("", as_call(made)), result(made)])
     assert turn.body["messages"][1] == assistant([made])
     assert turn.reasons == ["the prompt that its signature is bound to has changed"]
-    assert "gave up the reasoning of 1 (the prompt" in turn.exchange.report.line("llm.test")
+    assert "at llm.test: the prompt that its signature is bound to" in turn.exchange.report.line("llm.test")
 
 
 def test_a_refused_signature_is_healed_at_the_client_s_own_path():
@@ -391,7 +391,7 @@ def test_an_overflow_costs_a_bound_model_only_its_oldest_blocks():
     history = bound_chat(bench := anthropic("claude-opus-5-5"), 4)
     too_long = 400, wire.error("prompt is too long")
     tries = bench.ask(
-        lambda body: too_long if len(json.dumps(body)) > 20_000 else (200, wire.messages_stream()), history
+        lambda body: too_long if len(json.dumps(body)) > 20_000 else (200, wire.messages_stream()), history, headers={}
     )
     assert list(map(signatures_in, tries)) == [["S0", "S1", "S2", "S3", "S4"], ["S2", "S3", "S4"]]
 

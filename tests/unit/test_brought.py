@@ -1,13 +1,11 @@
 """Thoughts that Open WebUI brings, because of the label."""
 
-import asyncio
 import json
 
 import pytest
 
-from reasoning_relay.core.matching.record import TWINS
 from reasoning_relay.core.pipeline import as_without_the_relay
-from tests.support.bench import Bench, request
+from tests.support.bench import Bench, WideBench, request
 from tests.support.loops import loop
 from tests.support.wire import (
     CHAT,
@@ -20,8 +18,6 @@ from tests.support.wire import (
     deltas,
     error,
     long_thought,
-    messages_stream,
-    ollama_stream,
     result,
     system,
     user,
@@ -97,7 +93,7 @@ def test_over_a_bridge_it_opens_the_signed_reply(kind):
     [
         ("llm.test", "m", thinking(R)),
         ("api.deepseek.com", "deepseek-v4-pro", thinking(R)),
-        *[(host, "m", assistant("Hi.", reasoning=R)) for host in ("api.groq.com", "api.cerebras.ai", "box:11434")],
+        *[(host, "m", assistant("Hi.", reasoning=R)) for host in ("api.groq.com", "api.cerebras.ai")],
         ("api.minimax.io", "MiniMax-M2", assistant(f"<think>{R}</think>Hi.")),
         (
             "api.mistral.ai",
@@ -111,8 +107,8 @@ def test_over_a_bridge_it_opens_the_signed_reply(kind):
         *[("llm.test", model, assistant("Hi.")) for model in ("openai/gpt-5.2", "google/gemini-3-pro")],
     ],
 )
-def test_an_unknown_thought_goes_as_the_host_takes_it(host, model, expected):
-    assert after(Bench(host=host, model=model), thinking(R)) == expected
+def test_with_send_unknown_a_thought_goes_as_the_host_takes_it(host, model, expected):
+    assert after(WideBench(host=host, model=model), thinking(R)) == expected
 
 
 @pytest.mark.parametrize(
@@ -121,15 +117,18 @@ def test_an_unknown_thought_goes_as_the_host_takes_it(host, model, expected):
         (chat_stream(S, "Other.", field="reasoning"), assistant("Hi.", reasoning=R)),
         (chat_stream(None, f"<think>{S}</think>Other."), assistant(f"<think>{R}</think>Hi.")),
         (
-            deltas({"reasoning": S, "reasoning_details": [{"type": "reasoning.summary", "summary": S}]}),
+            deltas(
+                {"reasoning": S, "reasoning_details": [{"type": "reasoning.summary", "summary": S}]},
+                {"content": "Other."},
+            ),
             assistant("Hi."),
         ),
     ],
     ids=["field", "tags", "summary"],
 )
-def test_or_as_the_models_replies_have_shown(response, expected):
-    ask(bench := Bench(), [user("Another chat.")], response)
-    assert after(bench, thinking(R)) == expected
+def test_an_unknown_thought_takes_the_form_of_its_chats_known_replies(response, expected):
+    ask(bench := WideBench(), history := [user("a"), thinking(R), user("b")], response)
+    assert ask(bench, [*history, thinking(S, "Other."), user("c")]).body["messages"][1] == expected
 
 
 def test_a_known_summary_on_an_unknown_gateway_goes_only_with_its_ciphertext():
@@ -148,34 +147,34 @@ def test_another_models_thought_stays_behind(thought, elsewhere):
     assert ask(bench, history).body["messages"][1] == assistant("Hi.", reasoning_details=signed(thought))
 
 
-def test_also_if_this_model_has_given_the_same_answer_earlier_in_the_chat():
+def test_another_models_thought_stays_behind_although_this_model_has_given_the_same_answer_earlier_in_the_chat():
     ask(bench := Bench(), [user("a")], chat_stream("Mine.", "Hi."))
     history = [user("a"), thinking("Mine."), user("Again.")]
     ask(bench, history, chat_stream("Theirs.", "Hi."), url=f"https://other.test{CHAT}")
     assert ask(bench, [*history, thinking("Theirs."), user("b")]).reasoning() == ["Mine.", None]
 
 
-def test_or_to_the_same_prompt_as_after_regenerate():
+def test_another_models_thought_stays_behind_after_regenerate_gave_the_same_answer():
     ask(bench := Bench(), [user("a")], chat_stream("Mine.", "Hi."))
     ask(bench, [user("a")], chat_stream("Theirs.", "Hi."), url=f"https://other.test{CHAT}")
     assert ask(bench, [user("a"), thinking("Theirs."), user("b")]).reasoning() == [None]
     assert ask(bench, [user("a"), thinking("Mine."), user("b")]).reasoning() == ["Mine."]
 
 
-def test_or_has_made_the_same_call_in_another_chat():
+def test_another_models_thought_stays_behind_although_this_model_has_made_the_same_call_elsewhere():
     ask(bench := Bench(), [user("Elsewhere.")], chat_stream("Mine.", "", call()))
     ask(bench, [user("a")], chat_stream("Theirs.", "", made := call()), url=f"https://other.test{CHAT}")
     assert ask(bench, [user("a"), thinking("Theirs.", "", made), result(made), user("b")]).reasoning() == [None]
 
 
-def test_but_its_own_outlasts_a_new_key_although_another_model_has_made_the_same_call():
+def test_a_models_own_thought_outlasts_a_new_key_although_another_model_has_made_the_same_call():
     ask(bench := Bench(), [user("a")], chat_stream("Theirs.", "", call()), url=f"https://other.test{CHAT}")
     ask(bench, [user("a")], chat_stream("Mine.", "", made := call()))
     bench.key = "sk-new"
     assert ask(bench, [user("a"), thinking("Mine.", "", made), result(made), user("b")]).reasoning() == ["Mine."]
 
 
-def test_a_strict_host_gets_a_filler_for_it():
+def test_a_strict_host_gets_a_filler_for_another_models_thought():
     ask(bench := Bench(), [user("a")], chat_stream(R, "Hi."))
     assert after(bench, thinking(R), url=f"https://api.deepseek.com{CHAT}") == thinking(" ")
 
@@ -208,21 +207,21 @@ def test_details_that_the_store_does_not_know_go_on_if_they_have_the_thoughts_te
 
 
 @pytest.mark.parametrize("id", [None, "call_0"], ids=["random", "counted"])
-def test_a_running_step_keeps_its_signature_although_a_filter_has_changed_its_thought(id):
+def test_a_running_step_with_a_changed_thought_goes_as_changed(id):
     bench, made = Bench(), call(id)
     ask(bench, [user("a")], signed_stream(R, "", made))
     turn = ask(bench, [user("a"), thinking("Filtered.", "", made), result(made)])
-    assert turn.body["messages"][1] == assistant("", made, reasoning_details=signed(R))
+    assert turn.body["messages"][1] == assistant("", made, reasoning="Filtered.")
 
 
-def test_but_not_one_that_was_edited_before_continue_opened_its_turn_again():
+def test_an_edit_holds_after_continue_has_opened_its_turn_again():
     bench, first, second = Bench(), call(), call()
     ask(bench, [user("a")], signed_stream(R, "", first))
     history = [user("a"), thinking("Edited.", "", first), result(first)]
     turn = ask(bench, [*history, thinking("T", "Half")], chat_stream("U", " more.", second))
     later = ask(bench, [*history, thinking("T\nU", "Half\n more.", second), result(second)])
     assert not any(R.encode() in one.exchange.forwarded.body for one in (turn, later))
-    assert later.reasoning()[0] == "Edited."
+    assert later.reasoning("reasoning")[0] == "Edited."
 
 
 def test_a_short_thought_opens_no_signature_by_itself():
@@ -232,7 +231,7 @@ def test_a_short_thought_opens_no_signature_by_itself():
     assert own.reasoning("reasoning_details") == [signed(SHORT)]
 
 
-def test_nor_does_a_long_one_that_other_inputs_have_led_to_as_well():
+def test_a_long_thought_that_other_inputs_have_led_to_as_well_opens_no_signature():
     bench = Bench()
     for name in ("hers", "his"):
         ask(bench, [system(name), user("hi")], signed_stream(R, signature=name))
@@ -268,141 +267,13 @@ def test_a_thought_that_was_streamed_whole_each_time_is_known_as_open_webui_has_
     assert after(bench, thinking("".join(pieces))) == thinking(R)
 
 
-class TestDeleted:
-    HISTORY = (user("a"), assistant("Hi."), user("b"))
-
-    def learn(self, bench, brings):
-        """Another chat on the connection takes a step in a tool loop."""
-        made = call()
-        ask(bench, [user("Look.")], chat_stream(S, "", made))
-        step = thinking(S, "", made) if brings else assistant("", made)
-        return ask(bench, [user("Look."), step, result(made)], chat_stream("T", "Done."))
-
-    def test_it_stays_out_beside_a_thought_that_is_brought(self, new_bench):
-        ask(bench := new_bench(), [user("a")], chat_stream(R, "Hi."))
-        turn = ask(bench, [*self.HISTORY, thinking("Kept.", "Two."), user("c")])
-        assert (turn.reasoning(), turn.reasons[0]) == ([None, "Kept."], "the user deleted its thought")
-
-    def test_the_only_one_stays_out_too_also_after_a_restart(self, new_bench):
-        ask(bench := new_bench(), [user("a")], chat_stream(R, "Hi."))
-        self.learn(bench, brings=True)
-        assert ask(Bench(store=bench.relay.store, key=bench.key), list(self.HISTORY)).untouched
-
-    def serve_the_list(self, bench):
-        asked = request("https://llm.test/v1/models", b"", OPEN_WEBUI | {"authorization": f"Bearer {bench.key}"})
-        assert asyncio.run(bench.relay.label(asked, b'[{"id": "model-a"}]', "", bench.book))
-
-    def test_and_in_the_first_chat_of_a_connection_that_was_served_the_label(self, new_bench):
-        self.serve_the_list(bench := new_bench())
-        ask(bench, [user("a")], chat_stream(R, "Hi."))
-        assert ask(bench, list(self.HISTORY)).untouched
-        assert ask(Bench(store=bench.relay.store, key=bench.key), list(self.HISTORY)).untouched  # after a restart
-        assert bench.chat(list(self.HISTORY)).reasoning() == [R]  # another client
-
-    def test_a_list_that_was_fetched_only_to_verify_costs_one_thought_once(self, new_bench):
-        self.serve_the_list(bench := new_bench())
-        ask(bench, [user("a")], chat_stream(R, "Hi."))
-        ask(bench, list(self.HISTORY), chat_stream(S, "Two."))
-        assert ask(bench, [*self.HISTORY, assistant("Two."), user("c")], chat_stream("T", "Three.")).reasoning() == [
-            R,
-            S,
-        ]
-        assert ask(bench, list(self.HISTORY)).reasoning() == [R]
-
-    def test_all_of_a_chats_thoughts_stay_out_where_the_connection_has_brought_one(self, new_bench):
-        ask(bench := new_bench(), [user("a")], chat_stream(R, "Hi."))
-        ask(bench, [user("a"), thinking(R), user("b")], chat_stream(S, "Two."))
-        assert ask(bench, [*self.HISTORY, assistant("Two."), user("c")]).untouched
-
-    def test_a_step_with_no_thought_shows_that_the_connection_has_stopped_bringing_them(self, new_bench):
-        ask(bench := new_bench(), [user("a")], chat_stream(R, "Hi."))
-        self.learn(bench, brings=True)
-        for _ in range(TWINS):
-            assert ask(bench, list(self.HISTORY)).untouched  # it may be another connection on the same URL and key
-            assert self.learn(bench, brings=False).reasoning() == [S]
-        assert ask(bench, list(self.HISTORY)).reasoning() == [R]
-
-    @pytest.mark.parametrize("question", ["a", "Edited."])
-    @pytest.mark.parametrize("left", [{}, {"reasoning_content": " "}])
-    def test_the_details_of_a_thought_that_was_emptied_stay_out(self, new_bench, question, left):
-        ask(bench := new_bench(), [user("a")], signed_stream(R))
-        self.learn(bench, brings=True)
-        turn = ask(bench, [user(question), assistant("Hi.", reasoning_details=signed(R), **left), user("b")])
-        assert turn.reasoning("reasoning_details") == [None]
-
-    def test_a_message_that_merges_two_steps_gets_neither_back(self, new_bench):
-        first, second = call(), call()
-        ask(bench := new_bench(), [user("a")], chat_stream(R, "", first))
-        ask(bench, [user("a"), thinking(R, "", first), result(first)], chat_stream(S, "", second))
-        rest = [result(first), result(second), assistant("Done."), user("b")]
-        assert ask(bench, [user("a"), assistant("", first, second), *rest]).untouched
-        assert ask(bench, [user("a"), thinking("Edited.", "", first, second), *rest]).untouched
-
-    @pytest.mark.parametrize("thought", [R, SHORT])
-    @pytest.mark.parametrize("left", [{}, {"reasoning_content": "Edited."}], ids=["deleted", "edited"])
-    def test_a_loop_that_was_stopped_goes_on_without_it(self, thought, left):
-        bench, made = Bench(), call()
-        ask(bench, [user("a")], signed_stream(thought, "", made))
-        ask(bench, [user("a"), thinking(thought, "", made), result(made)], chat_stream(S)[:2])  # Stop
-        for _ in range(2):
-            turn = ask(bench, [user("a"), assistant("", made, **left), result(made)], chat_stream(S)[:2])  # Continue
-            assert thought not in json.dumps(turn.body) and turn.reasoning("reasoning_details") == [None]
-            assert ("Edited." in json.dumps(turn.body)) == bool(left)
-
-    def test_and_once_it_has_gone_on_also_after_a_restart(self):
-        bench, first, second = Bench(), call(), call()
-        ask(bench, [user("a")], chat_stream(R, "", first))
-        ask(bench, [user("a"), thinking(R, "", first), result(first)], chat_stream("Stopped")[:2])
-        history = [user("a"), assistant("", first), result(first)]
-        ask(bench, history, chat_stream(S, "", second))
-        for record in bench.relay.store.records():
-            record.opened.clear()
-        assert ask(bench, [*history, thinking(S, "", second), result(second)]).reasoning() == [None, S]
-
-    def test_a_loop_that_runs_on_with_only_its_newest_thought_has_lost_none(self):
-        bench, first, second = Bench(), call(), call()
-        ask(bench, [user("a")], chat_stream(R, "", first))
-        ask(bench, [user("a"), thinking(R, "", first), result(first)], chat_stream(S, "", second))
-        history = [user("a"), assistant("", first), result(first), thinking(S, "", second), result(second)]
-        assert ask(bench, history).reasoning() == [R, S]
-
-    def test_nor_has_one_whose_twin_came_with_its_thought_over_another_connection(self):
-        bench, made = Bench(), call("lookup:0")
-        for thought in (R, S):
-            ask(bench, [user("a")], chat_stream(thought, "", made))
-        ask(bench, [user("a"), thinking(S, "", made), result(made)])
-        assert ask(bench, [user("a"), assistant("", made), result(made)]).outcomes == ["restored"]
-
-    def test_a_step_that_goes_to_another_model_shows_nothing_of_that_connection(self):
-        bench, made = Bench(), call()
-        ask(bench, [user("a")], chat_stream(R, "", made))
-        ask(bench, [user("a"), thinking(R, "", made), result(made)])
-        turn = ask(bench, [user("a"), assistant("", made), result(made)], url=f"https://llm.test/other{CHAT}")
-        assert not turn.exchange.recall.client_brings
-
-    def test_another_client_on_the_key_has_deleted_nothing(self, new_bench):
-        (bench := new_bench()).chat([user("a")], chat_stream(R, "Hi."))
-        self.learn(bench, brings=True)
-        assert bench.chat([*self.HISTORY, thinking("Kept.", "Two."), user("c")]).reasoning() == [R, "Kept."]
-
-    def test_reasoning_that_was_never_shown_cannot_have_been_deleted(self, new_bench):
-        ask(bench := new_bench(), [user("a")], deltas({"reasoning_details": signed(R), "content": "Hi."}))
-        self.learn(bench, brings=True)
-        assert ask(bench, list(self.HISTORY)).reasoning("reasoning_details") == [signed(R)]
-
-    def test_on_ollamas_own_api_too(self):
-        ask(bench := Bench(path="/api/chat"), [user("a")], ollama_stream(R, "Hi."))
-        turn = ask(bench, [*self.HISTORY, assistant("Two.", thinking="Kept."), user("c")])
-        assert turn.untouched and turn.outcomes == ["skipped", "restored"]
-
-
 @pytest.mark.parametrize("is_known", [False, True])
 @pytest.mark.parametrize(
     ("rule", "expected"),
     [("turns: current", [None, None, "T"]), ("turns: tool_calls", [None, None, "T"]), ("budget: 400", [None, S, "T"])],
 )
-def test_turns_and_budget_hold_for_it(rule, expected, is_known):
-    bench, made = Bench(f"rules: [{{{rule}}}]"), call()
+def test_turns_and_budget_hold_for_brought_thoughts(rule, expected, is_known):
+    bench, made = WideBench(f"rules: [{{{rule}}}]"), call()
     history = [user("a"), thinking(R), user("b"), thinking(S), user("c"), thinking("T", "", made), result(made)]
     for at in (1, 3) if is_known else ():
         ask(bench, history[:at], chat_stream(history[at]["reasoning_content"], "Hi."))
@@ -415,7 +286,7 @@ def test_an_overflow_gives_up_brought_thoughts():
     def provider(body):
         return (200, chat_stream("T", "OK.")) if len(json.dumps(body)) < 3000 else (400, error("prompt is too long"))
 
-    tries = Bench().ask(provider, [*history, user("Next.")])
+    tries = WideBench().ask(provider, [*history, user("Next.")])
     assert [bool(thought) for thought in tries[-1].reasoning()] == [False, False, True, True]
 
 
@@ -432,7 +303,7 @@ def test_continue_works_on_strict_hosts(host, text):
     assert body.keys() == {"model", "messages", "stream"} and len(body["messages"]) == 1 + bool(text)
 
 
-def test_and_a_server_that_knows_the_flags_keeps_them():
+def test_a_server_that_knows_the_flags_of_continue_keeps_them():
     assert ask(Bench(host="localhost:8080"), [user("a"), thinking(R, "")], **CONTINUE).untouched
 
 
@@ -443,7 +314,7 @@ def test_an_unknown_strict_host_is_healed_and_that_is_remembered(wording, refuse
     def provider(body):
         return (400, error(wording.format(refused))) if refused in json.dumps(body) else (200, chat_stream(S, "OK."))
 
-    bench, made = Bench(), call()
+    bench, made = WideBench(), call()
     history = [
         user("a"),
         thinking(R, ""),
@@ -456,19 +327,6 @@ def test_an_unknown_strict_host_is_healed_and_that_is_remembered(wording, refuse
     assert len(bench.ask(provider, [*history, thinking(S, "OK."), user("d")], **CONTINUE)) == 1
 
 
-def test_the_request_goes_as_it_came_before_it_goes_without_its_thoughts():
-    history, bench = [user("a"), thinking(R), user("b")], Bench(host="api.groq.com")
-    tries = bench.ask(lambda body: (400, error("No.")), history)
-    assert [turn.body["messages"][1] for turn in tries[:1]] == [assistant("Hi.", reasoning=R)]
-    assert thinking(R) in [turn.body["messages"][1] for turn in tries] and tries[-1].delivered.status == 400
-
-
-@pytest.mark.parametrize("rule", ["untouched: true", "label: false"])
-def test_no_try_removes_thoughts_that_the_relay_has_not_asked_for(rule):
-    tries = Bench(f"rules: [{{{rule}}}]").ask(lambda body: (400, error("No.")), [user("a"), thinking(R), user("b")])
-    assert [turn.untouched for turn in tries] == [True]
-
-
 def test_when_the_relay_fails_the_request_goes_as_it_would_have_without_it():
     history = [user("a"), thinking(R, ""), user("b"), thinking(S, reasoning_details=[TICKET]), user("c")]
     made = request(f"http://llm.test{CHAT}", {"messages": history, **CONTINUE}, OPEN_WEBUI)
@@ -478,7 +336,7 @@ def test_when_the_relay_fails_the_request_goes_as_it_would_have_without_it():
 
 @pytest.mark.parametrize("details", [[TICKET], TICKET, [TICKET | {"data": 5}], [{"data": TICKET["data"][:9]}]])
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/api/chat", "/v1/responses", "/v1/messages"])
-@pytest.mark.parametrize("rules", ["", "rules: [{ticket: false, turns: none}]", "rules: [{untouched: true}]"])
+@pytest.mark.parametrize("rules", ["", "rules: [{turns: none}]", "rules: [{untouched: true}]"])
 def test_no_provider_sees_an_old_ticket(details, path, rules):
     history = [user("a") | {"reasoning_details": details}, assistant("Hi.", reasoning_details=details), user("b")]
     body = Bench(rules, path=path).chat([*history, assistant("", reasoning_details=details)]).body
@@ -502,29 +360,3 @@ def test_any_clients_text_reaches_a_host_that_wants_another_form(host, is_stored
     bench.chat([user("a")], chat_stream(R, "Let me look.", made) if is_stored else None)
     turn = bench.chat([user("a"), assistant("Let me look.", made) | sent, result(made)])
     assert (turn.reasoning(), turn.reasoning("content")) == ([R], ["Let me look."])
-
-
-class TestAdvice:
-    def lose(self, bench, response=None, **options):
-        ask(bench, [system("Tea."), user("a")], response or chat_stream(R, "Hi."), **options)
-        return ask(bench, [system("Coffee."), user("a"), assistant("Hi."), user("b")], **options).exchange.report
-
-    def test_a_loss_on_a_connection_that_brings_nothing_asks_for_its_provider(self):
-        assert self.lose(Bench()).needs_provider
-        block = {"type": "thinking", "thinking": R, "signature": "sig"}
-        stream = messages_stream(block, {"type": "text", "text": "Hi."})
-        assert self.lose(Bench(host="api.anthropic.com", model="claude-opus-5"), stream).needs_provider
-
-    @pytest.mark.parametrize(
-        ("bench", "options"),
-        [
-            (Bench(), {"headers": {}}),
-            (Bench(), {"headers": OPEN_WEBUI | {"api-key": "Azure's"}}),
-            (Bench(), {"response": chat_stream(None, "Hi.")}),
-            (Bench("rules: [{label: false}]"), {}),
-        ],
-        ids=["another client", "Azure", "no thought", "label off"],
-    )
-    def test_but_not_where_that_cannot_help(self, bench, options):
-        report = self.lose(bench, **options)
-        assert report.verdicts[0].action == "missed" and not report.needs_provider

@@ -138,7 +138,7 @@ def test_a_trial_is_for_one_request_and_expires():
 @pytest.mark.parametrize(
     ("rule", "complaint"),
     [
-        ("turns: none", MISSING),
+        ("turns: none, on_miss: null", MISSING),
         ("on_miss: null", MISSING),
         ("strip: reasoning_content", MISSING),
         ("field: reasoning_content, on_miss: x", REFUSED),

@@ -5,7 +5,7 @@ import pytest
 from reasoning_relay.core.matching.clock import Clocks
 from reasoning_relay.core.matching.keys import is_unguessable
 from reasoning_relay.core.open_webui.prompts import is_background_task, take_off_templates
-from tests.support.bench import Bench
+from tests.support.bench import WideBench
 from tests.support.wire import assistant, call, chat_stream, result, system, user
 from tests.unit.test_matching import LONG, NOW, bearer, cited, memory, picture
 
@@ -22,7 +22,7 @@ RUN, OUTPUT = "<code_interpreter>1</code_interpreter>", "<code_interpreter_outpu
 
 @pytest.fixture
 def bench():
-    return Bench()
+    return WideBench()
 
 
 def answer(bench, history, thought, **options):
@@ -78,7 +78,7 @@ def test_a_chat_id_needs_only_the_question_and_the_position(bench, before):
 
 
 def test_long_twins_that_were_given_different_reasoning_are_rivals():
-    bench, history = Bench(), [A, HI, B, assistant(LONG)]
+    bench, history = WideBench(), [A, HI, B, assistant(LONG)]
     answer(bench, [cited("a", "her file"), HI], "hers", **CHAT_1)
     answer(bench, history, "his")
     answer(bench, history, "it quotes hers", **CHAT_1)
@@ -114,7 +114,7 @@ def test_a_miss_says_that_the_store_cannot_be_read(bench):
 
 def test_a_prompt_whose_clock_has_grown_old_is_the_same_after_a_restart(bench):
     play(bench, history := [system("It is 2027-01-03 10:07."), A, HI], at=NOW)
-    assert ask(Bench(store=bench.relay.store), history, at=NOW + 600).reasoning() == ["R0"]
+    assert ask(WideBench(store=bench.relay.store), history, at=NOW + 600).reasoning() == ["R0"]
 
 
 @pytest.mark.parametrize("text", ["2027-01-02", "2027-01-04", "2027-01-03 3:52 pm", "10:08 on Sunday, 3 January 2027"])
@@ -171,7 +171,7 @@ def test_a_query_that_is_not_repeated_stays_in_the_question(bench):
 
 @pytest.mark.parametrize("later", [[STEP[1], B], [STEP[1], YES, picture("mine")]])
 def test_only_an_image_straight_after_a_tool_result_stays_in_the_turn(later):
-    play(bench := Bench("rules: [{turns: current}]"), [A, *STEP])
+    play(bench := WideBench("rules: [{turns: current}]"), [A, *STEP])
     assert bench.chat([A, STEP[0], *later]).reasoning()[0] is None
 
 

@@ -78,7 +78,12 @@ def test_which_requests_ask_for_it(path, headers, expected):
     assert asks_for_models(request(f"https://llm.test{path}", b"", headers)) == expected
 
 
-def test_a_rules_file_with_ticket_loads_and_check_says_that_it_does_nothing(tmp_path, capsys):
+def test_a_pipeline_gets_no_label():
+    pipeline = {"id": "a", "pipeline": {"type": "pipe", "valves": False}}
+    assert fetched([pipeline, {"id": "b"}]) == [pipeline, {"id": "b"} | LABEL]
+
+
+def test_the_retired_key_ticket_is_refused_with_its_line(tmp_path, capsys):
     (path := tmp_path / "mine.yaml").write_text("rules:\n  - ticket: false\n")
-    assert main(["check", "--rules", str(path), "--host", "llm.test"]) == 0
-    assert "mine.yaml:2: `ticket` has no effect, as the relay hands out no tickets now" in capsys.readouterr().out
+    assert main(["check", "--rules", str(path)]) == 2
+    assert "mine.yaml:2: unknown key 'ticket'" in capsys.readouterr().err

@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from reasoning_relay.core.matching.record import TWINS
-from tests.support.bench import Bench, Turn, request
+from tests.support.bench import Bench, Turn, WideBench, request
 from tests.support.wire import assistant, call, chat_stream, result, system, user
 from tests.unit.test_matching import LONG, cited, memory
 
@@ -17,7 +17,8 @@ CANNED = {"short": "I cannot help with that. " * 12, "long": LONG}
 
 @pytest.fixture
 def bench(new_bench):
-    return new_bench()
+    """It restores whatever a key opens."""
+    return new_bench(kind=WideBench)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from reasoning_relay.core.matching.keys import is_unguessable
 from reasoning_relay.core.matching.record import TWINS
+from tests.support.bench import WideBench
 from tests.support.wire import assistant, call, chat_stream, result, system, user
 
 LONG = "The tide tables for the estuary put high water a little after six, and the wind backs west by noon. " * 9
@@ -44,7 +45,7 @@ PRIVATE = {
 @pytest.mark.parametrize("private", PRIVATE)
 @pytest.mark.parametrize("reply", [("Yes.",), ("", call("call_1", "next"))], ids=["text", "guessable call"])
 def test_two_people_with_the_same_short_reply_each_get_their_own(new_bench, private, reply):
-    bench, history = new_bench(), PRIVATE[private]
+    bench, history = new_bench(kind=WideBench), PRIVATE[private]
     bench.chat([user("Safe?")], chat_stream("the step that all share", "", GUESSABLE))
     for name in ("alice", "bob"):
         bench.chat(history(name), chat_stream(f"{name}'s secret", *reply))
@@ -54,7 +55,7 @@ def test_two_people_with_the_same_short_reply_each_get_their_own(new_bench, priv
 
 @pytest.mark.parametrize("private", ["memories", "documents", "images"])
 def test_the_bare_question_does_not_fetch_reasoning_about_private_context(new_bench, private):
-    bench = new_bench()
+    bench = new_bench(kind=WideBench)
     bench.chat(PRIVATE[private]("alice"), chat_stream("alice's secret", "Yes."))
     turn = bench.chat([user("Safe?"), assistant("Yes."), user("Sure?")])
     assert turn.reasoning() == [None]
@@ -86,7 +87,7 @@ def jwt(subject, minted):
     ],
 )
 def test_even_a_call_id_does_not_cross_a_scope(new_bench, mine, again, theirs):
-    bench, made = new_bench(), call()
+    bench, made = new_bench(kind=WideBench), call()
     bench.chat([user(made["id"])], chat_stream("R", "", made), **mine)
     history = [user(made["id"]), assistant("", made), result(made)]
     assert bench.chat(history, **theirs).reasoning() == [None]
@@ -94,7 +95,7 @@ def test_even_a_call_id_does_not_cross_a_scope(new_bench, mine, again, theirs):
 
 
 def test_an_id_that_only_looks_random_is_no_evidence(new_bench):
-    bench, made = new_bench(), call("call_a1B2c3D4e5F6")
+    bench, made = new_bench(kind=WideBench), call("call_a1B2c3D4e5F6")
     for name in ("alice", "bob"):
         bench.chat([user(name)], chat_stream(name, "", made))
     found = [
@@ -124,7 +125,7 @@ def test_which_ids_are_unguessable(id, expected):
 @pytest.mark.parametrize("headers", [{}, {"X-OpenWebUI-Chat-Id": "chat-1"}])
 @pytest.mark.parametrize("text", ["OK.", LONG], ids=["short", "long"])
 def test_the_same_text_in_several_turns(new_bench, headers, text):
-    bench, history = new_bench(), []
+    bench, history = new_bench(kind=WideBench), []
     for number in range(4):
         history.append(user("Go on."))
         turn = bench.chat(history, chat_stream(f"R{number}", text), headers=headers)
@@ -133,7 +134,7 @@ def test_the_same_text_in_several_turns(new_bench, headers, text):
 
 
 def test_an_unknown_turn_does_not_take_a_later_twin_s_reasoning(new_bench):
-    bench, headers = new_bench(), {"X-OpenWebUI-Chat-Id": "chat-1"}
+    bench, headers = new_bench(kind=WideBench), {"X-OpenWebUI-Chat-Id": "chat-1"}
     history = [user("Go on."), assistant("OK."), user("Go on.")]
     bench.chat(history, chat_stream("second", "OK."), headers=headers)
     assert bench.chat(history, headers=headers).reasoning() == [None]
@@ -141,14 +142,14 @@ def test_an_unknown_turn_does_not_take_a_later_twin_s_reasoning(new_bench):
 
 
 def test_a_reply_without_reasoning_does_not_get_its_twin_s(new_bench):
-    bench = new_bench()
+    bench = new_bench(kind=WideBench)
     bench.chat([user("a")], chat_stream("R", "Hi."))
     bench.chat([user("a")], chat_stream(None, "Hi."))
     assert bench.chat([user("a"), assistant("Hi."), user("b")]).untouched
 
 
 def test_regenerate_takes_the_newest_until_the_chat_has_gone_on(new_bench):
-    bench, history = new_bench(), [user("a"), assistant("Same."), user("b")]
+    bench, history = new_bench(kind=WideBench), [user("a"), assistant("Same."), user("b")]
     for reasoning in ("old", "chosen"):
         bench.chat([user("a")], chat_stream(reasoning, "Same."))
     assert bench.chat(history, chat_stream("next", "Fine.")).reasoning() == ["chosen"]
@@ -157,7 +158,7 @@ def test_regenerate_takes_the_newest_until_the_chat_has_gone_on(new_bench):
 
 
 def test_a_chat_id_outlives_a_changed_memory_and_a_removed_template(new_bench):
-    bench, headers = new_bench(), {"X-OpenWebUI-Chat-Id": "chat-1"}
+    bench, headers = new_bench(kind=WideBench), {"X-OpenWebUI-Chat-Id": "chat-1"}
     bench.chat([memory("tea"), cited("When?", "tides")], chat_stream("R", "Yes."), headers=headers)
     turn = bench.chat([memory("coffee"), user("When?"), assistant("Yes."), user("b")], headers=headers)
     assert (turn.reasoning(), turn.reasons) == (["R"], ["chat id"])
@@ -167,7 +168,7 @@ def test_a_chat_id_outlives_a_changed_memory_and_a_removed_template(new_bench):
 @pytest.mark.parametrize("bob", [{"model": "other"}, {"prompt": [memory("bob")]}, {"crowd": TWINS}])
 def test_after_a_shared_start_a_stranger_s_twin_is_not_taken_for_one_s_own(new_bench, bob):
     """As in a cloned chat. Each asks about their own file and is told "Yes."; then the template goes."""
-    bench, made = new_bench(), call()
+    bench, made = new_bench(kind=WideBench), call()
     start = [user("a"), assistant("", made), result(made)]
     bench.chat(start[:1], chat_stream("R", "", made))
     own = [*bob.get("prompt", ()), *start, cited("Safe?", "bob's file")]
@@ -179,7 +180,7 @@ def test_after_a_shared_start_a_stranger_s_twin_is_not_taken_for_one_s_own(new_b
 
 
 def test_an_unexpanded_chat_id_template_is_no_evidence(new_bench):
-    bench, headers = new_bench(), {"X-OpenWebUI-Chat-Id": "{{CHAT_ID}}"}
+    bench, headers = new_bench(kind=WideBench), {"X-OpenWebUI-Chat-Id": "{{CHAT_ID}}"}
     bench.chat([memory("alice"), user("a")], chat_stream("R", "Yes."), headers=headers)
     assert bench.chat([memory("bob"), user("a"), assistant("Yes."), user("b")], headers=headers).reasoning() == [None]
 
@@ -204,7 +205,7 @@ def after_the_prompt_changed(bench, then, now):
     ],
 )
 def test_a_clock_in_the_system_prompt_may_move(new_bench, then, now):
-    assert after_the_prompt_changed(new_bench(), then, now) == ["R"]
+    assert after_the_prompt_changed(new_bench(kind=WideBench), then, now) == ["R"]
 
 
 @pytest.mark.parametrize(
@@ -224,11 +225,11 @@ def test_a_clock_in_the_system_prompt_may_move(new_bench, then, now):
     ],
 )
 def test_any_other_date_or_time_is_a_fact_about_someone(new_bench, then, now):
-    assert after_the_prompt_changed(new_bench(), then, now) == [None]
+    assert after_the_prompt_changed(new_bench(kind=WideBench), then, now) == [None]
 
 
 def test_a_clock_that_has_grown_old_in_a_long_loop_is_still_a_clock(new_bench):
-    bench, made = new_bench(), call("call_0")
+    bench, made = new_bench(kind=WideBench), call("call_0")
     history = [user("a"), assistant("Hi."), user("b"), assistant("", made), result(made)]
     bench.chat([system("It is 2026-12-31 23:59."), *history[:1]], chat_stream("R0", "Hi."), at=THEN)
     bench.chat([system("It is 2027-01-03 10:07."), *history[:3]], chat_stream("R1", "", made), at=NOW)
@@ -236,7 +237,7 @@ def test_a_clock_that_has_grown_old_in_a_long_loop_is_still_a_clock(new_bench):
 
 
 def test_a_template_added_mid_loop_keeps_the_client_s_text_and_spelling(new_bench):
-    bench = new_bench()
+    bench = new_bench(kind=WideBench)
     bench.chat([user("a")], chat_stream("R", "", call("c1", arguments='{"q":1}')))
     made = call("c1", arguments='{"q": 1}')
     history = [user("<context>x</context> a"), assistant("", made), result(made)]
@@ -246,7 +247,7 @@ def test_a_template_added_mid_loop_keeps_the_client_s_text_and_spelling(new_benc
 
 @pytest.mark.parametrize("file", ["", "<source>a file</source>"])
 def test_guessable_ids_survive_citations_that_grow_at_each_step(new_bench, file):
-    bench, steps = new_bench(), []
+    bench, steps = new_bench(kind=WideBench), []
     for number in range(4):
         question = cited("Find it.", file + "\n<source/>" * number) if number or file else user("Find it.")
         made = call(f"search:{number}")
@@ -263,7 +264,7 @@ def test_guessable_ids_survive_citations_that_grow_at_each_step(new_bench, file)
 
 
 def test_calls_split_over_two_messages_get_the_reasoning_once(new_bench):
-    bench, (one, two) = new_bench(), (call(), call())
+    bench, (one, two) = new_bench(kind=WideBench), (call(), call())
     bench.chat([user("a")], chat_stream("R", "", one, two))
     history = [user("a"), assistant("", one), result(one), assistant("", two), result(two)]
     assert bench.chat(history).reasoning() == ["R", None]
@@ -271,7 +272,7 @@ def test_calls_split_over_two_messages_get_the_reasoning_once(new_bench):
 
 @pytest.mark.parametrize(("second", "expected"), [(None, "R"), ("S", "R\nS")])
 def test_a_continued_answer_keeps_its_reasoning(new_bench, second, expected):
-    bench = new_bench()
+    bench = new_bench(kind=WideBench)
     bench.chat([user("a")], chat_stream("R", "First half"))
     bench.chat([user("a"), assistant("First half")], chat_stream(second, " and the rest."))
     assert bench.chat([user("a"), assistant("First half\nand the rest."), user("b")]).reasoning() == [expected]
@@ -293,7 +294,10 @@ def test_a_miss_says_which_test_failed(new_bench, changed, reason):
     def history(given):
         return [given["system"], user(given["opening"]), assistant("Yes?"), given["question"]]
 
-    bench, usual = new_bench(), {"system": system("Be brief."), "opening": "Hello.", "question": cited("a", "a file")}
+    bench, usual = (
+        new_bench(kind=WideBench),
+        {"system": system("Be brief."), "opening": "Hello.", "question": cited("a", "a file")},
+    )
     bench.chat(history(usual), chat_stream("R", "Hi."))
     fields = {key: changed[key] for key in ("model", "tools") if key in changed}
     asked = [*history(usual | changed), assistant(changed.get("answer", "Hi.")), user("b")]
@@ -310,14 +314,14 @@ def test_a_miss_says_which_test_failed(new_bench, changed, reason):
     ],
 )
 def test_a_template_that_has_moved_on_to_the_next_question_is_still_held(new_bench, wrapped):
-    bench, history = new_bench(), [user("When?"), assistant("At six.")]
+    bench, history = new_bench(kind=WideBench), [user("When?"), assistant("At six.")]
     bench.chat([user(wrapped)], chat_stream("R", "At six."))
     assert bench.chat([*history, user(wrapped.replace("When?", "Why?"))]).reasoning() == ["R"]
     assert bench.chat([*history, user("Why?")]).reasoning() == [None]
 
 
 def test_citations_of_tool_results_are_no_input_of_their_own(new_bench):
-    bench, made = new_bench(), call("search:0")
+    bench, made = new_bench(kind=WideBench), call("search:0")
     steps = [assistant("", made), result(made)]
     bench.chat([user("Find it.")], chat_stream("R0", "", made))
     bench.chat([cited("Find it.", '<source id="1" name="a page"></source>'), *steps], chat_stream("R1", "Here [1]."))
@@ -350,13 +354,13 @@ def test_citations_of_tool_results_are_no_input_of_their_own(new_bench):
     ids=["stopped", "one id twice", "split call", "cut code", "code output", "markup", "folded thought"],
 )
 def test_a_reply_is_known_after_open_webui_has_altered_it(new_bench, made, kept):
-    bench = new_bench()
+    bench = new_bench(kind=WideBench)
     bench.chat([user("a")], chat_stream("R", *made))
     assert bench.chat([user("a"), assistant(*kept), user("b")]).reasoning() == ["R"]
 
 
 def test_a_filters_footer_does_not_hide_an_answer(new_bench):
-    bench = new_bench()
+    bench = new_bench(kind=WideBench)
     for thought, text in (("R", "No. It is late."), ("a shorter twin's", "No.")):
         bench.chat([user("a")], chat_stream(thought, text))
     assert bench.chat([user("a"), assistant("No. It is late.\n\n(Checked.)"), user("b")]).reasoning() == ["R"]
@@ -370,7 +374,7 @@ def test_a_tools_images_do_not_open_a_turn(new_bench):
 
 
 def test_steps_that_open_webui_has_fused_get_all_their_texts(new_bench):
-    bench, history = new_bench(), [user("a")]
+    bench, history = new_bench(kind=WideBench), [user("a")]
     for number in range(3):
         made = call("call_0", arguments=f'{{"page": {number}}}')
         bench.chat(history, chat_stream(f"R{number}", "", made))
@@ -379,7 +383,7 @@ def test_steps_that_open_webui_has_fused_get_all_their_texts(new_bench):
 
 
 def test_steps_that_repeat_an_id_and_were_not_fused_keep_their_own(new_bench):
-    bench, history = new_bench(), [user("a")]
+    bench, history = new_bench(kind=WideBench), [user("a")]
     for number in range(3):
         made = call("call_0", arguments=f'{{"page": {number}}}')
         bench.chat(history, chat_stream(f"R{number}", "", made))
@@ -388,7 +392,7 @@ def test_steps_that_repeat_an_id_and_were_not_fused_keep_their_own(new_bench):
 
 
 def test_no_message_vouches_for_its_neighbour(new_bench):
-    bench, made = new_bench(), call()
+    bench, made = new_bench(kind=WideBench), call()
     history = [user("a"), assistant("Hi."), user("b"), assistant("", made), result(made), assistant(LONG), user("c")]
     for number, (end, *reply) in enumerate([(1, "Hi."), (3, "", made), (5, LONG)]):
         bench.chat([memory("tea"), *history[:end]], chat_stream(f"R{number}", *reply))
@@ -396,7 +400,7 @@ def test_no_message_vouches_for_its_neighbour(new_bench):
 
 
 def test_a_call_id_needs_its_question_once_its_turn_is_over(new_bench):
-    bench, made = new_bench(), call()
+    bench, made = new_bench(kind=WideBench), call()
     bench.chat([user("a")], chat_stream("R", "", made))
     step = [user("Be brief: a"), assistant("", made), result(made)]
     assert [bench.chat(history).reasoning() for history in (step, [*step, user("b")])] == [["R"], [None]]
@@ -404,12 +408,12 @@ def test_a_call_id_needs_its_question_once_its_turn_is_over(new_bench):
 
 @pytest.mark.parametrize("kept", ["The", LONG[:150], f"{LONG} (Checked.)"], ids=["a word", "a line", "a footer"])
 def test_stop_and_a_footer_do_no_harm(new_bench, kept):
-    (bench := new_bench()).chat([user("a")], chat_stream("R", LONG))
+    (bench := new_bench(kind=WideBench)).chat([user("a")], chat_stream("R", LONG))
     assert bench.chat([user("a"), assistant(kept), user("b")]).reasoning() == ["R"]
 
 
 def test_ones_own_chat_wins_among_twins_and_is_found_in_a_crowd(new_bench):
-    bench, headers = new_bench(), {"X-OpenWebUI-Chat-Id": "chat-1"}
+    bench, headers = new_bench(kind=WideBench), {"X-OpenWebUI-Chat-Id": "chat-1"}
     bench.chat([memory("tea"), user("a")], chat_stream("mine", "Hi."), headers=headers)
     for number in range(TWINS):
         bench.chat(
@@ -421,7 +425,7 @@ def test_ones_own_chat_wins_among_twins_and_is_found_in_a_crowd(new_bench):
 
 
 def test_ones_own_inputs_are_found_in_a_crowd_and_ones_own_model_wins(new_bench):
-    bench = new_bench()
+    bench = new_bench(kind=WideBench)
     bench.chat([memory("mine"), user("a")], chat_stream("mine", "Hi."))
     bench.chat([memory("mine"), user("a")], chat_stream("another model's", "Hi."), model="other")
     for number in range(TWINS):
@@ -452,7 +456,7 @@ def vertex(token, project="ours", host="europe-west4-aiplatform.googleapis.com")
     ],
 )
 def test_a_token_that_rotates_starts_no_new_scope(new_bench, first, later, expected):
-    bench, made = new_bench(), call()
+    bench, made = new_bench(kind=WideBench), call()
     bench.chat([user(made["id"])], chat_stream("R", "", made), **first)
     assert bench.chat([user(made["id"]), assistant("", made), result(made)], **later).reasoning() == [expected]
 
@@ -477,7 +481,7 @@ ARGUMENTS = st.dictionaries(
     spell=st.sampled_from([json.dumps, repr, lambda value: json.dumps(value, indent=1, ensure_ascii=False)]),
 )
 def test_arguments_match_however_they_are_spelt(new_bench, arguments, spell):
-    bench = new_bench()
+    bench = new_bench(kind=WideBench)
     bench.chat([user("a")], chat_stream("R", "", call("call_0", arguments=spell(arguments))))
     again = call("fc_1", arguments=json.dumps(arguments, sort_keys=True, separators=(",", ":")))
     other = call("fc_1", arguments=json.dumps({**arguments, "another": 1}))
@@ -493,7 +497,7 @@ STEP = st.tuples(
 @given(steps=st.lists(STEP, max_size=14), memories_change=st.booleans())
 def test_interleaved_look_alike_chats_get_exactly_their_own_reasoning(new_bench, steps, memories_change):
     """With memories that change, a miss is allowed. Someone else's reasoning, or another turn's, never is."""
-    bench = new_bench()
+    bench = new_bench(kind=WideBench)
     chats = [([], []) for _ in range(3)]
     for number, (person, kind, said) in enumerate(steps):
         history, expected = chats[person]

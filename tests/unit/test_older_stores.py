@@ -20,7 +20,7 @@ from reasoning_relay.core.matching.record import Record, unseal
 from reasoning_relay.core.matching.scope import account_of, digest
 from reasoning_relay.store import encoding
 from reasoning_relay.store.backend import Selection, StoreUnavailable, Upgrade
-from tests.support.bench import Bench, Stored, request
+from tests.support.bench import Stored, WideBench, request
 from tests.support.stores import RawSqlite, key, noise, record, upgrade, zero_part_of_a_page
 from tests.support.wire import OPEN_WEBUI, assistant, call, chat_stream, result, system, user
 from tests.unit.older_chats import (
@@ -73,7 +73,7 @@ def opened_by_guessing(rows, messages):
     """Tries all that the store holds, and all that the API key and a guess at the messages give, on every lock."""
     made = request("https://llm.test/v1/chat/completions", b"")
     scope = digest(account_of(made, "Bearer sk-shared"), "", size=32)
-    history = Bench().chat(messages).exchange.history
+    history = WideBench().chat(messages).exchange.history
     step = history.steps[-1]
     shapes = [shape_of(step.text, step.message.calls), shape_of(step.text, ())]
     question = [message["content"] for message in messages if message["role"] == "user"][-1]
@@ -116,7 +116,7 @@ class OlderStores:
     def bench(self, request, backend):
         if request.param == "upgraded":
             upgrade(backend)
-        return Bench(store=Stored(backend))
+        return WideBench(store=Stored(backend))
 
     @pytest.fixture
     def ticket(self, dump):
@@ -144,9 +144,13 @@ class OlderStores:
         assert (turn.reasoning(), turn.reasons) == (["plain", "after plain"], ["same inputs"] * 2)
 
     @EITHER
-    @pytest.mark.parametrize("name", ["step 1", "step 2", "step 3", "two calls", "a lone hashed id"])
+    @pytest.mark.parametrize("name", ["step 1", "step 2", "step 3", "two calls"])
     def test_a_call_id_outlives_a_changed_memory(self, bench, name):
         assert asked_again(bench, name, [memory("changed"), *CHATS[name][0][1:]]) == name
+
+    @EITHER
+    def test_an_id_that_may_be_a_digest_does_not_outlive_a_changed_memory(self, bench):
+        assert asked_again(bench, "a lone hashed id", [memory("his"), *CHATS["a lone hashed id"][0][1:]]) is None
 
     @ONLY_2
     def test_steps_whose_calls_the_client_has_merged(self, bench):
@@ -295,7 +299,7 @@ class OlderStores:
             meanwhile(lambda: upgrade(other))
             upgrade(backend)
         assert backend.stats().replies == backend.stats().texts == len(CHATS)
-        assert {name: asked_again(Bench(store=Stored(backend)), name) for name in ALONE} == ALONE
+        assert {name: asked_again(WideBench(store=Stored(backend)), name) for name in ALONE} == ALONE
 
     @pytest.fixture
     def meanwhile(self, monkeypatch):
@@ -393,7 +397,7 @@ class TestSqlite(OlderStores):
         db.execute("UPDATE texts SET body = ? WHERE n = 1", [zlib.decompress(text)])
         upgrade(backend)
         assert not [text for _, text in raw.rows() if b"plain" in text]
-        assert asked_again(Bench(store=Stored(backend)), "plain") == "plain"
+        assert asked_again(WideBench(store=Stored(backend)), "plain") == "plain"
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -403,7 +407,7 @@ class TestWhatTheOldDigestsLeftOut:
         raw.restore(Path(__file__).with_name(f"store-format-{version}-more.sql").read_text())
         with closing(store.connect(raw.location)) as backend:
             upgrade(backend)
-            yield Bench(store=Stored(backend))
+            yield WideBench(store=Stored(backend))
 
     def reasoning(self, bench, name, first=None):
         history, reply = MORE_CHATS[name]

@@ -45,12 +45,12 @@ def test_reasoning_returns_exactly_in_the_field_it_came_in(field, streamed):
     ("turns", "expected"),
     [
         ("all", ["R1", "R2", "R3"]),
-        ("current", [None, None, "R3"]),
-        ("tool_calls", ["R1", None, "R3"]),
-        ("none", [None] * 3),
+        ("current", [" ", " ", "R3"]),
+        ("tool_calls", ["R1", " ", "R3"]),
+        ("none", [" "] * 3),
     ],
 )
-def test_turns(turns, expected):
+def test_what_turns_leaves_out_gets_the_filler(turns, expected):
     assert two_turns(Bench(f'rules: [{{turns: {turns}, on_miss: " "}}]')).reasoning() == expected
 
 
@@ -247,8 +247,8 @@ class TestWhatCountsAsLost:
 
     @pytest.mark.parametrize(("thought", "is_lost"), [("R", True), (None, False)])
     def test_an_unknown_reply_of_a_model_that_reasons(self, thought, is_lost):
-        (bench := Bench()).chat([user("x")], chat_stream(thought, "y"))
-        assert self.lost(bench.chat(list(self.OLD))) == [is_lost]
+        (bench := Bench()).chat(list(self.OLD), chat_stream(thought, "y"))
+        assert self.lost(bench.chat([*self.OLD, assistant("y"), user("c")])) == [is_lost, False]
 
     @pytest.mark.parametrize("elsewhere", [{"model": "other"}, {"url": "https://other.test/v1/chat/completions"}])
     def test_not_another_models(self, elsewhere):
@@ -260,6 +260,6 @@ class TestWhatCountsAsLost:
     def test_what_a_guess_withholds(self, status):
         (bench := Bench()).chat([user("a")], chat_stream("R", "From before the relay."))
         tries = bench.ask(
-            lambda body: (status, b"No.") if "reasoning_content" in str(body) else (200, []), list(self.OLD)
+            lambda body: (status, b"No.") if "reasoning_content" in str(body) else (200, []), list(self.OLD), headers={}
         )
         assert list(map(self.lost, tries)) == [[False], [True]]

@@ -166,11 +166,11 @@ def test_a_temporary_chat_stays_in_memory(tmp_path, chat, written):
     async def run(location):
         running, headers = Running(location), {"X-OpenWebUI-Chat-Id": chat}
         await running.chat([user("a")], chat_stream(THOUGHT, "Hi."), headers)
-        exchange, _ = await running.chat([user("a"), assistant("Hi.")], (), headers)
+        exchange, _ = await running.chat([user("a"), assistant("Hi.", reasoning_content=THOUGHT)], (), headers)
         running.store.close()
-        return exchange.forwarded.body
+        return exchange.report.verdicts[0].reason
 
-    assert THOUGHT.encode() in asyncio.run(run(str(tmp_path / "store.db")))
+    assert asyncio.run(run(str(tmp_path / "store.db"))) == "its thought"
     with closing(store.connect(str(tmp_path / "store.db"))) as backend:
         assert backend.stats().replies == written
 
@@ -191,4 +191,4 @@ def test_a_call_id_must_be_unique_in_the_database_and_not_only_in_the_cache(tmp_
 def test_digests_of_one_prompt_differ_from_key_to_key():
     history = [system("Be brief."), user("a"), assistant("B."), user("c")]
     ([one], _), ([other], _) = (stored(chat_stream(THOUGHT, "Hi."), history=history, key=key) for key in ("k1", "k2"))
-    assert len(set(one.addresses) & set(other.addresses)) == 3  # the thought's, the exchange's and the model's
+    assert len(set(one.addresses) & set(other.addresses)) == 2  # the thought's and the exchange's

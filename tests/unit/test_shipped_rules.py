@@ -36,7 +36,7 @@ def conversation(host, model, arrives):
         ("localhost:30000", "Qwen/Qwen3-8B", RC, RC, ALL, {}),
         ("localhost:8080", "gemma-4-31B-it", RC, RC, CURRENT, {}),
         ("localhost:1234", "openai/gpt-oss-20b", R, R, CURRENT, {}),
-        ("gpu-box:11434", "qwen3", RC, R, ALL, {}),
+        ("gpu-box:11434", "qwen3", RC, R, CURRENT, {}),
         ("ollama.com", "gemma4:31b", R, R, CURRENT, {}),
         ("openrouter.ai", "qwen/qwen3.5", R, R, ALL, {}),
         ("api.groq.com", "moonshotai/kimi-k2", RC, R, ALL, {}),

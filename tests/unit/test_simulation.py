@@ -4,16 +4,21 @@ import pytest
 
 from tests.support.simulation import simulate
 
+RESTORE_UNSENT = "rules: [{restore_unsent: true}]"
+
 
 def check(run, least_share):
-    print(f"restored {run.share_restored:.2%}", dict(run.tally), dict(+run.misses))
-    assert run.tally["messages"] > 500 and run.tally["running"] > 50
-    assert run.tally["texts"] > 500 and run.tally["altered"] if run.brings else not run.tally["texts"]
-    faults = {name: run.tally[name] for name in ("leaked", "texts lost", "running lost", "altered, yet back")}
+    tally = run.tally
+    print(f"restored {run.share_restored:.2%}", dict(tally), dict(+run.misses))
+    assert tally["messages"] > 500 and tally["running"] > 50
+    assert tally["texts"] > 500 and tally["altered"] and tally["stopped"] if run.brings else not tally["texts"]
+    faults = {name: tally[name] for name in ("leaked", "another's text", "running lost", "altered, yet back")}
     assert not any(faults.values()), faults
-    assert run.share_restored >= least_share
+    assert run.share_restored >= least_share and tally["texts lost"] <= 0.01 * tally["texts"]
 
 
-@pytest.mark.parametrize(("brings", "least_share"), [(True, 0.94), (False, 0.75)])
-def test_forty_people_on_one_key(brings, least_share):
-    check(simulate(seed=1, people=40, actions=400, brings=brings), least_share)
+@pytest.mark.parametrize(
+    ("brings", "rules", "least_share"), [(True, "", 0.94), (False, "", 0), (False, RESTORE_UNSENT, 0.7)]
+)
+def test_forty_people_on_one_key(brings, rules, least_share):
+    check(simulate(seed=1, people=40, actions=400, brings=brings, rules=rules), least_share)

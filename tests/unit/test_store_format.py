@@ -15,7 +15,7 @@ from reasoning_relay import store
 from reasoning_relay.core.matching.scope import id_digest
 from reasoning_relay.store.backend import Selection
 from reasoning_relay.store.encoding import FORMAT
-from tests.support.bench import Bench, Stored
+from tests.support.bench import Stored, WideBench
 from tests.support.wire import assistant, call, chat_stream, result, system, user
 
 RANDOM, GUESSABLE = call("call_9f3Ka7Qm2Xw8Lp4Zr6Tb1Vn5", "weather", '{"city": "Oslo"}'), call("call_0", "clock")
@@ -50,12 +50,12 @@ def backend(request, tmp_path):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_it_restores_its_conversation(backend, client):
     for count, at in enumerate(REPLIES, 1):  # each reply as the last, where no later one vouches for it
-        turn = Bench(store=Stored(backend, 1)).chat(CONVERSATION[: at + 2], headers=CLIENTS[client])
+        turn = WideBench(store=Stored(backend, 1)).chat(CONVERSATION[: at + 2], headers=CLIENTS[client])
         assert turn.reasoning() == [f"{client} thought {at}" for at in REPLIES[:count]]
 
 
 def test_its_conversation_can_go_on_and_be_forgotten(backend):
-    bench = Bench(store=Stored(backend, 1))
+    bench = WideBench(store=Stored(backend, 1))
     bench.chat(CONVERSATION, chat_stream("a new thought", "Welcome."))
     assert bench.chat([*CONVERSATION, assistant("Welcome."), user("Bye.")]).reasoning()[-1] == "a new thought"
     assert backend.forget(Selection(user=id_digest("ann"), chat=id_digest("chat-1"))) == len(REPLIES)
@@ -67,7 +67,7 @@ def write_dump():
             for at in REPLIES:
                 text, calls = CONVERSATION[at]["content"], CONVERSATION[at].get("tool_calls", ())
                 reply = chat_stream(f"{client} thought {at}", text, *calls)
-                Bench(store=Stored(backend, 0)).chat(CONVERSATION[:at], reply, headers=headers)
+                WideBench(store=Stored(backend, 0)).chat(CONVERSATION[:at], reply, headers=headers)
         with closing(sqlite3.connect(backend.where)) as db:
             names = "page_size", "auto_vacuum", "journal_mode", "application_id", "user_version"
             pragmas = [f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};" for name in names]

@@ -9,7 +9,7 @@ import pytest
 from reasoning_relay.core.healing.lessons import GUESS_LIFETIME
 from reasoning_relay.core.healing.trials import MAX_RETRIES
 from reasoning_relay.core.pipeline import Relay
-from tests.support.bench import Bench, rule_book
+from tests.support.bench import WideBench, rule_book
 from tests.support.wire import (
     DONE,
     OPEN_WEBUI,
@@ -62,7 +62,7 @@ def test_a_lesson_that_passes_stays_with_its_conversation_in_the_store(new_bench
 
 
 def test_a_chat_that_looks_the_same_does_not_get_it():
-    bench, later = Bench(), [*OLD, assistant("Fine."), user("c")]
+    bench, later = WideBench(), [*OLD, assistant("Fine."), user("c")]
     bench.ask(refusing(lambda _: False), OLD)
     bench.ask(demanding(), OLD)
     assert bench.chat(later).reasoning() == [None, "R"]
@@ -83,7 +83,7 @@ def test_it_is_kept_where_no_reasoning_is(new_bench):
 
 
 def test_two_of_one_request_in_flight_both_pass_and_leave_nothing_behind():
-    bench = Bench()
+    bench = WideBench()
     for turn in [bench.chat(OLD), bench.chat(OLD)]:
         assert bench.deliver(turn.exchange, MISSING, 400)[0].status == 307
     retries = [bench.chat(OLD), bench.chat(OLD)]
@@ -102,7 +102,7 @@ def test_two_of_one_request_in_flight_both_pass_and_leave_nothing_behind():
     ],
 )
 def test_what_an_error_only_quotes_teaches_nothing(asked, complaint):
-    bench, made = Bench(), call()
+    bench, made = WideBench(), call()
     bench.chat([user(asked)], chat_stream("R", "", made))
     turn = bench.chat([user(asked), assistant("", made), result(made)], complaint, status=400)
     assert (turn.outcome.complaint, turn.outcome.lesson.settings) == ("unknown", {})
@@ -111,7 +111,7 @@ def test_what_an_error_only_quotes_teaches_nothing(asked, complaint):
 def test_the_same_words_in_a_chat_do_not_hide_the_providers_own():
     history = [user("Sadly, Python 2 is not supported any more."), assistant("So.", reasoning_content="R"), user("b")]
     complaint = error("The field reasoning_content is not supported by this server.")
-    assert Bench().chat(history, complaint, status=400).delivered.status == 307
+    assert WideBench().chat(history, complaint, status=400).delivered.status == 307
 
 
 @pytest.mark.parametrize("headers", [{}, {"X-OpenWebUI-Chat-Id": "c1"}])
@@ -123,14 +123,14 @@ def test_an_error_after_a_keep_alive_teaches_the_next_try_though_the_clock_has_m
             "headers": headers,
         }
 
-    bench, stream = Bench(), [KEEP_ALIVE, event(json.loads(MISSING)), DONE]
+    bench, stream = WideBench(), [KEEP_ALIVE, event(json.loads(MISSING)), DONE]
     assert bench.chat(response=stream, **at(time.time())).delivered.body == b"".join(stream)
     assert bench.chat(**at(time.time() + 120)).reasoning() == [" "]
     assert bench.chat([*OLD, user("Hello?")], headers=headers).untouched == (not headers)
 
 
 def test_an_error_later_in_a_stream_does_not():
-    bench = Bench()
+    bench = WideBench()
     bench.chat(OLD, [*chat_stream("R", "Well")[:2], event(json.loads(MISSING))])
     assert bench.chat(OLD).untouched
 
@@ -144,17 +144,17 @@ def test_an_error_later_in_a_stream_does_not():
     ],
 )
 def test_unknown_wording_is_tried_with_less_and_less(fault, last):
-    bench = Bench(host="gateway.test:8000", model="qwen3.6-27b")
+    bench = WideBench(host="gateway.test:8000", model="qwen3.6-27b")
     tries = bench.ask(refusing(fault), history := in_a_loop(bench))
     assert statuses(tries) == [307] * (1 + last.count(None)) + [200] and tries[-1].reasoning() == last
     assert tries[-1].untouched == (not any(last))
     assert statuses(bench.ask(refusing(fault), [*history, assistant("Fine."), user("c")])) == [200]
-    permanent = Bench(tries[-1].outcome.advice.partition("\n")[2], host="gateway.test:8000", model="qwen3.6-27b")
+    permanent = WideBench(tries[-1].outcome.advice.partition("\n")[2], host="gateway.test:8000", model="qwen3.6-27b")
     assert statuses(permanent.ask(refusing(fault), in_a_loop(permanent))) == [200]
 
 
 def test_the_last_try_is_unbridged_and_has_no_tickets():
-    bench, ticket = Bench(host="api.anthropic.com", model="claude-opus-5"), {"format": "reasoning-relay-v1"}
+    bench, ticket = WideBench(host="api.anthropic.com", model="claude-opus-5"), {"format": "reasoning-relay-v1"}
     tries = bench.ask(
         refusing(lambda body: "max_tokens" in body), [user("a"), assistant("B", reasoning_details=[ticket]), user("c")]
     )
@@ -163,7 +163,7 @@ def test_the_last_try_is_unbridged_and_has_no_tickets():
 
 
 def test_a_request_that_was_never_valid_gets_its_first_error_and_not_the_one_that_less_causes():
-    bench = Bench(host="api.deepseek.com")
+    bench = WideBench(host="api.deepseek.com")
     tries = bench.ask(lambda body: (400, MISSING if None in reasoning_in(body) else PUZZLING), in_a_loop(bench))
     assert (tries[-1].delivered.status, tries[-1].delivered.body) == (400, PUZZLING)
     assert len({turn.exchange.forwarded.body for turn in tries}) == len(tries) == 3
@@ -171,13 +171,13 @@ def test_a_request_that_was_never_valid_gets_its_first_error_and_not_the_one_tha
 
 def test_there_are_only_so_many_tries_and_the_last_is_the_clients_own():
     patterns = [f"{{text: e{n}x, means: missing, learn: {{set: {{flag{n}: true}}}}}}" for n in range(9)]
-    bench, complaints = Bench(f"errors: [{', '.join(patterns)}]"), (error(f"e{n}x") for n in range(9))
+    bench, complaints = WideBench(f"errors: [{', '.join(patterns)}]"), (error(f"e{n}x") for n in range(9))
     tries = bench.ask(lambda _: (400, next(complaints)), in_a_loop(bench))
     assert len(tries) == MAX_RETRIES + 1 and tries[-1].untouched
 
 
 def test_the_user_can_forbid_the_last_try():
-    bench = Bench("rules: [{turns: all, untouched: false}]")
+    bench = WideBench("rules: [{turns: all, untouched: false}]")
     assert statuses(bench.ask(lambda _: (400, PUZZLING), in_a_loop(bench))) == [400]
 
 
@@ -210,14 +210,14 @@ def test_an_overflow_costs_the_oldest_turns_whole_and_the_cut_stays(new_bench):
 
 
 def test_the_running_turn_is_given_up_last():
-    bench = Bench(host="api.deepseek.com")
+    bench = WideBench(host="api.deepseek.com")
     tries = bench.ask(with_room_for(3000), long_chat(bench, 9)[:-1])
     assert statuses(tries) == [307] * 5 + [200] and tries[4].reasoning() == [" "] * 17
     assert tries[3].reasoning() == [" "] * 16 + ["8" * 5000]
 
 
 def test_a_guess_gives_way_to_known_wording_and_lapses():
-    bench, made = Bench(host="api.deepseek.com"), call()
+    bench, made = WideBench(host="api.deepseek.com"), call()
     history = in_a_loop(bench)
     assert bench.ask(refusing(lambda body: any(reasoning_in(body)), answer=("R", "", made)), history)[-1].untouched
     history += [assistant("", made), result(made)]
@@ -230,9 +230,9 @@ def test_a_guess_gives_way_to_known_wording_and_lapses():
 @pytest.mark.parametrize("replicas", [1, 2, 4])
 @pytest.mark.parametrize("ever_passes", [True, False])
 def test_replicas_that_take_turns_share_one_count(replicas, ever_passes):
-    first = Bench(host="api.deepseek.com", path="/chat/completions?a=1")
+    first = WideBench(host="api.deepseek.com", path="/chat/completions?a=1")
     history, url = long_chat(first, 9)[:-1], first.url
-    benches = [first, *(Bench(store=first.relay.store) for _ in range(replicas - 1))]
+    benches = [first, *(WideBench(store=first.relay.store) for _ in range(replicas - 1))]
     for number in range(replicas + MAX_RETRIES):
         turn = benches[number % replicas].chat(history, url=url, headers=OPEN_WEBUI)
         assert turn.exchange.forwarded.target == "/chat/completions?a=1"
@@ -245,27 +245,27 @@ def test_replicas_that_take_turns_share_one_count(replicas, ever_passes):
 
 
 def test_a_lesson_from_a_stream_outlasts_a_title_and_its_first_success():
-    bench, headers = Bench(), {"X-OpenWebUI-Chat-Id": "c1"}
+    bench, headers = WideBench(), {"X-OpenWebUI-Chat-Id": "c1"}
     bench.chat(OLD, [KEEP_ALIVE, event(json.loads(MISSING)), DONE], headers=headers)
     assert bench.chat([user("### Task:\nA title.")], b"{}", headers=headers).exchange.trial is None
     assert [bench.chat(OLD, chat_stream(), headers=headers).reasoning() for _ in range(2)] == [[" "]] * 2
 
 
 def test_a_stranger_with_the_same_first_message_does_not_keep_such_a_lesson():
-    bench = Bench(host="api.z.ai")
+    bench = WideBench(host="api.z.ai")
     bench.chat([user("hi")], [KEEP_ALIVE, event({"error": {"message": "No.", "code": 400}})], headers=OPEN_WEBUI)
     assert bench.chat([user("hi")], chat_stream("R", "", made := call())).untouched
     assert "thinking" in bench.chat([user("hi"), assistant("", made), result(made)]).body
 
 
 def test_a_lesson_leaves_the_users_own_flags_alone():
-    bench = Bench("rules: [{set_if_thinking: {flag: 1}, untouched: false}]")
+    bench = WideBench("rules: [{set_if_thinking: {flag: 1}, untouched: false}]")
     assert statuses(bench.ask(refusing(lambda body: "flag" in body, error("Unknown field flag")), OLD)) == [400]
 
 
 @pytest.mark.parametrize(("url", "host"), [("127.0.0.1:8001", "127.0.0.1"), ("[::1]:8001", "::1")])
 def test_the_advised_rule_opens_only_the_server_that_refused(url, host):
-    bench = Bench()
+    bench = WideBench()
     bench.ask(demanding(), OLD, url=f"http://{url}/v1/chat/completions")
     book = rule_book(bench.relay.trials.advice[0].partition("\n")[2])
     assert book.user_names_exactly(host, 8001) and not book.user_names_exactly(host, 8002)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.bench import Bench
+from tests.support.bench import WideBench
 from tests.support.wire import (
     DONE,
     OPEN_WEBUI,
@@ -53,14 +53,14 @@ def one_turn_on(history):
 class TestWhatTheRelayHasCaused:
     @pytest.mark.parametrize("status", [413, 429])
     def test_a_limit_of_tokens_that_one_request_is_over(self, status):
-        history = [*long_chat(bench := Bench(host="api.groq.com"), 4), user("Next.")]
+        history = [*long_chat(bench := WideBench(host="api.groq.com"), 4), user("Next.")]
         tries = bench.ask(refusing(is_over(32_000), OVER_THE_LIMIT, status), history)
         assert statuses_of(tries) == [307, 200]
         assert list(map(bool, tries[-1].reasoning("reasoning"))) == [False] * 4 + [True] * 4
 
     @pytest.mark.parametrize("status", [500, 502])
     def test_a_bare_server_error_and_only_for_that_request(self, status):
-        history, provider = in_a_loop(bench := Bench()), refusing(has_reasoning, b"Internal Server Error", status)
+        history, provider = in_a_loop(bench := WideBench()), refusing(has_reasoning, b"Internal Server Error", status)
         tries = bench.ask(provider, history)
         assert statuses_of(tries) == [307, 200] and tries[-1].untouched and "rules:" not in tries[-1].outcome.advice
         assert bench.chat(history).reasoning() == ["R1", "R2"]
@@ -70,12 +70,12 @@ class TestWhatTheRelayHasCaused:
     def test_a_thought_that_came_for_the_label_under_any_status(self, status, tries):
         history = [user("a"), assistant("b", reasoning_content=long_thought("R")), user("c")]
         provider = refusing(has_reasoning, error("No."), status)
-        assert statuses(Bench(), provider, history)[-1] == 200
-        assert len(Bench().ask(provider, history)) <= tries
+        assert statuses(WideBench(), provider, history)[-1] == 200
+        assert len(WideBench().ask(provider, history)) <= tries
 
     @pytest.mark.parametrize("agent", ["python-requests/2.32.3", "Go-http-client/1.1", "node", "OpenAI/Python 3.77.0"])
     def test_for_a_client_that_is_not_known(self, agent):
-        history = in_a_loop(bench := Bench())
+        history = in_a_loop(bench := WideBench())
         assert statuses(bench, refusing(has_reasoning), history, {"User-Agent": agent}) == [307, 307, 200]
 
     @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ class TestWhatTheRelayHasCaused:
     def test_a_client_that_follows_no_redirect_gets_the_status_and_then_an_answer(
         self, agent, fault, complaint, status
     ):
-        history = [*in_a_loop(bench := Bench()), *OLD[1:]]
+        history = [*in_a_loop(bench := WideBench()), *OLD[1:]]
         [first], [second] = (
             bench.ask(refusing(fault, complaint, status), history, {"User-Agent": agent}) for _ in "12"
         )
@@ -104,12 +104,12 @@ class TestWhatTheRelayHasCaused:
     )
     def test_if_the_clients_own_request_fails_too_the_user_sees_that(self, status, words):
         refused = error("property 'reasoning_content' is unsupported")
-        history = in_a_loop(bench := Bench())
+        history = in_a_loop(bench := WideBench())
         tries = bench.ask(lambda body: (400, refused) if has_reasoning(body) else (status, error(words)), history)
         assert statuses_of(tries) == [307, status] and tries[-1].delivered.body == error(words)
 
     def test_a_host_that_demands_reasoning_is_not_blamed_for_a_server_error(self):
-        history = in_a_loop(bench := Bench(host="api.deepseek.com"))
+        history = in_a_loop(bench := WideBench(host="api.deepseek.com"))
         tries = bench.ask(lambda body: (500, b"Oops.") if has_reasoning(body) else (400, MISSING), history)
         assert statuses_of(tries) == [307, 500] and tries[-1].delivered.body == b"Oops."
 
@@ -136,7 +136,7 @@ class TestOtherErrors:
         ],
     )
     def test_are_sent_once_and_teach_nothing(self, status, words):
-        history = [*long_chat(bench := Bench(), 2), user("Next.")]
+        history = [*long_chat(bench := WideBench(), 2), user("Next.")]
         [turn] = bench.ask(lambda _: (status, error(words)), history)
         assert (turn.delivered.status, turn.delivered.body) == (status, error(words))
         assert all(bench.chat(history, headers=OPEN_WEBUI).reasoning())
@@ -144,11 +144,11 @@ class TestOtherErrors:
     @pytest.mark.parametrize("host", ["llm.test", "api.deepseek.com"])
     def test_a_large_image_is_uploaded_twice_at_most(self, host):
         image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 5_000_000}}
-        history = [*long_chat(bench := Bench(host=host), 4, size=2500), user([image])]
+        history = [*long_chat(bench := WideBench(host=host), 4, size=2500), user([image])]
         assert statuses(bench, lambda _: (413, b"<html>Request Entity Too Large</html>"), history) == [307, 413]
 
     def test_old_thoughts_return_once_the_chat_has_shrunk(self):
-        bench, later = Bench(), assistant("Fine.", reasoning_content=long_thought("R"))
+        bench, later = WideBench(), assistant("Fine.", reasoning_content=long_thought("R"))
         provider = refusing(is_over(70_000), TOO_LONG, answer=(long_thought("R"), "Fine."))
         start = [user("a"), assistant("b", reasoning_content="T" * 40_000)]
         assert statuses(bench, provider, [*start, user("paste " * 7000)]) == [307, 200]
@@ -159,7 +159,7 @@ class TestOtherErrors:
 
 class TestTheOperatorsRules:
     def test_a_guardrail_stands(self):
-        history = in_a_loop(bench := Bench("rules: [{set: {guardrails: [pii]}}]"))
+        history = in_a_loop(bench := WideBench("rules: [{set: {guardrails: [pii]}}]"))
         for asked in (history, one_turn_on(history)):
             tries = bench.ask(refusing(lambda body: "guardrails" in body, error("No.")), asked)
             assert statuses_of(tries)[-1] == 400 and all(turn.body["guardrails"] == ["pii"] for turn in tries)
@@ -167,7 +167,7 @@ class TestTheOperatorsRules:
     @pytest.mark.parametrize("key", ["set", "set_if_thinking"])
     @pytest.mark.parametrize("fields", [{}, {"provider": None}, {"provider": {"data_collection": None}}])
     def test_the_last_try_has_their_fields_and_not_the_shipped_ones(self, key, fields):
-        bench = Bench(f"rules: [{{{key}: {{provider.data_collection: deny}}}}]", host="api.z.ai")
+        bench = WideBench(f"rules: [{{{key}: {{provider.data_collection: deny}}}}]", host="api.z.ai")
         tries = bench.ask(refusing(lambda body: "thinking" in body, status=500), OLD, **fields)
         assert statuses_of(tries) == [307, 200] and tries[-1].body["provider"] == {"data_collection": "deny"}
 
@@ -183,23 +183,29 @@ class TestTheOperatorsRules:
     )
     @pytest.mark.parametrize("status", [400, 404, 500])
     def test_so_does_all_else_that_they_change(self, rule, holds, status):
-        history = [*in_a_loop(bench := Bench(f"rules: [{{{rule}}}]")), assistant("c", reasoning="private"), user("d")]
+        history = [
+            *in_a_loop(bench := WideBench(f"rules: [{{{rule}}}]")),
+            assistant("c", reasoning="private"),
+            user("d"),
+        ]
         tries = bench.ask(lambda _: (status, error("No.")), history, {}, user="ann", reasoning_effort="high")
         assert all(holds(turn.body) for turn in tries)
 
     @pytest.mark.parametrize("rule", ["budget: 1kB", "turns: none", "turns: current", "field: reasoning"])
     def test_and_their_limits_on_thoughts_that_are_brought(self, rule):
         history = [user("a"), assistant("b", reasoning_content="T" * 2600), user("c")]
-        tries = Bench(f"rules: [{{{rule}}}]").ask(lambda _: (400, PUZZLING), history)
+        tries = WideBench(f"rules: [{{{rule}}}]").ask(lambda _: (400, PUZZLING), history)
         assert not any(has_reasoning(turn.body) for turn in tries)
 
     def test_no_try_switches_off_the_thinking_that_they_have_set(self):
         refusal = 400, error("Thinking mode does not support this tool_choice")
-        tries = Bench("rules: [{set: {thinking.type: enabled}}]").ask(lambda _: refusal, OLD, tool_choice="required")
+        tries = WideBench("rules: [{set: {thinking.type: enabled}}]").ask(
+            lambda _: refusal, OLD, tool_choice="required"
+        )
         assert [turn.body["thinking"] for turn in tries] == [{"type": "enabled"}]
 
     def test_their_own_untouched_keeps_only_their_fields(self):
-        bench = Bench("rules: [{set: {store: false}, on_miss: x}, {untouched: true}]", host="api.z.ai")
+        bench = WideBench("rules: [{set: {store: false}, on_miss: x}, {untouched: true}]", host="api.z.ai")
         assert bench.chat(OLD).body == {"model": "model-a", "messages": OLD, "stream": True, "store": False}
 
 
@@ -212,12 +218,12 @@ class TestAnErrorInsideA200:
     OVERFLOW = (event({"error": json.loads(TOO_LONG)["error"] | {"code": 400}}), DONE)
 
     def test_heals_unseen(self):
-        history = [*long_chat(bench := Bench(), 8), user("Next.")]
+        history = [*long_chat(bench := WideBench(), 8), user("Next.")]
         tries = bench.ask(lambda body: (200, self.OVERFLOW if is_over(15_000)(body) else chat_stream()), history)
         assert statuses_of(tries) == [307, 307, 307, 200]
 
     def test_is_seen_once_if_the_headers_have_gone(self):
-        history = [*long_chat(bench := Bench(), 8), user("Next.")]
+        history = [*long_chat(bench := WideBench(), 8), user("Next.")]
 
         def provider(body):
             return 200, [KEEP_ALIVE, *(self.OVERFLOW if is_over(15_000)(body) else chat_stream())]
@@ -227,14 +233,14 @@ class TestAnErrorInsideA200:
 
     @pytest.mark.parametrize("failure", [OVERFLOW[0], event({"error": {"message": "No images.", "code": 400}})])
     def test_teaches_nothing_lasting_if_the_user_takes_the_cause_out(self, failure):
-        bench, headers = Bench(), OPEN_WEBUI | {"X-OpenWebUI-Chat-Id": "c1"}
+        bench, headers = WideBench(), OPEN_WEBUI | {"X-OpenWebUI-Chat-Id": "c1"}
         start = [user("a"), assistant("b", reasoning_content="T" * 4000)]
         bench.chat([*start, user("paste " * 5000)], [KEEP_ALIVE, failure], headers=headers)
         bench.chat([*start, user("Short.")], chat_stream(None, "Fine."), headers=headers)
         assert bench.chat(one_turn_on([*start, user("Short.")]), headers=headers).reasoning()[0]
 
     def test_passes_as_it_came_if_there_is_nothing_to_try(self):
-        turn = Bench().chat([user("a")], list(self.OVERFLOW))
+        turn = WideBench().chat([user("a")], list(self.OVERFLOW))
         assert (turn.delivered.status, turn.delivered.body) == (200, b"".join(self.OVERFLOW))
 
     @pytest.mark.parametrize(
@@ -248,18 +254,18 @@ class TestAnErrorInsideA200:
         ],
     )
     def test_has_its_own_status_on_the_bridge(self, code, status):
-        [turn] = Bench(host="api.openai.com", model="gpt-5-pro").ask(
+        [turn] = WideBench(host="api.openai.com", model="gpt-5-pro").ask(
             lambda _: (200, responses_failure(code, "Wait.")), OLD
         )
         assert (turn.delivered.status, json.loads(turn.delivered.body)["error"]["code"]) == (status, code)
 
     def test_and_on_the_bridge_to_messages(self):
         failure = typed({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})
-        bench = Bench(host="api.anthropic.com", model="claude-opus-5")
+        bench = WideBench(host="api.anthropic.com", model="claude-opus-5")
         assert statuses(bench, lambda _: (200, [messages_stream()[0], *failure]), OLD) == [503]
 
     def test_an_overflow_on_the_bridge_heals_unseen(self):
-        bench, history = Bench(host="api.openai.com", model="gpt-5-pro"), []
+        bench, history = WideBench(host="api.openai.com", model="gpt-5-pro"), []
         for n in range(8):
             item = {"type": "reasoning", "id": f"rs_{n}", "summary": [], "encrypted_content": str(n) * 5000}
             bench.chat(history := [*history, user(f"q{n}")], responses_stream(item, SAID))
@@ -277,7 +283,7 @@ class TestAnErrorInsideA200:
     )
     @pytest.mark.parametrize("is_streamed", [False, True])
     def test_a_gateways_error_is_no_blank_answer(self, target, body, is_streamed):
-        bench, answer = Bench(host=target[0], model=target[1]), json.dumps(body).encode()
+        bench, answer = WideBench(host=target[0], model=target[1]), json.dumps(body).encode()
         last = bench.ask(lambda _: (200, answer), [user("a")], stream=is_streamed)[-1].delivered
         shown = json.loads(last.body)
         assert "choices" not in shown and "NO CREDIT" in str(shown["error"])

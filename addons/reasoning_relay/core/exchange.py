@@ -9,8 +9,9 @@ from . import reasons
 from .healing.lessons import Lesson, Trial
 from .matching.history import History
 from .matching.keys import TICKET
-from .matching.recall import Habits, Recall
+from .matching.recall import Recall
 from .matching.scope import Scope
+from .matching.whose_thought import Status
 from .model import Object, Request
 from .open_webui.headers import name_of
 from .open_webui.prompts import background_task
@@ -49,6 +50,13 @@ class Exchange:
     def is_as_sent(self) -> bool:
         return not self.plan.bridge and self.restored.body == self.plan.as_sent
 
+    def report_after(self, outcome: Outcome) -> Report:
+        """The report, in the light of the response. That can be the first sign of whether the model reasons at all."""
+        if not outcome.ended or any(reply.has_reasoning for reply in outcome.replies):
+            return self.report
+        has_reasoned = any(verdict.size for verdict in self.report.verdicts)
+        return self.report if has_reasoned else self.report.of_a_model_that_does_not_reason()
+
     def as_edited(self, request: Request) -> "Exchange":
         """The exchange after someone has changed `forwarded` in mitmweb. A reply belongs to what was really sent."""
         plan, dialect, old = self.plan, self.plan.provider_dialect, self.history
@@ -75,7 +83,7 @@ class Exchange:
 
 
 class Known(NamedTuple):
-    """A stored reply that the request was proven to hold."""
+    """A stored reply that the request was known to hold."""
 
     reply: int  # which of the request's assistant messages, from 0
     id: str
@@ -83,6 +91,15 @@ class Known(NamedTuple):
     prefix_changed: bool
     reasoning: Object
     ticket: str = ""  # the one that proved it
+    status: Status = Status.OWN  # `reasoning` is empty where the request has no need of it
+    is_open: bool = True
+    shown_as: str = ""  # these two are its record's
+    fingerprint: str = ""
+
+    @property
+    def name(self) -> str:
+        """A fixture states each once. One that is stated without its reasoning must be stated again with it."""
+        return self.id if self.status is Status.OWN and self.is_open else f"{self.id} {self.status.value}"
 
 
 @dataclass(frozen=True)
@@ -96,7 +113,6 @@ class Capture:
     known: list[Known]
     lesson: Lesson
     retry: bool  # it follows a healed refusal
-    habits: Habits = field(default_factory=Habits)
     policy: Policy = field(default_factory=Policy)  # for reading the traffic; a fixture does not hold it
     edited: bool = False  # by hand, at an intercept
     replayable: bool = True  # it has ended, was not edited by hand, and is within the limits
@@ -114,12 +130,11 @@ class Capture:
         return Capture(
             sent=plan.request,
             forwarded=exchange.forwarded,
-            report=exchange.report,
+            report=exchange.report_after(outcome),
             outcome=outcome,
             known=list(_known_in(exchange)) if replayable else [],  # only a fixture needs them, and they take time
             lesson=plan.lesson,
             retry=bool(exchange.trial),
-            habits=exchange.recall.habits,
             policy=plan.policy,
             edited=exchange.edited,
             replayable=replayable,
@@ -134,13 +149,16 @@ class Capture:
 
 
 def _known_in(exchange: Exchange) -> Iterator[Known]:
-    history = exchange.history
-    for number, (match, verdict) in enumerate(zip(exchange.recall.matches, exchange.report.verdicts, strict=True)):
-        step = history.steps[number]
-        if match.why == reasons.ANOTHER_MODEL:  # it is known by its thought alone
-            yield Known(number, step.thought.address, another_model=True, prefix_changed=False, reasoning={})
-        for reply in match.usable:
-            is_foreign = not history.is_from_this_model(reply.record)
-            has_moved = verdict.reason == reasons.PREFIX_CHANGED
-            ticket = step.brought.tickets[-1] if match.why == TICKET else ""
-            yield Known(number, reply.record.id, is_foreign, has_moved, reply.contents.reasoning, ticket)
+    for number, (case, verdict) in enumerate(zip(exchange.restored.cases, exchange.report.verdicts, strict=True)):
+        match, has_moved = case.match, verdict.reason == reasons.PREFIX_CHANGED
+        ticket = case.step.brought.tickets[-1] if match.proof == TICKET else ""
+        is_foreign = case.status is Status.FOREIGN
+        replies = [(reply.record, reply.contents.reasoning) for reply in match.replies]
+        if match.unopened and (case.brought or case.step.has_details):
+            replies = [(match.unopened, {})]
+        if case.status in (Status.ADMITTED, Status.UNKNOWN):
+            continue
+        for record, reasoning in replies:
+            needed = reasoning if case.status is Status.OWN or (is_foreign and case.step.has_details) else {}
+            about = case.status, bool(match.replies), record.shown_as, record.fingerprint
+            yield Known(number, record.id, is_foreign, has_moved, needed, ticket, *about)

@@ -122,6 +122,7 @@ class Reply:
     finish: str = ""
     shown: str = ""  # the text that a client gets as its thought
     shown_as: str = ""  # the form that this came in, or SUMMARY
+    fingerprint: str = ""  # how the server names itself, in `system_fingerprint`
 
     @property
     def is_empty(self) -> bool:

@@ -1,8 +1,6 @@
 """The way through the core, for live traffic, replay and the tests alike. Read it from top to bottom."""
 
-import asyncio
 import secrets
-from collections import deque
 from dataclasses import replace
 
 from . import reasons
@@ -13,14 +11,13 @@ from .healing.trials import Trials, counted, follows_redirects, take_count
 from .matching.clock import Clocks
 from .matching.history import History
 from .matching.matcher import Match
-from .matching.recall import Asking, Habits, Recall, recall
+from .matching.recall import Recall, recall
 from .matching.record import Records
-from .matching.scope import Scope
 from .model import Headers, Request
 from .offload import Runner
 from .open_webui.headers import can_take_another_provider, may_be_open_webui
-from .open_webui.label import chat_path_beside, gets_the_label, labelled
-from .open_webui.thoughts import without_tickets, without_what_the_label_caused
+from .open_webui.label import gets_the_label
+from .open_webui.thoughts import LABELS_FIELD, without_tickets, without_what_the_label_caused
 from .report import Report
 from .requests.plan import Plan, parse, read_request
 from .requests.restore import Restored, restore
@@ -30,7 +27,6 @@ from .wire.jsontext import encode, parse_at_any_depth, to_bytes
 
 _ARGUMENTS_WEIGHT = 20  # the arguments of calls can take this many times longer to read than other text
 _UNPACKED = 2**20  # bytes that a compressed body is taken to hold
-_MOST_CONNECTIONS = 200
 
 
 class Relay:
@@ -38,22 +34,11 @@ class Relay:
         self.store = store
         self.trials = Trials()
         self.clocks = Clocks()
-        self._labelled: deque[str] = deque(maxlen=_MOST_CONNECTIONS)  # those that have been served the label
 
-    async def label(self, request: Request, body: bytes, coding: str, book: RuleBook) -> bytes | None:
-        """The model list that Open WebUI gets in place of `body`. None if it needs no change."""
-        listing = await asyncio.to_thread(labelled, request, body, coding, book)
-        connection = Scope.of(request).connection(chat_path_beside(request))
-        if listing and connection not in self._labelled:
-            self._labelled.append(connection)
-        return listing
-
-    async def forward(
-        self, request: Request, book: RuleBook, lesson: Lesson | None = None, habits: Habits | None = None
-    ) -> Exchange | None:
+    async def forward(self, request: Request, book: RuleBook, lesson: Lesson | None = None) -> Exchange | None:
         """Works out what the provider gets. None if this is no chat request. Raises Unreadable.
 
-        Replay gives the `lesson` and the `habits` that had been learned outside its recording.
+        Replay gives the `lesson` that had been learned outside its recording.
         """
         request, count = take_count(request)
         run = Runner()
@@ -65,20 +50,20 @@ class Relay:
 
         plan, history = without_lesson = await run(read_request, request, *parsed, book, Lesson(), self.clocks)
         run.weigh(document.size + _ARGUMENTS_WEIGHT * history.arguments_size)
-        was_labelled = history.connection_address in self._labelled and gets_the_label(plan.policy)
-        asking = Asking(self.store, run, plan.policy[TURNS] != "none", was_labelled, habits)
-        found = await recall(history, asking)
+        may_wait = plan.policy[TURNS] != "none"
+        found = await recall(history, self.store, run, may_wait)
 
-        # Only now is it known whose conversation this is, and so what its refusals have taught.
+        # Only now is it known whose conversation this is, and so what its refusals and its replies have taught.
         lesson = lesson_in(history, found.matches) or lesson or Lesson()
         trial = self.trials.find(plan, history, found.matches)
         trial = counted(trial or Trial(lesson), count) if count else trial
-        if lesson := trial.lesson if trial else lesson:
-            plan, history = await run(read_request, request, *parsed, book, lesson, self.clocks)
+        lesson, fingerprint = trial.lesson if trial else lesson, _fingerprint_in(history, found)
+        if lesson or fingerprint:
+            plan, history = await run(read_request, request, *parsed, book, lesson, self.clocks, fingerprint)
             if history.messages == without_lesson[1].messages:
                 history = without_lesson[1]
             else:
-                found = await recall(history, asking)
+                found = await recall(history, self.store, run, may_wait)
 
         run.weigh(document.size + sum([reply.text_size for match in found.matches for reply in match.replies]))
         restored = await run(restore, plan, history, found)
@@ -90,8 +75,8 @@ class Relay:
             loop,
             restored.verdicts,
             restored.notes,
-            needs_provider=_would_have_been_brought(plan, history, found, restored),
-            added=_bytes_added(plan, history, found, restored),
+            needs_provider=_would_have_been_brought(plan, restored),
+            added=_bytes_added(plan, restored),
         )
         return Exchange(plan, history, found, restored, forwarded, report, without_lesson, trial)
 
@@ -133,26 +118,27 @@ def _loop_of(plan: Plan, matches: list[Match]) -> str:
             if (reply.record.user, reply.record.chat) != (plan.scope.user, plan.scope.chat):
                 continue
             twins = [twin for twin in match.twins if twin.record.source == reply.record.source]
-            if match.is_secret or all(twin.contents.loop == reply.contents.loop for twin in twins):
+            if match.has_unguessable_key or all(twin.contents.loop == reply.contents.loop for twin in twins):
                 return reply.contents.loop
     return plan.scope.chat or secrets.token_hex(8)
 
 
-def _would_have_been_brought(plan: Plan, history: History, found: Recall, restored: Restored) -> bool:
+def _fingerprint_in(history: History, found: Recall) -> str:
+    """That of the chat's newest reply from this model."""
+    records = (match.record for match in reversed(found.matches))
+    return next((record.fingerprint for record in records if record and history.is_from_this_model(record)), "")
+
+
+def _would_have_been_brought(plan: Plan, restored: Restored) -> bool:
     """Whether reasoning was lost that Open WebUI would send if the connection's Provider were set to llama.cpp."""
-    if not history.is_open_webui or found.habits.client_brings or not found.habits.shown_as:
-        return False
     could_bring = plan.client_dialect is DIALECTS["chat"] and can_take_another_provider(plan.request)
-    has_a_loss = any(verdict.lost and verdict.reason in reasons.UNPROVEN for verdict in restored.verdicts)
-    return could_bring and has_a_loss and gets_the_label(plan.policy)
+    return could_bring and any(verdict.lost and verdict.reason == reasons.NOT_SENT for verdict in restored.verdicts)
 
 
-def _bytes_added(plan: Plan, history: History, found: Recall, restored: Restored) -> int:
-    """A thought that is brought counts only if the label has asked for it, or a bridge is what makes it of use."""
-    if found.was_labelled or plan.bridge or not history.brings_thoughts:
-        return sum(verdict.size for verdict in restored.verdicts)
-    added = 0
-    for verdict, step, (_, thoughts) in zip(restored.verdicts, history.steps, restored.carried, strict=True):
-        if thoughts != step.message.thoughts:
-            added += max(verdict.size - len(encode(step.brought.text)), 0)
+def _bytes_added(plan: Plan, restored: Restored) -> int:
+    """The reasoning that has gone back, less the thoughts that Open WebUI is known to send without the relay."""
+    added, has_the_label = 0, gets_the_label(plan.policy)
+    for case, verdict in zip(restored.cases, restored.verdicts, strict=True):
+        may_be_asked_for = plan.bridge or (has_the_label and case.step.brought.form == LABELS_FIELD)
+        added += verdict.size if may_be_asked_for else max(verdict.size - len(encode(case.brought)), 0)
     return added

@@ -11,6 +11,8 @@ DOCUMENTS_DIFFER = "the documents around the question differ"
 PRIOR_UNPROVEN = "it was made from reasoning that is not proven here"
 PART_OF_AN_EARLIER = "part of an earlier message"
 ANOTHER_MODEL = "another model"
+NOT_SENT = "Open WebUI did not send it"
+UNKNOWN_THOUGHT = "an unknown thought stayed behind"
 THOUGHT_EDITED = "the user edited its thought"
 THOUGHT_DELETED = "the user deleted its thought"
 PREFIX_CHANGED = "the prompt that its signature is bound to has changed"
@@ -23,11 +25,15 @@ _IN_DOUBT = (
     *(SAME_CALL_ID, QUESTION_DIFFERS, SYSTEM_DIFFERS, TOOLS_DIFFER),
     *(EARLIER_DIFFERS, DOCUMENTS_DIFFER, PRIOR_UNPROVEN),
 )
-UNPROVEN = (NEVER_SEEN, *_IN_DOUBT)  # a thought that the client had brought would have done
+UNPROVEN = (NEVER_SEEN, *_IN_DOUBT)  # no key has opened the reply
 
 SET_THE_PROVIDER = (
-    "Open WebUI has this reasoning, but does not send it over this connection. Under Admin Settings > Connections, "
-    "set the connection's Provider to llama.cpp."
+    "Open WebUI did not send a finished turn's thought. Unless its user had deleted it, this connection sends none: "
+    "under Admin Settings > Connections, set its Provider to llama.cpp, or give it the rule `restore_unsent: true`."
+)
+SET_RESTORE_UNSENT = (
+    "Open WebUI does not send finished turns' thoughts over this kind of connection. To take them from the store, give "
+    "it the rule `restore_unsent: true`."
 )
 OWN_NOT_CARRIED = (
     "The client sent its own copy, but over this bridge the provider takes back only what it has signed or encrypted."
@@ -47,6 +53,11 @@ _EXPLANATIONS = {
     NEVER_SEEN: (
         "The reply is older than the store, came under another key or past the relay, or was edited. If it happens in "
         "new chats, check that the store outlasts a restart, and whether a filter in Open WebUI changes answers."
+    ),
+    NOT_SENT: SET_RESTORE_UNSENT,
+    UNKNOWN_THOUGHT: (
+        "The relay has not seen it come from this model, so it may be another's. To pass such thoughts on, as in "
+        "chats that are older than the relay, add the rule `send_unknown: true`."
     ),
     STORE_DOWN: "Mend the store; `reasoning-relay doctor` says what is wrong with it.",
     ANOTHER_MODEL: "The chat changed its model, and no model can use another's reasoning.",

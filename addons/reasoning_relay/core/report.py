@@ -1,9 +1,10 @@
 """What happened to one request. The log line, mitmweb, metrics and fixtures all show this."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, get_args
 
+from . import reasons
 from .text import format_size, printable
 
 Action = Literal["restored", "kept", "filled", "stripped", "missed", "skipped"]
@@ -32,6 +33,22 @@ class Report:
     def step(self) -> int:
         return len(self.verdicts) + 1
 
+    @property
+    def advice_on_unsent(self) -> str:
+        """How to get the finished turns' reasoning that Open WebUI did not send. Empty if none is lost so."""
+        if self.needs_provider:
+            return reasons.SET_THE_PROVIDER
+        is_lost = any(verdict.lost and verdict.reason == reasons.NOT_SENT for verdict in self.verdicts)
+        return reasons.SET_RESTORE_UNSENT if is_lost else ""
+
+    def of_a_model_that_does_not_reason(self) -> "Report":
+        """The same, but with no loss for the replies that were never seen."""
+        verdicts = [
+            one._replace(reason=reasons.NEVER_REASONS, lost=False) if one.reason == reasons.NEVER_SEEN else one
+            for one in self.verdicts
+        ]
+        return replace(self, verdicts=verdicts)
+
     def counts(self) -> list[str]:
         actions = [verdict.action for verdict in self.verdicts]
         return [f"{action} {actions.count(action)}" for action in get_args(Action) if action in actions]
@@ -47,7 +64,7 @@ class Report:
             counts.append(f"{format_size(size)} added")
         parts = [f"{printable(self.model) or 'unnamed model'}: {', '.join(counts)}"]
         if misses := self.misses():
-            reasons = ", ".join(reason if count == 1 else f"{reason} (x{count})" for reason, count in misses.items())
-            parts.append(f"loop {self.loop[:4]} at {printable(host, 255)}: {reasons}")
+            causes = ", ".join(reason if count == 1 else f"{reason} (x{count})" for reason, count in misses.items())
+            parts.append(f"loop {self.loop[:4]} at {printable(host, 255)}: {causes}")
         line = "; ".join(parts + self.notes)
         return line if status == 200 else f"{line} ({f'HTTP {status}' if status else 'no response'})"

@@ -11,7 +11,7 @@ from mitmproxy import connection, ctx, http, tcp
 from mitmproxy.log import ALERT
 
 from ..core.wire import limits
-from ..internals import allow_connections, connected_clients, hang_up_on, pass_over_idle_addons
+from ..internals import allow_connections, connected_clients, hang_up_on
 
 _DEFAULTS = {
     "flow_detail": 0,  # mitmdump's line for a flow can show ?key=
@@ -71,7 +71,6 @@ class Defaults:
     def running(self) -> None:
         gc.freeze()  # each full collection would walk all that was imported again
         sys.setswitchinterval(_TURN)
-        pass_over_idle_addons()
 
     def client_connected(self, client: connection.Client) -> None:
         allow_connections(client, _CONNECTIONS)

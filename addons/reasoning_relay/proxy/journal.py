@@ -3,11 +3,10 @@
 import logging
 import time
 from collections import deque
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from ..core.exchange import Exchange
-from ..core.reasons import SET_THE_PROVIDER
 from ..core.text import printable
 
 log = logging.getLogger(__name__)
@@ -15,6 +14,7 @@ log = logging.getLogger(__name__)
 type Kind = Literal["client", "destination", "page", "browser", "base URL", "TLS", "upstream"]
 
 _CHATS = 10
+_MODELS = 20  # of one connection
 _REMEMBERED = 5000  # troubles, connections, and tunnelled hosts
 _TROUBLE_LASTS = 15 * 60  # seconds after which a trouble that has not recurred counts as over
 
@@ -28,13 +28,21 @@ class ChatSeen:
     status: int  # 0 if no response came. For a 200 that held only an error, the status which that stands for.
 
 
-@dataclass
-class Connection:
-    """One of Open WebUI's."""
+class ModelSeen(NamedTuple):
+    """What the latest request that had anything to tell has shown of one model on a connection."""
 
-    server: str
     brings_thoughts: bool | None = None  # None until a request has shown it
-    needs_provider: bool = False  # it has lost reasoning that it would bring with the Provider llama.cpp
+    advice: str = ""  # set while it loses finished turns' reasoning, as Open WebUI does not send that
+
+
+@dataclass(eq=False)
+class Connection:
+    """One of Open WebUI's. It is only reported, and no verdict depends on it."""
+
+    url: str  # the host, the port and the path
+    first_seen: float
+    models: dict[str, ModelSeen] = field(default_factory=dict)
+    was_advised: bool = False  # the log says it only once
 
 
 @dataclass(frozen=True)
@@ -64,19 +72,21 @@ class Journal:
         server, model = printable(target.server, 263), printable(report.model)
         self.chats.append(ChatSeen(time.time(), server, model, report.counts(), status))
         if exchange.history.is_open_webui and status == 200:
-            self._note_the_connection(exchange, server)
+            self._note_the_connection(exchange, server, model)
         return self.chats[-1]
 
-    def _note_the_connection(self, exchange: Exchange, server: str) -> None:
-        address, shown = exchange.history.connection_address, exchange.recall.client_brings
-        _remember(self.connections, address, connection := self.connections.get(address) or Connection(server))
-        if shown is not None:
-            connection.brings_thoughts = shown
-        if shown:
-            connection.needs_provider = False
-        elif exchange.report.needs_provider and not connection.needs_provider:
-            connection.brings_thoughts, connection.needs_provider = False, True
-            log.warning("%s: %s", server, SET_THE_PROVIDER)
+    def _note_the_connection(self, exchange: Exchange, server: str, model: str) -> None:
+        plan, advice = exchange.plan, exchange.report.advice_on_unsent
+        path = printable(plan.request.path.rstrip("/").removesuffix(plan.client_dialect.endpoint))
+        name = f"{plan.scope.account} {path}"
+        _remember(
+            self.connections, name, connection := self.connections.get(name) or Connection(server + path, time.time())
+        )
+        seen = _shown_by(exchange, advice) or connection.models.get(model, ModelSeen())
+        _remember(connection.models, model, seen, _MODELS)
+        if advice and not connection.was_advised:
+            connection.was_advised = True
+            log.warning("%s at %s: %s", model, server, advice)
 
     def tunnel(self, host: str) -> bool:
         """Notes a tunnel, and returns whether it is the first to this host."""
@@ -99,8 +109,17 @@ class Journal:
         return [trouble for trouble in self._troubles.values() if not trouble.is_over]
 
 
-def _remember[K, V](table: dict[K, V], key: K, value: V) -> None:
+def _shown_by(exchange: Exchange, advice: str) -> ModelSeen | None:
+    """None if the request does not tell whether its connection brings thoughts, or whether it loses any."""
+    if exchange.history.brings_thoughts:
+        return ModelSeen(brings_thoughts=True)
+    cases = exchange.restored.cases
+    has_one_from_the_store = any(case.age and case.own_replies and not case.match.is_as_shown for case in cases)
+    return ModelSeen(False, advice) if advice or has_one_from_the_store else None
+
+
+def _remember[K, V](table: dict[K, V], key: K, value: V, most: int = _REMEMBERED) -> None:
     table.pop(key, None)
     table[key] = value
-    if len(table) > _REMEMBERED:
+    if len(table) > most:
         del table[next(iter(table))]

@@ -8,6 +8,7 @@ from ..core import reasons
 from ..core.exchange import Exchange
 from ..core.report import Report
 from ..core.responses.outcome import Outcome, prompt_tokens
+from ..core.rules.policy import RESTORE_UNSENT
 from ..core.text import printable
 
 OTHERS = "(others)"
@@ -53,7 +54,6 @@ class Account:
     added_bytes: int = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
-    needs_provider: bool = False  # it has lost reasoning for want of that setting
     recent: deque[_Request] = field(default_factory=lambda: deque(maxlen=_RECENT))
 
     @property
@@ -68,6 +68,11 @@ class Account:
     def recent_losses(self) -> Counter[Loss]:
         return sum((request.losses for request in self.recent), Counter())
 
+    def forget_losses(self, reason: str) -> None:
+        for request in [request for request in self.recent if request.losses]:
+            for loss in [loss for loss in request.losses if loss.reason == reason]:
+                del request.losses[loss]
+
     @property
     def loses_too_much(self) -> bool:
         by_chance = [request.losses.total() for request in self.recent if request.follows_a_failure]
@@ -81,22 +86,23 @@ class Ledger:
     def __init__(self) -> None:
         self.accounts: dict[str, Account] = {}
         self.left_out: Counter[str] = Counter()  # the reasons for which messages rightly went without reasoning
+        self.unknown_thoughts = 0  # that stayed behind
 
     def add(self, exchange: Exchange, outcome: Outcome) -> None:
         if not outcome.is_a_success or (outcome.error and all(reply.is_empty for reply in outcome.replies)):
             return
-        account, report = self._account_of(exchange.report.model), exchange.report
+        account, report = self._account_of(exchange.report.model), exchange.report_after(outcome)
         verdicts = Counter([(verdict.action, verdict.reason, verdict.lost) for verdict in report.verdicts])
-        # This reply is the first evidence of whether a model reasons at all.
-        has_reasoned = any(reply.has_reasoning for reply in outcome.replies) or account.restored or account.lost
         restored, losses = 0, Counter[Loss]()
         for (action, reason, is_lost), count in verdicts.items():
-            if is_lost and (has_reasoned or reason != reasons.NEVER_SEEN):
+            if is_lost:
                 losses[Loss(reason, _advice_for(reason, exchange))] += count
             elif action == "restored":
                 restored += count
+            elif reason == reasons.UNKNOWN_THOUGHT:
+                self.unknown_thoughts += count
             elif action != "kept":
-                self.left_out[reasons.NEVER_REASONS if reason in reasons.UNPROVEN else reason] += count
+                self.left_out[reason] += count
         prompt = prompt_tokens(outcome.usage)
         account.requests += 1
         account.restored += restored
@@ -105,10 +111,8 @@ class Ledger:
         account.added_bytes += report.added
         account.prompt_tokens += prompt.total
         account.cached_tokens += prompt.cached or 0
-        if account.needs_provider and exchange.history.brings_thoughts:  # the advice has been followed
-            account.needs_provider = False
-            account.recent.clear()
-        account.needs_provider |= report.needs_provider
+        if _gets_its_finished_turns(exchange):  # so the advice has been followed
+            account.forget_losses(reasons.NOT_SENT)
         account.recent.append(_Request(restored, losses, exchange.plan.lesson.holds_only_once))
 
     def _account_of(self, model: str) -> Account:
@@ -117,9 +121,13 @@ class Ledger:
         return self.accounts.setdefault(name if has_room else OTHERS, Account())
 
 
+def _gets_its_finished_turns(exchange: Exchange) -> bool:
+    return exchange.history.is_open_webui and (exchange.history.brings_thoughts or exchange.plan.policy[RESTORE_UNSENT])
+
+
 def _advice_for(reason: str, exchange: Exchange) -> str:
-    if exchange.report.needs_provider and reason in reasons.UNPROVEN:
-        return reasons.SET_THE_PROVIDER
+    if reason == reasons.NOT_SENT:
+        return exchange.report.advice_on_unsent
     if exchange.plan.lesson.guess and reason not in reasons.UNPROVEN:
         return reasons.AFTER_A_FAILURE if exchange.plan.lesson.holds_only_once else reasons.AFTER_A_GUESS
     could_forward_ids = exchange.history.is_open_webui and not exchange.plan.scope.chat

@@ -1,8 +1,10 @@
 """Puts the label on the model lists that Open WebUI fetches."""
 
+import asyncio
+
 from mitmproxy import http
 
-from ..core.open_webui.label import asks_for_models
+from ..core.open_webui.label import asks_for_models, labelled
 from ..core.wire import limits
 from .messages import request_of
 from .settings import Settings
@@ -24,7 +26,7 @@ class ModelLists:
             return
         request, coding = request_of(flow.request), response.headers.get("content-encoding", "")
         book = self._settings.rules.current()
-        if body := await self._settings.relay.label(request, response.raw_content, coding, book):
+        if body := await asyncio.to_thread(labelled, request, response.raw_content, coding, book):
             response.headers.pop("content-encoding", None)
             response.content = body
 

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from mitmproxy import connection, ctx, http
 
 from ..base_url import OWN_ADDRESS, BadUrl, ProviderUrl, provider_url_in, right_form
-from ..core.reasons import SET_THE_PROVIDER
+from ..core.reasons import UNKNOWN_THOUGHT, explanation_of
 from ..core.rules.policy import RuleBook
 from ..network import is_loopback
 from ..web.flow_list import OWN_PATHS
@@ -123,9 +123,15 @@ def _chats(journal: Journal) -> Iterator[Finding]:
 
 
 def _connections(journal: Journal) -> Iterator[Finding]:
-    for one in list(journal.connections.values())[-2 * _LISTED :]:
-        text = SET_THE_PROVIDER if one.needs_provider else _BRINGS[one.brings_thoughts]
-        yield Finding("Connections", f"{one.server}: {text}", one.needs_provider)
+    """A line for the models of each connection that fare alike. Connections to one URL differ by their API keys."""
+    connections = list(journal.connections.values())[-2 * _LISTED :]
+    for one in connections:
+        alike = sorted((other for other in connections if other.url == one.url), key=lambda other: other.first_seen)
+        name = f"{one.url}, API key {alike.index(one) + 1}" if len(alike) > 1 else one.url
+        for seen in dict.fromkeys(one.models.values()):
+            models = ", ".join(model or "unnamed model" for model, other in one.models.items() if other == seen)
+            text = seen.advice or _BRINGS[seen.brings_thoughts]
+            yield Finding("Connections", f"{name} ({models}): {text}", is_problem=bool(seen.advice))
 
 
 def _accounts(ledger: Ledger) -> Iterator[Finding]:
@@ -140,6 +146,10 @@ def _accounts(ledger: Ledger) -> Iterator[Finding]:
     if ledger.left_out:
         counts = [f"{reason} (x{count})" for reason, count in ledger.left_out.most_common()]
         yield Finding(_SINCE, f"Rightly left out, and no loss: {', '.join(counts)}.")
+    if ledger.unknown_thoughts:
+        yield Finding(
+            _SINCE, f"Unknown thoughts that stayed behind: {ledger.unknown_thoughts}. {explanation_of(UNKNOWN_THOUGHT)}"
+        )
 
 
 def _cells(account: Account) -> list[str]:
@@ -246,7 +256,7 @@ def _base_url_problems(relay: ProviderUrl, provider: ProviderUrl, port: int, set
 
 
 def _rules_for(provider: ProviderUrl, book: RuleBook) -> list[Finding]:
-    rules = [rule for rule in book.rules if rule.matches_host(provider.host, provider.port)]
+    rules = [rule for rule in book.rules if rule.matches_host(provider.host, provider.port) and not rule.fingerprints]
     for_all, for_some = (", ".join(rule.name for rule in rules if bool(rule.models) == some) for some in (False, True))
     return [
         Finding(_TOPIC, f"Rules for all its models: {for_all}"),

@@ -39,6 +39,7 @@ def decode(encoded: bytes, text: bytes) -> Record | None:
         if not _is_current(named):
             return older.sealed(named, text)
         del named["format"]
+        named.pop("client_brings", None)  # release 0.3 wrote it
         if named.pop("checksum", None) not in (None, zlib.crc32(text)):
             return None
         named |= {name: tuple(named.get(name, ())) for name in ("addresses", "locks")}

@@ -26,6 +26,7 @@ _SILENCE, _SILENCES = 0.1, 5
 _LOOKUP_KEYS = 128  # a large request asks for so many at a time, and others get their turn in between
 _RUNNING_FOR = 60  # seconds for which a relay counts as running. It renews that after a third.
 _BATCH = 200
+_MOST_UPDATED = 5000  # records that may wait for a store that is down
 _LINGER = 0.02  # after a write, so that under load several replies share the next commit
 _UPGRADE_PAUSE = 0.01
 _REPAIR_PAUSE = 3600
@@ -44,9 +45,10 @@ class Store:
         self._is_stalled = False  # a write has failed, and only the upkeep tries again
         self._lingers_until = 0.0
         self._touched: set[str] = set()
+        self._updated: dict[str, Record] = {}  # by id. They are written when their use is noted.
         self._epoch: str | None = None
         self._just_forgot = False
-        self._is_alone = False  # no other relay uses the database
+        self.is_alone = False  # no other relay uses the database
         self._upgrade = Upgrade.UNDER_WAY  # until the database has said otherwise
         self._stale: WeakValueDictionary[str, Record] = WeakValueDictionary()  # found before a `forget`, and still held
         self._loop = asyncio.get_running_loop()
@@ -78,7 +80,7 @@ class Store:
         relays = None if self.faults else await self._read(lambda db: db.running_relays())
         if relays is not None:
             self._note_company(relays)
-        return bool(relays) and not self._is_alone
+        return bool(relays) and not self.is_alone
 
     async def find(self, addresses: list[str]) -> Found:
         """While no one else writes to the database, it is asked about each address only once."""
@@ -96,19 +98,27 @@ class Store:
             for address, records in in_the_database.items():
                 in_memory = found.get(address, ()) if records else ()  # or it would pass for the only claim
                 found[address] = [*(memory.get(one.id) or one for one in records), *in_memory]
-            if self._is_alone and is_still:
+            if self.is_alone and is_still:
                 memory.settle(set(batch) - unreadable, found)
         return found
 
     def _note_company(self, relays: list[str]) -> None:
-        self._is_alone = all(relay == self._name for relay in relays)
-        if not self._is_alone:
+        self.is_alone = all(relay == self._name for relay in relays)
+        if not self.is_alone:
             self._memory.settled.clear()
 
     def put(self, record: Record) -> None:
         self._memory.put(record)
         if not record.is_temporary and self._backlog.add(record):
             self._writer.submit(self._keep_writing)
+
+    def update(self, record: Record) -> None:
+        if record.id in self._stale:
+            return
+        self._memory.put(record)
+        if not record.is_temporary and len(self._updated) < _MOST_UPDATED:
+            self._updated[record.id] = record
+            self._touched.add(record.id)
 
     def touch(self, records: list[Record]) -> None:
         stale = self._stale
@@ -123,10 +133,10 @@ class Store:
         """Blocks until what is unwritten is written, or five seconds have passed."""
         for task in self._tasks:
             task.cancel()
-        touched = list(self._touched)
+        touched, updated = list(self._touched), list(self._updated.values())
         self._reader.stop(1)
         self._writer.submit(self._write_the_rest)
-        self._writer.submit(lambda db: touched and db.touch(touched, time.time()))
+        self._writer.submit(lambda db: touched and self._write_uses(db, touched, updated))
         self._writer.submit(lambda db: db.mark_running(self._name, 0))
         self._writer.stop(5)
         if self._backlog:
@@ -153,7 +163,7 @@ class Store:
                 answer.exception()  # or asyncio would log it as never retrieved
 
     def _write_batch(self, db: Backend) -> int:
-        """On the writer's thread, as are the next three. Returns how many replies it has written."""
+        """On the writer's thread, as are the next four. Returns how many replies it has written."""
         if batch := self._backlog.oldest(_BATCH):
             db.put(batch, time.time())
             self._backlog.remove_written(batch)
@@ -177,6 +187,14 @@ class Store:
     def _write_the_rest(self, db: Backend) -> None:
         while self._write_batch(db):
             pass
+
+    def _write_uses(self, db: Backend, touched: list[str], updated: list[Record]) -> list[str]:
+        """Returns the ids that the database does not have. Those records are not updated, as they may be forgotten."""
+        missing = db.touch(touched, time.time())
+        gone = set(missing)
+        for batch in batched([record for record in updated if record.id not in gone], _BATCH):
+            db.put(list(batch), time.time())
+        return missing
 
     def _mark_running(self, db: Backend) -> list[str]:
         """Tells other relays that this one may write what they are looking for, and returns all that are running."""
@@ -268,8 +286,12 @@ class Store:
     async def _note_uses(self) -> None:
         if not (touched := list(self._touched)):
             return
-        missing = await self._on_writer(lambda db: db.touch(touched, time.time()))
+        updated = list(self._updated.values())
+        missing = await self._on_writer(lambda db: self._write_uses(db, touched, updated))
+        for record in updated:
+            self._updated.pop(record.id, None)
         self._touched.difference_update(touched)
+        self._touched.update(self._updated)  # these have come meanwhile
         if missing and not self._just_forgot and await self._on_writer(lambda db: db.epoch()) == self._epoch:
             for record in filter(None, map(self._memory.get, missing)):  # the database was replaced under a live chat
                 self.put(record)

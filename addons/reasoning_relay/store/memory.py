@@ -16,7 +16,7 @@ def _cost(record: Record) -> int:
 
 
 class Memory:
-    is_complete, has_older = True, False
+    is_complete, is_alone, has_older = True, True, False
 
     def __init__(self, capacity: float = CAPACITY) -> None:
         self._capacity, self._size = capacity, 0
@@ -54,6 +54,8 @@ class Memory:
                 del records[min(records.values(), key=lambda one: one.created).id]
         while self._size > self._capacity and len(self._records) > 1:
             self.drop(next(iter(self._records)))
+
+    update = put
 
     def settle(self, addresses: Iterable[str], found: Found) -> None:
         """Notes those of the addresses for which it holds all that was found."""

@@ -5,7 +5,7 @@ from collections import defaultdict
 from ..core.dialects.chat.forms.text import Tags
 from ..core.exchange import Capture
 from ..core.healing.trials import lesson_as_rule
-from ..core.reasons import OWN_NOT_CARRIED, SET_THE_PROVIDER, UNPROVEN, explanation_of
+from ..core.reasons import NOT_SENT, OWN_NOT_CARRIED, UNKNOWN_THOUGHT, UNPROVEN, explanation_of
 from ..core.rules.policy import Target
 from .changes import is_bridged, messages_of, name_steps
 from .lines import entry
@@ -24,12 +24,20 @@ def losses(capture: Capture) -> list[str]:
         sentences.append("A filler went in its place." if is_filled else "The request went without it.")
         if had_its_own:
             sentences.append(OWN_NOT_CARRIED)
-        if capture.report.needs_provider and reason in UNPROVEN:
-            sentences.append(SET_THE_PROVIDER)
+        if reason == NOT_SENT or (capture.report.needs_provider and reason in UNPROVEN):
+            sentences.append(capture.report.advice_on_unsent)
         else:
             sentences.append(explanation_of(reason, may_reassure=not had_its_own and not _was_refused(capture)))
         lines += entry("LOST", " ".join(filter(None, sentences)))
     return lines
+
+
+def unknown_thoughts(capture: Capture) -> list[str]:
+    """Names the steps whose thoughts stayed behind. That is no loss, but a reader would wonder."""
+    steps = [step for step, verdict in enumerate(capture.report.verdicts, 1) if verdict.reason == UNKNOWN_THOUGHT]
+    if not steps:
+        return []
+    return entry("unknown", f"The thought of {name_steps(steps)} stayed behind. {explanation_of(UNKNOWN_THOUGHT)}")
 
 
 def _steps_sent_with_reasoning(capture: Capture) -> set[int]:

@@ -15,7 +15,7 @@ from ..core.report import Report, Verdict
 from ..core.requests.choosing import BROUGHT
 from ..core.text import format_size, printable
 from ..fixtures.format import SUFFIX
-from .advice import lessons, losses
+from .advice import lessons, losses, unknown_thoughts
 from .changes import changes
 from .lines import content_of, entry, reasoning_of, unescaped
 from .story import headline
@@ -51,7 +51,8 @@ def opening_of(capture: Capture) -> list[str]:
     """What the relay did, what to do about it, and how to save the conversation."""
     name, _, about = capture.source.partition("\n")
     lines = (entry("fixture", name) if name else []) + (entry("about", about) if about else [])
-    lines += entry("changed", "\n".join(changes(capture)) or "nothing") + losses(capture) + lessons(capture)
+    lines += entry("changed", "\n".join(changes(capture)) or "nothing")
+    lines += losses(capture) + unknown_thoughts(capture) + lessons(capture)
     if name or capture.task or is_temporary(capture.sent.headers):
         return lines
     loop = capture.report.loop[:8]

@@ -89,7 +89,11 @@ def lesson_in(history: History, matches: list[Match]) -> Lesson:
     """That of the newest reply which is surely this conversation's own."""
     for match in reversed(matches):
         reply = match.replies[-1] if match.replies else None
-        if reply and history.is_from_this_model(reply.record) and (match.is_secret or _all_agree(history, match)):
+        if (
+            reply
+            and history.is_from_this_model(reply.record)
+            and (match.has_unguessable_key or _all_agree(history, match))
+        ):
             lesson = _parsed(reply.contents.lesson)
             if lesson.chat_size and history.size < lesson.chat_size:
                 return replace(lesson.without_guess(), given_up=0, chat_size=0)

@@ -194,9 +194,11 @@ def _has_what_the_label_caused(exchange: Exchange) -> bool:
 
 def _body_under(lesson: Lesson, exchange: Exchange) -> Object:
     old, clocks = exchange.plan, exchange.history.clocks
-    plan, history = read_request(old.request, old.client_dialect, old.document, old.book, lesson, clocks)
+    plan, history = read_request(
+        old.request, old.client_dialect, old.document, old.book, lesson, clocks, old.target.fingerprint
+    )
     has_other_messages = len(history.replies) != len(exchange.history.replies)
-    if has_other_messages and not plan.policy[UNTOUCHED]:  # which is change enough
+    if has_other_messages:  # which is change enough
         return plan.body
     return restore(plan, history, exchange.recall).body
 

@@ -107,7 +107,7 @@ def conversation_keys(plan: Plan, history: History, matches: list[Match]) -> lis
         return []
     if history.scope.chat:
         return [digest(history.scope.secret, history.scope.chat, history.source)]
-    proven = [match.replies[-1].record.id for match in matches if match.replies and match.is_secret]
+    proven = [match.replies[-1].record.id for match in matches if match.replies and match.has_unguessable_key]
     return [digest(id, history.source) for id in proven[-1:]]
 
 

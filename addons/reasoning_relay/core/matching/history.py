@@ -47,15 +47,13 @@ class History:
         # A gateway can have the provider in its path, so the path counts as part of the model.
         path = target.path.rstrip("/")
         self.source = digest(target.host.lower(), str(target.port), path, target.model, size=16)
-        self.model_address = digest("model", self.source)
-        self.connection_address = scope.connection(path)
         # The client asks for more of its last message, and will join the two.
         self.continues = bool(messages) and messages[-1].role == "assistant" and not messages[-1].calls
         self.replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
         spoken = [at for at in self.replies if messages[at].says_something] if brought else []
         brought = brought if len(brought) == len(spoken) else with_neighbours_joined(brought)
         self.brought = dict(zip(spoken, brought, strict=True)) if len(spoken) == len(brought) else {}
-        self.brings_thoughts = any(one.text for one in brought)
+        self.brings_thoughts = any(one.form for one in brought)
 
     def is_from_this_model(self, record: Record) -> bool:
         return record.source == self.source

@@ -3,7 +3,7 @@
 | Key         | Made from                                                                        |
 |-------------|----------------------------------------------------------------------------------|
 | Its thought | The text that the client was shown, unless that is short enough to guess         |
-| Call id     | The scope, an unguessable id and the call; a finished turn's question must agree |
+| Call id     | The scope, an unguessable id and the call; in a finished turn more must agree    |
 | Chat id     | The scope, the forwarded chat id, the question and the position                  |
 | Same inputs | The scope, and all that the reply was made from                                  |
 """
@@ -19,9 +19,9 @@ from itertools import accumulate, pairwise
 from ..dialects.inline import Pairs
 from ..model import Call, Message, Thoughts
 from ..open_webui.replies import parsed_arguments, without_code_output, without_markup, without_spaces
-from ..open_webui.thoughts import DETAILS, Brought
+from ..open_webui.thoughts import DETAILS, Brought, are_details
 from .clock import SystemPrompt
-from .record import Contents
+from .record import Contents, Record
 from .scope import Scope, digest
 
 THOUGHT, CALL_ID, CHAT_ID, SAME_INPUTS, TICKET = "its thought", "call id", "chat id", "same inputs", "ticket"
@@ -29,6 +29,8 @@ LONG_THOUGHT = 200  # bytes, spaces aside: too long to guess
 _OPENING = 100  # bytes of an answer, spaces aside
 _ADDRESS = 24  # hex digits of a digest that the store gets. The rest is the secret.
 _WORD = re.compile(r"[A-Za-z0-9]{8,}")
+_HEX = re.compile(r"[0-9a-f]*[a-f][0-9a-f]*|[0-9A-F]*[A-F][0-9A-F]*")
+_EARLIER_HINT, _THOUGHT_HINT = slice(2, 4), slice(12, 14)  # where a record's hints have these, in hex digits
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -37,6 +39,7 @@ class Key:
     proof: str  # what reports call it
     address: str  # finds the record
     secret: str  # opens it
+    may_be_a_digest: bool = False  # a call id that a provider could have made from the call alone
 
 
 @dataclass(slots=True)
@@ -71,8 +74,8 @@ def _hash(words: str) -> str:
     return hashlib.sha256(words.encode("utf-8", "surrogatepass")).hexdigest()
 
 
-def _key(proof: str, made: str) -> Key:
-    return Key(proof, made[:_ADDRESS], made[_ADDRESS:])
+def _key(proof: str, made: str, may_be_a_digest: bool = False) -> Key:
+    return Key(proof, made[:_ADDRESS], made[_ADDRESS:], may_be_a_digest)
 
 
 def ticket_key(ticket: str) -> Key:
@@ -100,6 +103,11 @@ class Step:
         self.has_long_thought = len(thought) >= LONG_THOUGHT
         self.other_thoughts = {form: one for form, one in message.thoughts.items() if form != brought.form}
 
+    @property
+    def has_details(self) -> bool:
+        """Whether the message has reasoning in a form of its provider's own, such as `reasoning_details`."""
+        return any(are_details(form) and not thought.is_blank for form, thought in self.other_thoughts.items())
+
     def at(self, place: Place) -> "Step":
         return Step(self.scope, place, self.message, self._tags, self.brought)
 
@@ -118,7 +126,8 @@ class Step:
         for call in self.message.calls:
             if is_unguessable(call.id, call.name):
                 of_the_call = self.answer if len(self.message.calls) == 1 else _digest_of_calls([call])
-                keys.append(_key(CALL_ID, _hash(f"call {self.scope.secret} {of_the_call} {call.id}")))
+                made = _hash(f"call {self.scope.secret} {of_the_call} {call.id}")
+                keys.append(_key(CALL_ID, made, could_be_a_digest(call.id, call.name)))
         return keys
 
     @property
@@ -203,10 +212,30 @@ class Step:
                 return True
         return False
 
+    # Hints: a byte for each part of a reply. Most look-alikes differ in one, but a byte confirms no guess.
+
     def hints(self, prior: str) -> list[str]:
         place = self.place
         parts = place.question, place.earlier, place.system.without_clocks, place.tools, prior, place.documents
-        return [_hash(f"hint {self.scope.secret} {part}")[:2] for part in parts]
+        return [*map(self._hint, parts), self._hint_of_the_thought]
+
+    def _hint(self, part: str) -> str:
+        return _hash(f"hint {self.scope.secret} {part}")[:2]
+
+    @cached_property
+    def _hint_of_the_thought(self) -> str:
+        """It is made without the scope, so that it outlasts a new API key."""
+        return _hash(f"thought hint {self.answer} {self.thought.secret}")[:2]
+
+    def may_have_the_thought_of(self, record: Record) -> bool:
+        if self.has_long_thought:
+            return self.thought.address in record.addresses
+        if not self.thought.address:
+            return not record.shown_as
+        return record.hints[_THOUGHT_HINT] == self._hint_of_the_thought
+
+    def may_have_the_history_of(self, record: Record) -> bool:
+        return record.hints[_EARLIER_HINT] == self._hint(self.place.earlier)
 
     # The answer.
 
@@ -221,6 +250,11 @@ class Step:
         """A digest of its calls, or else of its text. It outlasts the ways in which clients respell them."""
         calls = self.message.calls
         return _digest_of_calls(calls) if calls else hashlib.sha256(b"text " + self.text).hexdigest()[:32]
+
+    @property
+    def has_long_answer(self) -> bool:
+        """Whether it is a text too long for two replies to share by chance."""
+        return not self.message.calls and len(self.text) >= LONG_THOUGHT
 
     @property
     def opening(self) -> str:
@@ -245,10 +279,19 @@ def _digest_of_calls(calls: Sequence[Call]) -> str:
 
 def is_unguessable(id: str, name: str) -> bool:
     """Whether an id holds a random run, as opposed to names, counters and timestamps. When in doubt, it does not."""
-    return any(map(_is_random, _WORD.findall(id[:200].replace(name, "_") if len(name) > 3 else id[:200])))
+    return bool(_random_runs(id[:200], name[:200]))
+
+
+def could_be_a_digest(id: str, name: str) -> bool:
+    """Whether all that looks random in an id is hex, as a hash of the call would be."""
+    return all(map(_HEX.fullmatch, _random_runs(id[:200], name[:200])))
 
 
 @lru_cache(4096)  # each id comes again at every step of its chat
+def _random_runs(id: str, name: str) -> tuple[str, ...]:
+    return tuple(filter(_is_random, _WORD.findall(id.replace(name, "_") if len(name) > 3 else id)))
+
+
 def _is_random(word: str) -> bool:
     if word.isdigit():
         return len(word) >= 17 and not word.startswith(("1", "20"))  # 64 random bits, and no clock

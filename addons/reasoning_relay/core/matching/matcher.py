@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from .. import reasons
+from ..model import text_of
 from ..offload import let_other_threads_run
 from ..open_webui.replies import results_of_fused_steps, without_spaces
-from ..open_webui.thoughts import DETAILS
 from ..wire.jsontext import hash_value
 from .history import History
-from .keys import CALL_ID, CHAT_ID, SAME_INPUTS, THOUGHT, Inputs, Key, Step, signature_addresses, ticket_key
+from .keys import CALL_ID, CHAT_ID, SAME_INPUTS, Inputs, Key, Step, signature_addresses, ticket_key
+from .placing import unopened_record_of
 from .record import TWINS, Found, Opened, Record
 from .scope import digest
 
@@ -23,15 +24,19 @@ _DIFFERENCES = (
 
 @dataclass(slots=True)
 class Match:
-    why: str  # the proof, or why the message gets no stored reasoning
+    """What the store knows of one assistant message."""
+
+    proof: str = ""  # the name of the key that has opened its reply
     replies: Sequence[Opened] = ()  # several if the client has merged their calls into one message
     twins: Sequence[Opened] = ()  # others that the same key has opened
-    is_secret: bool = False  # no stranger could have the key by chance
-    is_withheld: bool = False  # the user has edited or deleted the thought
+    has_unguessable_key: bool = False  # no stranger could have the key by chance
+    why_missed: str = ""  # set if no key has opened a reply
+    unopened: Record | None = None  # its record, if that is known all the same
+    is_as_shown: bool = False  # the message has the thought that its reply has shown, or neither has one
 
     @property
-    def usable(self) -> Sequence[Opened]:
-        return () if self.is_withheld else self.replies
+    def record(self) -> Record | None:
+        return self.replies[-1].record if self.replies else self.unopened
 
 
 type Fallback = Callable[[Step, str, Sequence[Match]], Match | None]  # it also gets `prior`, and the earlier matches
@@ -57,8 +62,15 @@ class Search:
         for address in step.best_addresses():
             if len(self.found.get(address, ())) != 1:
                 return False
-        may_be_another_models = step.thought.address and not (step.has_long_thought or step.call_keys)
-        return not (may_be_another_models or self.as_fused(step))
+        if not step.has_long_thought and not self._is_likely_to_open(step):
+            return False
+        return not self.as_fused(step)
+
+    def _is_likely_to_open(self, step: Step) -> bool:
+        """For a message with no long thought. If its one record stays shut, other addresses must find or place it."""
+        if step.call_keys:
+            return self.history.is_in_the_running_turn(step) or self._by_call_ids(step) is not None
+        return not step.thought.address
 
     def all_addresses(self, steps: Sequence[Step]) -> list[str]:
         addresses = []
@@ -82,48 +94,30 @@ class Search:
             prior = priors[-1]
             inputs = step.inputs(prior, self.history.next_place.documents)
             match = self._by_secret(step) or self._by_fused_inputs(step, prior) or self._by_inputs(step, inputs)
-            match = match or (fallback and fallback(step, prior, matches)) or Match(self._why_missed(step, prior))
+            match = match or (fallback and fallback(step, prior, matches)) or self._missed(step, prior)
             if match.replies and match.replies[-1].contents.is_continued:
                 match = self._with_first_half(step, match)
+            if writer := self._other_model_that_wrote(step, match):
+                match = Match(why_missed=reasons.ANOTHER_MODEL, unopened=writer)
             priors.append(self._prior_after(step, match, inputs, prior))
             matches.append(_unless_used(match, self._used))
         return matches, priors
 
-    def has_another_models_thought(self, step: Step, match: Match) -> bool:
-        """A short thought has no address, as whoever has the store could test guesses at it. So its answer tells."""
-        if step.has_long_thought:
-            return match.why != THOUGHT and self._has_only_other_models(step.thought.address)
-        is_accounted_for = match.is_secret or any(one.contents.shown == step.thought.address for one in match.replies)
-        if is_accounted_for or not step.thought.address:
-            return False
-        records = self.found.get(step.exchange_address, ())
-        return not (all(map(self.history.is_from_this_model, records)) or self._may_be_its_own(step, match))
+    def _other_model_that_wrote(self, step: Step, match: Match) -> Record | None:
+        """Another model's record with the message's thought, if that would pass for an edit of this model's twin."""
+        if (
+            match.proof not in (SAME_INPUTS, CHAT_ID)
+            or not step.thought.address
+            or has_the_thought_of(step, match.replies)
+        ):
+            return None
+        record = unopened_record_of(step, self.history, self.found)
+        is_anothers = record and step.may_have_the_thought_of(record) and not self.history.is_from_this_model(record)
+        return record if is_anothers else None
 
-    def _may_be_its_own(self, step: Step, match: Match) -> bool:
-        """Whether this model may have given that answer too, under a prompt or an API key that has changed since."""
-        to_this_question = self.found.get(step.exchange_address, [])
-        in_this_scope = self.found.get(step.answer_address, [])  # a filter may have changed its question
-        if step.call_keys:  # a reply in this scope would have been found by its id
-            if any(key.address in self.found for key in step.call_keys):
-                return True
-            ruled_out = {one.id for one in in_this_scope}
-        elif max(len(to_this_question), len(in_this_scope)) >= TWINS:  # more may be out of sight
-            return True
-        else:
-            ruled_out = {one.record.id for one in match.twins}  # these are open, and have shown another thought
-        own = [one.id for one in (*to_this_question, *in_this_scope) if self.history.is_from_this_model(one)]
-        return any(id not in ruled_out and id not in self._used for id in own)
-
-    def _has_only_other_models(self, address: str) -> bool:
-        records = self.found.get(address, ())
-        return bool(records) and not any(map(self.history.is_from_this_model, records))
-
-    def has_outdated_details(self, step: Step) -> bool:
-        """For a message that no key has opened: its details are a stored reply's, and do not hold its thought."""
-        thoughts = step.message.thoughts
-        if not (self.history.is_open_webui and any(map(self.found.get, signature_addresses(thoughts)))):
-            return False
-        return not step.brought.text or without_spaces(thoughts[DETAILS].text) != without_spaces(step.brought.text)
+    def _missed(self, step: Step, prior: str) -> Match:
+        unopened = unopened_record_of(step, self.history, self.found)
+        return Match(why_missed=self._why_missed(step, prior), unopened=unopened)
 
     def _by_secret(self, step: Step) -> Match | None:
         """The best key comes first. No key counts while the store cannot be read, as a rival claim may be hidden."""
@@ -140,13 +134,13 @@ class Search:
         return self._by_key(step, chat_key) if chat_key else None
 
     def _by_key(self, step: Step, key: Key) -> Match | None:
-        opened = _with_its_answer(step, self._open(key)) if key.proof == CHAT_ID else self._open(key)
+        opened = _alike(step, self._open(key)) if key.proof == CHAT_ID else self._open(key)
         if len(opened) == 1:
-            return Match(key.proof, opened, (), is_secret=True)
+            return Match(key.proof, opened, (), has_unguessable_key=True)
         if not opened or self._is_void(key, opened):
             return None
         *twins, best = self._best_last(step, opened)
-        return Match(key.proof, [best], twins, is_secret=True)
+        return Match(key.proof, [best], twins, has_unguessable_key=True)
 
     def _by_call_ids(self, step: Step) -> Match | None:
         """They lead to several replies if the client has merged those into one message."""
@@ -155,10 +149,16 @@ class Search:
             for key in step.call_keys
             if (match := self._by_key(step, key)) and self._agrees_with_the_question(step, match.replies[0])
         ]
-        if len(matches) <= 1:
-            return matches[0] if matches else None
-        replies = {match.replies[0].record.id: match.replies[0] for match in matches}
-        return Match(CALL_ID, list(replies.values()), matches[-1].twins, is_secret=True)
+        if not matches:
+            return None
+        replies = list({match.replies[0].record.id: match.replies[0] for match in matches}.values())
+        if self.needs_its_thought(step) and not (step.thought.address and has_the_thought_of(step, replies)):
+            return None
+        return Match(CALL_ID, replies, matches[-1].twins, has_unguessable_key=True)
+
+    def needs_its_thought(self, step: Step) -> bool:
+        """Whether its call ids prove nothing alone. If they are digests, all who make that call get the same."""
+        return all(key.may_be_a_digest for key in step.call_keys) and not self.history.is_in_the_running_turn(step)
 
     def _agrees_with_the_question(self, step: Step, reply: Opened) -> bool:
         """An id may be a hash of the call, so it takes the question too. But in mid-turn that may be rewritten."""
@@ -174,7 +174,7 @@ class Search:
         for key_of in (step.exact_key, step.prompt_key):
             for one in inputs:
                 opened = [reply for reply in self._open(key_of(one)) if step.was_made_from(reply.contents, [one])]
-                if opened := _with_its_answer(step, opened):
+                if opened := _alike(step, opened):
                     *twins, best = self._best_last(step, opened)
                     return Match(SAME_INPUTS, [best], twins)
         return None
@@ -217,7 +217,7 @@ class Search:
     def _prior_after(self, step: Step, match: Match, inputs: list[Inputs], prior: str) -> str:
         """Reasoning that was made from the same inputs adds nothing. So a new twin does not undo later matches."""
         added = []
-        for reply in match.replies if match.is_secret else ():
+        for reply in match.replies if match.has_unguessable_key else ():
             is_new = not step.was_made_from(reply.contents, inputs)
             if is_new and reply.thoughts and self.history.is_from_this_model(reply.record):
                 added.append(reply.reasoning_digest)
@@ -232,11 +232,10 @@ class Search:
     def _why_missed(self, step: Step, prior: str) -> str:
         if not self.is_complete:
             return reasons.STORE_DOWN
-        if claims := max((len(self.found.get(key.address, ())) for key in step.call_keys), default=0):
-            return reasons.SAME_CALL_ID if claims > 1 else reasons.QUESTION_DIFFERS
-        if self._has_only_other_models(step.exchange_address) and not step.thought.address:
-            return reasons.ANOTHER_MODEL
-        alike = self.found.get(step.exact_address) or self.found.get(step.answer_address)
+        claims = max((self.found.get(key.address, []) for key in step.call_keys), key=len, default=[])
+        if len(claims) > 1:
+            return reasons.SAME_CALL_ID
+        alike = claims or self.found.get(step.exact_address) or self.found.get(step.answer_address)
         if not alike:
             return reasons.NEVER_SEEN
         ours = step.hints(prior)
@@ -245,13 +244,23 @@ class Search:
 
 
 def is_proven_without_its_question(step: Step, match: Match) -> bool:
-    return match.why == CALL_ID and any(reply.contents.question != step.place.question for reply in match.replies)
+    return match.proof == CALL_ID and any(reply.contents.question != step.place.question for reply in match.replies)
 
 
-def _with_its_answer(step: Step, opened: list[Opened]) -> list[Opened]:
-    """Those with this very answer, or else with the longest opening that fits."""
+def has_the_thought_of(step: Step, replies: Sequence[Opened]) -> bool:
+    """Whether the message has the thought that these replies have shown. Open WebUI joins those of merged replies."""
+    if "".join([reply.contents.shown for reply in replies]) == step.thought.address:
+        return True
+    joined = "".join([text_of(reply.thoughts) for reply in replies])
+    return bool(step.thought.address) and without_spaces(joined) == without_spaces(step.brought.text)
+
+
+def _alike(step: Step, opened: list[Opened]) -> list[Opened]:
+    """Those with this very answer, or else with this very thought, or else with the longest opening that fits."""
     if exact := [one for one in opened if step.answer in one.contents.answers]:
         return exact
+    if step.thought.address and (same := [one for one in opened if one.contents.shown == step.thought.address]):
+        return same
     alike = [one for one in opened if step.begins_like(one.contents)]
     longest = max((len(one.contents.opening) for one in alike), default=0)
     return [one for one in alike if len(one.contents.opening) == longest]
@@ -262,7 +271,7 @@ def _unless_used(match: Match, used: set[str]) -> Match:
     ids = [reply.record.id for reply in match.replies]
     if not used.isdisjoint(ids):
         unused = [reply for reply in match.replies if reply.record.id not in used]
-        match = replace(match, replies=unused) if unused else Match(reasons.PART_OF_AN_EARLIER)
+        match = replace(match, replies=unused) if unused else Match(why_missed=reasons.PART_OF_AN_EARLIER)
     used.update(ids)
     return match
 

@@ -38,7 +38,6 @@ class Contents:
     made_from: Sequence[str] = ()  # digests of its inputs: as they were, and without the clock
     utc_offsets: Sequence[int] = ()  # those of the clocks in its system prompt
     question: str = ""  # a digest of it. Empty if the provider held the start of the turn.
-    was_labelled: bool = False  # its connection had been served the label
     is_continued: bool = False  # the user pressed Continue for it. The client may join it to the reply before.
     earlier: Object = field(default_factory=dict)  # the reasoning of that, or of steps that a client may fuse it with
     replaces: Sequence[str] = ()  # the ids of the records of an older format that it is a copy of
@@ -60,22 +59,40 @@ class Record:
     chat: str
     payload: bytes  # its sealed contents
     locks: tuple[str, ...] = ()
-    hints: str = ""  # a byte for each part of its inputs: enough to explain a miss, and too little to test a guess
+    hints: str = ""  # a byte for each part of its inputs, and one for its thought: too little to test a guess
     shown_as: str = ""  # that of its Reply
     had_reasoning: bool = False
-    client_brings: bool | None = None  # whether its request showed that the connection brings thoughts, or does not
+    fingerprint: str = ""  # that of its Reply, if a rule names it
     older: Object | None = field(default=None, hash=False)  # set if an earlier release wrote it; see older/
     is_temporary: bool = False  # it stays in memory
     opened: dict[str, "Opened"] = field(default_factory=dict, compare=False, repr=False)  # by secret; never stored
+
+    @cached_property
+    def mark(self) -> str:
+        """The address that it gains once its thought has come back. Being an address, other relays can look it up."""
+        return self.id[::-1]
+
+    @property
+    def is_marked(self) -> bool:
+        return self.addresses[-1] == self.mark
+
+    def marked(self) -> "Record":
+        return replace(self, addresses=(*self.addresses, self.mark), opened={})
 
     def open(self, secret: str) -> "Opened | None":
         """None if the secret fits none of its locks, or the record is damaged."""
         opened = self.opened.get(secret)
         if not opened and (data := unseal(self.payload, self.locks, secret)):
             by_other_secrets = list(self.opened.values())
-            opened = by_other_secrets[0] if by_other_secrets else Opened(self, Contents(**json.loads(data)))
+            opened = by_other_secrets[0] if by_other_secrets else Opened(self, _contents_in(data))
             self.opened[secret] = opened
         return opened
+
+
+def _contents_in(data: bytes) -> Contents:
+    named = json.loads(data)
+    named.pop("was_labelled", None)  # release 0.3 wrote it
+    return Contents(**named)
 
 
 class Opened:
@@ -85,7 +102,6 @@ class Opened:
         self.record, self.contents = record, contents
         self.thoughts: Thoughts = thoughts_from(contents.reasoning)
         self.text_size = size_of(self.thoughts)
-        self.steps_when_last_brought = 0  # how long its running loop was when its thought last came back; never stored
 
     @cached_property
     def size(self) -> int:
@@ -122,6 +138,10 @@ class Records(Protocol):
         """False while part of the store cannot be read, so that a reply's twin may be out of sight."""
 
     @property
+    def is_alone(self) -> bool:
+        """Whether no other relay uses the database, so that no record can have changed there."""
+
+    @property
     def has_older(self) -> bool:
         """Whether it may hold records that an earlier release wrote."""
 
@@ -132,6 +152,9 @@ class Records(Protocol):
 
     def put(self, record: Record) -> None:
         """Findable at once. It replaces a record with the same id."""
+
+    def update(self, record: Record) -> None:
+        """Replaces the record with the same id, unless that has been forgotten meanwhile."""
 
     def touch(self, records: list[Record]) -> None: ...
 

@@ -55,7 +55,3 @@ class Scope:
         secret = digest("scope", account, user.strip().lower(), size=32)
         chat_secret = digest("chat", secret, chat.strip().lower(), size=32) if chat else ""
         return Scope(account, secret, chat_secret, id_digest(user), id_digest(chat))
-
-    def connection(self, chat_path: str) -> str:
-        """An address that stands for one of Open WebUI's connections, whoever uses it."""
-        return digest("connection", self.account, chat_path.rstrip("/"))

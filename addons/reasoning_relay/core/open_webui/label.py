@@ -1,12 +1,14 @@
 """The label: a model whose entry in the model list says `"provider": "llama.cpp"` gets its thoughts sent back."""
 
 from ..dialects import DIALECTS
+from ..dialects.chat import FIELD, STRIP
 from ..model import Json, Object, Request
 from ..rules.policy import LABEL, TURNS, UNTOUCHED, Policy, RuleBook, Target
 from ..wire import limits
 from ..wire.inflate import inflate_whole
 from ..wire.jsontext import loads, mapping, string, to_bytes
 from .headers import may_be_open_webui
+from .thoughts import LABELS_FIELD
 
 _LIST, _LIST_OF_VOICES = "/models", "/audio/models"
 # It hides these itself, but only if the connection's URL has this very host. A base URL has the relay's.
@@ -18,7 +20,7 @@ def asks_for_models(request: Request) -> bool:
     return path.endswith(_LIST) and not path.endswith(_LIST_OF_VOICES) and may_be_open_webui(request.headers)
 
 
-def chat_path_beside(request: Request) -> str:
+def _chat_path_beside(request: Request) -> str:
     """Where the connection that asks for this list sends its chats."""
     return request.path.rstrip("/").removesuffix(_LIST) + DIALECTS["chat"].endpoint
 
@@ -26,6 +28,11 @@ def chat_path_beside(request: Request) -> str:
 def gets_the_label(policy: Policy) -> bool:
     """Not if the relay would pass its thoughts on unread, or drop them all."""
     return policy[LABEL] and not policy[UNTOUCHED] and policy[TURNS] != "none"
+
+
+def reads_the_labels_field(policy: Policy) -> bool:
+    """Whether the host may take a thought as Open WebUI sends it."""
+    return policy[FIELD] in (None, LABELS_FIELD) and LABELS_FIELD not in policy[STRIP]
 
 
 def labelled(request: Request, body: bytes, coding: str, book: RuleBook) -> bytes | None:
@@ -40,11 +47,12 @@ def labelled(request: Request, body: bytes, coding: str, book: RuleBook) -> byte
     if not isinstance(entries, list):
         return None
     book = book.about(LABEL, UNTOUCHED, TURNS)
-    chat_path = chat_path_beside(request)
+    chat_path = _chat_path_beside(request)
 
     def with_label(entry: Json) -> Json:
         target = Target(request.host, request.port, chat_path, _id_of(entry))
-        if not target.model or not gets_the_label(book.policy(target)):
+        # A pipeline may pass the request on to any host, where the relay cannot take the thoughts out again.
+        if not target.model or entry.get("pipeline") or not gets_the_label(book.policy(target)):
             return entry
         return {"status": None} | entry | {"provider": "llama.cpp"}  # with no status it would show as loaded
 

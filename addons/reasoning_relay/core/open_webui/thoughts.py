@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 from ..dialects.base import split_content
 from ..dialects.chat.forms.blocks import is_chunk
-from ..dialects.chat.forms.text import TEXT_FIELDS
+from ..dialects.chat.forms.text import TEXT_FIELDS, Tags
 from ..model import Json, Object
 from ..wire.jsontext import mapping, objects, string
 
 TICKET_PREFIX = "rrt_"
 # It adds these on Continue, if the connection's Provider is set to llama.cpp.
 CONTINUE_FLAGS = ("continue_final_message", "add_generation_prompt")
-_LABELS_FIELD, DETAILS = "reasoning_content", "reasoning_details"
+LABELS_FIELD, DETAILS = "reasoning_content", "reasoning_details"
 
 
 @dataclass(slots=True)
@@ -24,12 +24,17 @@ class Brought:
     """What came on one assistant message."""
 
     text: str = ""  # its thought
-    form: str = ""  # the field that held it
+    form: str = ""  # the field that held it, or that holds a blank in its place
     tickets: Sequence[str] = ()
     follows_a_reply: bool = False  # no question or result stands between them
 
 
 NOTHING = Brought()
+
+
+def are_details(form: str) -> bool:
+    """Whether it is a form that Open WebUI keeps as the provider gave it, and that its editor does not change."""
+    return form not in TEXT_FIELDS and form != Tags.name
 
 
 def brought_in(items: list[Json]) -> list[Brought]:
@@ -41,7 +46,7 @@ def brought_in(items: list[Json]) -> list[Brought]:
         elif _says_something(item):
             found.append(_brought_on(item, follows_a_reply))
             follows_a_reply = True
-    return found if any(one.text or one.tickets for one in found) else []
+    return found if any(one.form or one.tickets for one in found) else []
 
 
 def _brought_on(item: Object, follows_a_reply: bool) -> Brought:
@@ -49,7 +54,8 @@ def _brought_on(item: Object, follows_a_reply: bool) -> Brought:
     for field in TEXT_FIELDS:
         if (text := string(item.get(field))) and not text.isspace():
             return Brought(text, field, tickets, follows_a_reply)
-    return Brought("", "", tickets, follows_a_reply)
+    has_a_blank = string(item.get(LABELS_FIELD)).isspace()
+    return Brought("", LABELS_FIELD if has_a_blank else "", tickets, follows_a_reply)
 
 
 def with_neighbours_joined(brought: Sequence[Brought]) -> list[Brought]:
@@ -70,8 +76,15 @@ def _says_something(item: Object) -> bool:
 
 def _is_only_a_thought(item: Json) -> bool:
     """It was stopped while reasoning. Without the label, Open WebUI leaves such a message out."""
-    has_one = isinstance(item, dict) and _LABELS_FIELD in item and item.get("role") == "assistant"
+    has_one = isinstance(item, dict) and LABELS_FIELD in item and item.get("role") == "assistant"
     return has_one and not _says_something(item)
+
+
+def stopped_thought(items: list[Json]) -> str:
+    """The thought that a request ends with, if Continue was pressed after Stop. Open WebUI will add the next to it."""
+    last = mapping(items[-1]) if items else {}
+    is_only_a_thought = last.get("role") == "assistant" and not _says_something(last)
+    return _brought_on(last, follows_a_reply=False).text if is_only_a_thought else ""
 
 
 def without_lone_thoughts(body: Object, may_continue: bool) -> Object:
@@ -90,9 +103,9 @@ def without_what_the_label_caused(body: Object) -> Object:
     if not body.keys().isdisjoint(CONTINUE_FLAGS):
         body = _without(body, CONTINUE_FLAGS)
     body = without_lone_thoughts(body, may_continue=False)
-    if not any(_LABELS_FIELD in item for item in objects(body["messages"])):
+    if not any(LABELS_FIELD in item for item in objects(body["messages"])):
         return body
-    items = [_without(item, [_LABELS_FIELD]) if isinstance(item, dict) else item for item in body["messages"]]
+    items = [_without(item, [LABELS_FIELD]) if isinstance(item, dict) else item for item in body["messages"]]
     return body | {"messages": items}
 
 

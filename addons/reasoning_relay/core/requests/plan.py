@@ -10,6 +10,7 @@ from ..matching.history import History
 from ..matching.scope import Scope
 from ..model import Object, Request
 from ..open_webui.headers import may_be_open_webui
+from ..open_webui.label import reads_the_labels_field
 from ..open_webui.thoughts import (
     CONTINUE_FLAGS,
     Brought,
@@ -62,19 +63,23 @@ def document_of(request: Request) -> Document:
 
 
 def read_request(
-    request: Request, dialect: Dialect, document: Document, book: RuleBook, lesson: Lesson, clocks: Clocks
+    request: Request,
+    dialect: Dialect,
+    document: Document,
+    book: RuleBook,
+    lesson: Lesson,
+    clocks: Clocks,
+    fingerprint: str = "",
 ) -> tuple[Plan, History]:
     body = without_tickets(document.value, dialect.history_key)
     brought = brought_in(dialect.items(document.value) or [])
-    target = Target(request.host, request.port, request.path, dialect.model(body, request.path))
+    target = Target(request.host, request.port, request.path, dialect.model(body, request.path), fingerprint)
     policy = book.policy(target, lesson.rule)
     marker = policy[ACCOUNT_AFTER]
     scope = Scope.of(request, project=request.path.partition(marker)[2].partition("/")[0] if marker else "")
     plan = Plan(request, document, body, dialect, dialect, None, body, brought, [], scope, target, book, lesson, policy)
-    if lesson.without_label:
-        body = without_what_the_label_caused(body)
-    elif dialect is DIALECTS["chat"] and may_be_open_webui(request.headers) and not policy[UNTOUCHED]:
-        body = without_lone_thoughts(body, may_continue=not policy[LEAVE_OUT].get(CONTINUE_FLAGS[0]))
+    if dialect is DIALECTS["chat"] and may_be_open_webui(request.headers):
+        body = _without_what_the_label_harms(plan)
     body, notes = with_settings_fitted(dialect, body, policy)
     plan = _bridged(plan if body is plan.body else replace(plan, body=body, notes=notes))
     history = _history_of(plan, clocks)
@@ -83,6 +88,16 @@ def read_request(
         return plan, history
     plan = replace(plan, body=body, notes=[*plan.notes, *notes])
     return plan, _history_of(plan, clocks)
+
+
+def _without_what_the_label_harms(plan: Plan) -> Object:
+    """Open WebUI's body, less what it sends only because of the label or the Provider setting, and must not go on."""
+    body, policy = plan.body, plan.policy
+    if not policy[UNTOUCHED]:
+        return without_lone_thoughts(body, may_continue=not policy[LEAVE_OUT].get(CONTINUE_FLAGS[0]))
+    # With the relay switched off, that setting is of use only before a host that reads the label's field.
+    is_of_use = not plan.lesson.without_label and reads_the_labels_field(plan.book.shipped_policy(plan.target))
+    return body if is_of_use else without_what_the_label_caused(body)
 
 
 def _bridged(plan: Plan) -> Plan:

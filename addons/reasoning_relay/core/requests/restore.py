@@ -6,20 +6,21 @@ from dataclasses import dataclass
 from ..matching.history import History
 from ..matching.recall import Recall
 from ..model import Json, Object, Thoughts
-from ..reasons import NO_ROOM, PREFIX_CHANGED, REFUSED
+from ..reasons import NO_ROOM, REFUSED
 from ..report import Verdict
 from ..rules.policy import PREFIX_BOUND, SET, SET_IF_THINKING, UNTOUCHED
-from .choosing import Chooser, as_sent, how_it_was_sent
+from .cases import Case, cases_of
+from .choosing import Chooser
 from .mend import with_rule_fields, without_thinking_if_forced, without_thinking_if_lost
 from .plan import Plan
 from .prefix import Prefix
-
-_GIVEN_UP = (PREFIX_CHANGED, REFUSED, NO_ROOM)
+from .untouched import AsSent, how_it_was_sent
 
 
 @dataclass(frozen=True, slots=True)
 class Restored:
     body: Object  # the very object that came in, if nothing changed
+    cases: list[Case]  # this and the next two have an entry for each assistant message
     verdicts: list[Verdict]
     carried: list[tuple[int, Thoughts]]  # where each assistant message now starts, and its reasoning
     notes: list[str]
@@ -29,15 +30,16 @@ class Restored:
 
 def restore(plan: Plan, history: History, recall: Recall) -> Restored:
     dialect, body, policy = plan.provider_dialect, plan.body, plan.policy
-    items, chooser = dialect.items(body) or [], None if policy[UNTOUCHED] else Chooser(plan, history, recall)
+    items, cases = dialect.items(body) or [], cases_of(history, recall, policy)
+    chooser = (AsSent if policy[UNTOUCHED] else Chooser)(plan, history, cases)
     prefix = Prefix(dialect, body, policy) if policy[PREFIX_BOUND] else None
     written, is_changed = list(items), False
     verdicts, carried = [], []
-    for number, step in enumerate(history.steps):
-        message, shift = step.message, len(written) - len(items)  # in some APIs reasoning is an item of its own
+    for case in cases:
+        message, shift = case.step.message, len(written) - len(items)  # in some APIs reasoning is an item of its own
         if prefix:
             prefix.advance_to(message.start)
-        thoughts, verdict = chooser.choose(number, prefix) if chooser else as_sent(plan, history, number, recall)
+        thoughts, verdict = chooser.choose(case, prefix)
         if prefix:
             prefix.add_reply(message, thoughts)
         if thoughts != message.thoughts:
@@ -61,9 +63,11 @@ def restore(plan: Plan, history: History, recall: Recall) -> Restored:
         notes.append(how_it_was_sent(plan) + ("" if body is plan.body else ", but for your own rules"))
     if prefix and any((switched_off, adjustments, policy[SET], policy[SET_IF_THINKING])):  # it has changed since
         prefix = Prefix.of(dialect, body, policy)
-    return Restored(body, verdicts, carried, notes, memo, prefix.mark() if prefix else "")
+    return Restored(body, cases, verdicts, carried, notes, memo, prefix.mark() if prefix else "")
 
 
 def _losses(verdicts: list[Verdict]) -> list[str]:
-    given_up = Counter([verdict.reason for verdict in verdicts if verdict.reason in _GIVEN_UP])
+    """Notes on what a lesson has cost. The log line itself gives the reasons of missed and filled messages."""
+    reasons = [verdict.reason for verdict in verdicts if verdict.action in ("skipped", "stripped")]
+    given_up = Counter([reason for reason in reasons if reason in (REFUSED, NO_ROOM)])
     return [f"gave up the reasoning of {count} ({reason})" for reason, count in given_up.items()]

@@ -11,8 +11,8 @@ from ..model import Call, Message, Reply, Thoughts, is_signed, originals, text_o
 from ..open_webui.headers import is_temporary
 from ..open_webui.prompts import is_background_task
 from ..open_webui.replies import will_be_fused
-from ..open_webui.thoughts import Brought
-from ..requests.choosing import BROUGHT, why_nothing_fits
+from ..open_webui.thoughts import Brought, stopped_thought
+from ..requests.choosing import why_nothing_fits
 from ..requests.prefix import Prefix
 from ..rules.policy import ON_MISS, PREFIX_BOUND, TURNS, UNTOUCHED
 from ..wire.jsontext import dumps
@@ -29,6 +29,8 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
     """None for a reply that was cut off while the model was still reasoning. Only old recordings have `tickets`."""
     history, recall = exchange.history, exchange.recall
     text, shown = _with_whole_characters(reply.text), _with_whole_characters(reply.shown)
+    stopped = _stopped_thought(exchange)
+    shown = stopped + shown
     calls = [Call(call.id, call.name, _with_whole_characters(call.arguments)) for call in reply.calls]
     step = history.step_of(Message("assistant", 0, 0, text, calls=calls), Brought(shown, tickets=tickets))
     if not (is_whole or calls or step.text):
@@ -38,13 +40,12 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
     earlier = _reasoning_of_the_last_message(exchange) if history.continues or is_fusable else {}
     if history.continues:  # the client will make one message of the two
         first_half = history.steps[-1]
-        thought = replace(step.brought, text=(first_half.brought.text or text_of(earlier)) + shown)
+        thought = replace(step.brought, text=(first_half.brought.text or ("" if stopped else text_of(earlier))) + shown)
         step = history.step_of(replace(step.message, text=f"{first_half.message.text}\n{text}"), thought)
     contents = Contents(
         reasoning=originals(thoughts),
         why_empty=why_empty,
-        was_labelled=recall.was_labelled,
-        is_continued=history.continues or recall.was_stopped,
+        is_continued=history.continues,
         earlier=originals(earlier),
         loop=exchange.report.loop,
         lesson=dumps(lesson.as_json()) if (lesson := exchange.lesson_to_keep) else "",
@@ -53,14 +54,12 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
     )
     fused = step.at(history.fused_place(step.place, len(history.messages))) if is_fusable else None
     record, _ = file_reply(id, history, step, contents, recall.prior[-1], fused)
-    # Later requests, of any conversation, learn the model's and the connection's habits from the newest replies.
-    habits = [history.model_address, *[history.connection_address] * (recall.client_brings is not None)]
     return replace(
         record,
-        addresses=(*record.addresses, *signature_addresses(reply.thoughts), *habits),
+        addresses=(*record.addresses, *signature_addresses(reply.thoughts)),
         shown_as=reply.shown_as,
         had_reasoning=reply.has_reasoning,
-        client_brings=recall.client_brings,
+        fingerprint=reply.fingerprint if exchange.plan.book.names_fingerprint(reply.fingerprint) else "",
         is_temporary=is_temporary(exchange.plan.request.headers),
     )
 
@@ -70,16 +69,24 @@ def _with_whole_characters(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
+def _stopped_thought(exchange: Exchange) -> str:
+    plan = exchange.plan
+    return stopped_thought(plan.client_dialect.items(plan.as_sent) or []) if exchange.history.is_open_webui else ""
+
+
 def _reasoning_of_the_last_message(exchange: Exchange) -> Thoughts:
-    if exchange.restored.verdicts[-1].reason == BROUGHT:
-        return exchange.restored.carried[-1][1]
-    replies = [one for one in exchange.recall.matches[-1].usable if exchange.history.is_from_this_model(one.record)]
-    return thoughts_of(replies)
+    """What it is to go back with once the client has joined it to the new reply."""
+    restored = exchange.restored
+    case, verdict, (_, carried) = restored.cases[-1], restored.verdicts[-1], restored.carried[-1]
+    if case.own_replies:
+        return thoughts_of(case.own_replies)
+    is_a_brought_text = verdict.action == "restored" or (verdict.action == "kept" and _stopped_thought(exchange))
+    return carried if is_a_brought_text else {}
 
 
 def _may_be_fused(exchange: Exchange, reply: Reply) -> bool:
-    history, matches = exchange.history, exchange.recall.matches
-    follows_a_known_step = bool(matches and matches[-1].usable) and history.messages[-1].role == "tool"
+    history, cases = exchange.history, exchange.restored.cases
+    follows_a_known_step = bool(cases and cases[-1].own_replies) and history.messages[-1].role == "tool"
     return follows_a_known_step and will_be_fused(history.steps[-1].message.calls, reply.calls)
 
 

@@ -9,7 +9,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from ..model import Json, Object
 from ..text import parse_size, suggestion
 
-MATCHED = ("host", "model", "path")
+MATCHED = ("host", "model", "path", "fingerprint")
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 

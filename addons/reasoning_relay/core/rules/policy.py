@@ -32,7 +32,21 @@ TURNS = Key(
     parsers.one_of("all", "current", "tool_calls", "current_silent", "none"),
     "all",
     "`all`, `current` (since the last user message), `current_silent` (of those, the messages without text), "
-    "`tool_calls` or `none`. Other messages are neither restored nor filled.",
+    "`tool_calls` or `none`. Other messages get only `on_miss`.",
+)
+RESTORE_UNSENT = Key(
+    "restore_unsent",
+    parsers.flag,
+    False,
+    "Give finished turns their reasoning from the store, although Open WebUI sends no thoughts. The risk: a thought "
+    "that a user has edited or deleted comes back as it was.",
+)
+SEND_UNKNOWN = Key(
+    "send_unknown",
+    parsers.flag,
+    False,
+    "Pass on the thoughts of finished turns that the relay has not seen. The risk: after a switch of model, a local "
+    "model's thoughts go to a hosted provider.",
 )
 SET = Key[Mapping[str, Json]](
     "set",
@@ -83,8 +97,9 @@ UNTOUCHED = Key(
     "untouched",
     parsers.flag,
     False,
-    "Restore nothing, give no label, and cancel what earlier rules change in a request, but for your own `set` and "
-    "`set_if_thinking`. [Healing](healing.md#what-is-tried) ends with that, unless you set `false`.",
+    "[Switch the relay off](daily.md#switching-one-model-off): restore nothing, give no label, and cancel what earlier "
+    "rules change in a request, but for your own `set` and `set_if_thinking`. "
+    "[Healing](healing.md#what-is-tried) ends with that, unless you set `false`.",
 )
 LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 EFFORTS = Key[tuple[str, ...] | None](
@@ -123,9 +138,9 @@ THINKING_OFF = Key[Mapping[str, Json] | None](
     "The request fields that switch thinking off, such as `{enable_thinking: false}`. `null` removes a field.",
     if_unset="the API's usual ones",
 )
-RETIRED_KEYS = {"ticket": "the relay hands out no tickets now"}  # they still load, and `check` gives the reason
 KEYS_FOR_ALL_DIALECTS = (
-    *(TURNS, SET, SET_IF_THINKING, UNLESS_SENT, TAGS, BUDGET, PREFIX_BOUND, ACCOUNT_AFTER, UNTOUCHED),
+    *(TURNS, RESTORE_UNSENT, SEND_UNKNOWN),
+    *(SET, SET_IF_THINKING, UNLESS_SENT, TAGS, BUDGET, PREFIX_BOUND, ACCOUNT_AFTER, UNTOUCHED),
     *(EFFORTS, LEAVE_OUT, DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS, THINKING_OFF),
 )
 # These change what a client has sent, so `untouched` cancels them.
@@ -167,6 +182,7 @@ class Policy:
 
     settings: Mapping[str, Json] = field(default_factory=dict)
     origins: Mapping[str, str] = field(default_factory=dict)  # a key's name -> the rule that set it
+    users_keys: frozenset[str] = frozenset()  # the names of those that a rule of the user's own has set
 
     def __getitem__[T](self, key: Key[T]) -> T:
         return self.settings.get(key.name, key.default)  # type: ignore[no-any-return]
@@ -184,6 +200,7 @@ class Target:
     port: int
     path: str
     model: str
+    fingerprint: str = ""  # the `system_fingerprint` of the chat's earlier replies, if a rule names it
 
     @property
     def server(self) -> str:
@@ -198,13 +215,18 @@ class Rule:
     hosts: tuple[str, ...] = ()  # globs in lower case; empty matches everything
     models: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
+    fingerprints: tuple[str, ...] = ()
 
     def matches(self, target: Target) -> bool:
         return (
             self.matches_host(target.host, target.port)
             and _any_glob(self.models, target.model)
             and _any_glob(self.paths, target.path.rstrip("/"))
+            and (not self.fingerprints or self.names_fingerprint(target.fingerprint))
         )
+
+    def names_fingerprint(self, fingerprint: str) -> bool:
+        return bool(fingerprint and self.fingerprints) and _any_glob(self.fingerprints, fingerprint)
 
     def matches_host(self, host: str, port: int) -> bool:
         return _any_glob(self.hosts, *_host_names(host, port))
@@ -248,9 +270,17 @@ class RuleBook:
         self.rules, self.errors = shipped.rules + user.rules, user.errors + shipped.errors
         self._plain_policy = lru_cache(256)(self._layer)
         self.names_host = lru_cache(1024)(self._names_host)
+        self._by_fingerprint = [rule for rule in self.rules if rule.fingerprints]
 
     def policy(self, target: Target, lesson: Object | None = None) -> Policy:
         return self._layer(target, lesson) if lesson else self._plain_policy(target)
+
+    def shipped_policy(self, target: Target) -> Policy:
+        """What is known of the host and model, whatever the user's rules say."""
+        return _add_up(rule for rule in self.shipped.rules if rule.matches(target))
+
+    def names_fingerprint(self, fingerprint: str) -> bool:
+        return any(rule.names_fingerprint(fingerprint) for rule in self._by_fingerprint)
 
     def about(self, *keys: Key[Any]) -> "RuleBook":
         """Only the rules that set one of these keys. They are few, and so quick to try on many models."""
@@ -273,7 +303,9 @@ class RuleBook:
             learned = {name: value for name, value in learned.items() if not name.startswith("thinking_off")}
         shipped = [rule for rule in self.shipped.rules if rule.matches(target)]
         policy = _add_up([*shipped, Rule("learned", learned), *own])
-        return _add_up(_as_untouched(shipped, Rule("learned", learned), own)) if policy[UNTOUCHED] else policy
+        if policy[UNTOUCHED]:
+            policy = _add_up(_as_untouched(shipped, Rule("learned", learned), own))
+        return replace(policy, users_keys=frozenset(name for rule in own for name in rule.settings))
 
     def _names_host(self, host: str, port: int) -> bool:
         """Whether to decrypt. A glob such as `*:11434` names a port, not a host."""

@@ -19,7 +19,7 @@ from ..model import Object
 from ..text import printable
 from . import parsers
 from .parsers import Invalid
-from .policy import KEYS_FOR_ALL_DIALECTS, MEANINGS, RETIRED_KEYS, ErrorPattern, Key, Rule, RuleBook, RuleFile
+from .policy import KEYS_FOR_ALL_DIALECTS, MEANINGS, ErrorPattern, Key, Rule, RuleBook, RuleFile
 
 MAX_BYTES = 2**20
 MAX_NODES = 100_000  # counted with aliases expanded
@@ -102,14 +102,14 @@ def _check_extent(root: Node) -> None:
 
 
 def _rule(node: Node, file: str) -> Rule:
-    fields = parsers.fields(node, ("name", "match", *all_keys(), *RETIRED_KEYS), "a rule")
+    fields = parsers.fields(node, ("name", "match", *all_keys()), "a rule")
     name = parsers.text(fields.pop("name")) if "name" in fields else f"{file}:{node.start_mark.line + 1}"
     match = parsers.fields(fields.pop("match"), parsers.MATCHED, "`match`") if "match" in fields else {}
     globs = {key: read_globs(key, value) for key, value in match.items()}
     settings = _settings(fields)
     if settings.get("field") in settings.get("strip", ()):
         raise Invalid(fields["strip"], f"`strip` removes {settings['field']}, which `field` asks for")
-    return Rule(name, settings, globs.get("host", ()), globs.get("model", ()), globs.get("path", ()))
+    return Rule(name, settings, *(globs.get(key, ()) for key in parsers.MATCHED))
 
 
 def _error_pattern(node: Node) -> ErrorPattern:
@@ -121,9 +121,7 @@ def _error_pattern(node: Node) -> ErrorPattern:
         pattern = re.compile(parsers.text(fields["text"]), re.IGNORECASE)
     except (re.error, OverflowError) as error:
         raise Invalid(fields["text"], f"not a regular expression: {error}") from None
-    learn = (
-        _settings(parsers.fields(fields["learn"], (*all_keys(), *RETIRED_KEYS), "`learn`")) if "learn" in fields else {}
-    )
+    learn = _settings(parsers.fields(fields["learn"], all_keys(), "`learn`")) if "learn" in fields else {}
     return ErrorPattern(pattern, parsers.one_of(*MEANINGS)(fields["means"]), learn)
 
 
@@ -132,7 +130,7 @@ def _settings(fields: dict[str, Node]) -> Object:
     for key, node in fields.items():
         if parsers.is_null(node) and not node.value:
             raise Invalid(node, f"`{key}` has no value; to go back to its default, write null")
-    keys = all_keys() | {name: Key(name, parsers.flag, False, why) for name, why in RETIRED_KEYS.items()}
+    keys = all_keys()
     return {
         name: keys[name].default if parsers.is_null(node) else keys[name].parse(node) for name, node in fields.items()
     }
@@ -176,7 +174,7 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
 
 
 def read_globs(key: str, node: Node) -> tuple[str, ...]:
-    read = {"host": _hosts, "model": _models, "path": _paths}[key]
+    read = {"host": _hosts, "model": _models, "path": _paths, "fingerprint": _models}[key]
     return tuple(glob for entry in parsers.some(node) for glob in read(_glob(key, entry), entry))
 
 
@@ -245,9 +243,7 @@ def idle_keys(rule: Rule, book: RuleBook) -> Iterator[tuple[str, str]]:
     may_bridge = any(other.settings.get(BRIDGE.name) and _share_a_host(rule, other) for other in book.rules)
     endpoints = " or ".join(dialect.endpoint for dialect in dialects)
     for name in rule.settings:
-        if name in RETIRED_KEYS:
-            yield name, RETIRED_KEYS[name]
-        elif name not in read | read_if_bridged:
+        if name not in read | read_if_bridged:
             yield name, f"its `path` matches only {endpoints}"
         elif name not in read and not may_bridge:
             yield name, "it needs a bridge, and no rule turns one on for its hosts"

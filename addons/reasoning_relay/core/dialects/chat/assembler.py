@@ -25,8 +25,11 @@ class ChatAssembler(Assembler):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self._choices: dict[int, Choice] = defaultdict(Choice)
+        self._fingerprint = ""
 
     def add(self, event: Object) -> bool:
+        if not self.started:
+            self._fingerprint = _fingerprint_of(event) or self._fingerprint
         if "usage" in event:
             self.usage = mapping(event["usage"]) or self.usage
         if "error" in event:
@@ -47,7 +50,7 @@ class ChatAssembler(Assembler):
         return ends
 
     def replies(self) -> list[Reply]:
-        return [choice.reply(self.policy, self.ended) for _, choice in sorted(self._choices.items())]
+        return [choice.reply(self.policy, self.ended, self._fingerprint) for _, choice in sorted(self._choices.items())]
 
     def refusal(self) -> str:
         return "\n".join(filter(None, (choice.refusal() for choice in self._choices.values())))
@@ -92,7 +95,7 @@ class Choice:
         has_another_id = part.id and call["id"] and part.id != call["id"]
         return bool(not self._is_streamed or has_another_id or (slot < 0 and not part.id))
 
-    def reply(self, policy: Policy, ended: bool) -> Reply:
+    def reply(self, policy: Policy, ended: bool, fingerprint: str = "") -> Reply:
         text = "".join([split_content(piece)[0] for piece in self._pieces.get("content", ())])
         if policy[REPAIR].get("opening_tag") or self._lacks_its_opening_tag(text, policy):
             text = imply_opening(text, tag_pairs(policy))
@@ -104,7 +107,7 @@ class Choice:
                 received[form] = max(received.get(form, thought), thought, key=_richness)
         calls = [Call(call["id"], call["name"], "".join(call["arguments"])) for call in self._calls]
         shown = self._shown(received, policy)
-        return Reply(text, calls, _without_repeats(received, policy), self.finish, *shown)
+        return Reply(text, calls, _without_repeats(received, policy), self.finish, *shown, fingerprint)
 
     def refusal(self) -> str:
         return "".join(map(string, self._pieces.get("refusal", ())))
@@ -134,6 +137,12 @@ class Choice:
             for member, value in piece.items():
                 nested[member] += [] if value is None else [value]
         return {member: values for member, values in nested.items() if values}
+
+
+def _fingerprint_of(event: Object) -> str:
+    """How the server names itself. LM Studio gives the model's name there, which no glob could tell from another."""
+    fingerprint = string(event.get("system_fingerprint"))
+    return "its-model" if fingerprint and fingerprint == event.get("model") else fingerprint
 
 
 def _shown_of_blocks(blocks: list[Object], is_streamed: bool, policy: Policy) -> str:

@@ -84,7 +84,7 @@ class OlderSearch:
         self._note_proven(earlier)
         if replies := self._by_tickets(sought):
             return self._copied(TICKET, step, replies, [], prior)
-        if replies := self._by_call_ids(sought):
+        if (replies := self._by_call_ids(sought)) and self._is_beside_its_thought_if_needed(step, replies):
             return self._unless_deleted(CALL_ID, step, replies, [], prior)
         if twins := self._by_inputs(sought):
             return self._unless_deleted(SAME_INPUTS, step, twins[-1:], twins[:-1], prior)
@@ -143,6 +143,10 @@ class OlderSearch:
             return []
         records = self._found_at(chain(*sought.call_addresses))
         return [reply for record in records if (reply := self._open_by_call_id(sought, record))]
+
+    def _is_beside_its_thought_if_needed(self, step: Step, replies: list[OldReply]) -> bool:
+        shown, brought = without_spaces("".join(reply.shown for reply in replies)), without_spaces(step.brought.text)
+        return not self._search.needs_its_thought(step) or (bool(brought) and brought == shown)
 
     def _open_by_call_id(self, sought: _Sought, record: Record) -> OldReply | None:
         """Once its turn is over, an id is proof only with the question."""
@@ -216,7 +220,7 @@ class OlderSearch:
         last = replies[-1]
         has_lost_its_ticket = last.kept.has_ticket and not step.brought.tickets
         if has_lost_its_ticket and self._brings_tickets and self._is_from_this_model(last.record):
-            return Match(reasons.THOUGHT_DELETED)  # a ticket goes only with its thought
+            return Match(why_missed=reasons.THOUGHT_DELETED)  # a ticket goes only with its thought
         if len(replies) == 1:
             replies = [*self._joined_replies(step, last), last]
         return self._copied(proof, step, replies, twins, prior)
@@ -251,7 +255,9 @@ class OlderSearch:
         id, inputs = digest("copy", old.id), None if is_secret else prior
         copy, contents = file_reply(id, self._history, as_replied, contents, inputs)
         if not self._is_from_this_model(old):  # a copy would pass for this model's
-            return Match(proof, [Opened(old, contents)], is_secret=is_secret)
-        record = replace(copy, created=old.created, user=old.user, chat=old.chat)
+            return Match(proof, [Opened(old, contents)], has_unguessable_key=is_secret)
+        record = replace(
+            copy, created=old.created, user=old.user, chat=old.chat, had_reasoning=bool(contents.reasoning)
+        )
         self.copies.append(record)
-        return Match(proof, [Opened(record, contents)], is_secret=is_secret)
+        return Match(proof, [Opened(record, contents)], has_unguessable_key=is_secret)
