@@ -35,7 +35,7 @@ async def in_turns(contenders, conversations, upstream, setup=USUAL):
                     forwarded = upstream.last
             chat.go_on()
         await asyncio.sleep(settling)  # the store's and the recorder's threads count too
-    assert chat.restored_in(forwarded) == len(chat.marks) - 1 - (0 if chat.brings else chat.unseen)
+    assert chat.restored_in(forwarded) == len(chat.marks) - 1 - chat.unseen
     return [(one.cpu() - start) / len(conversations) for one, start in zip(contenders, before, strict=True)]
 
 

@@ -12,7 +12,7 @@ from reasoning_relay.core.matching.older import format1
 from reasoning_relay.core.matching.record import unseal
 from reasoning_relay.store.backend import StoreUnavailable, Upgrade
 from reasoning_relay.store.encoding import FORMAT, decode
-from tests.support.bench import Bench, Stored
+from tests.support.bench import WIDE, Stored, WideBench
 from tests.support.proxy import Proxy, cli, listening, until
 from tests.support.redis_server import RedisServer
 from tests.support.stores import RawRedis, RawSqlite, complaints, stats, upgrade
@@ -57,7 +57,7 @@ class TestRedis(OlderStores):
         raw.restore((HERE / f"store-format-{version}.redis.jsonl").read_text())
         with closing(store.connect(raw.location)) as backend:
             upgrade(backend)
-            turn = Bench(store=Stored(backend)).chat(CONVERSATION, headers=CLIENTS[client])
+            turn = WideBench(store=Stored(backend)).chat(CONVERSATION, headers=CLIENTS[client])
         assert turn.reasoning() == [f"{client} thought {at}" for at in REPLIES]
 
     @ONLY_1
@@ -119,6 +119,8 @@ def start_relays(large, tmp_path, confdir, upstream):
     with ExitStack() as stack:
 
         def start(count):
+            (tmp_path / "wide.yaml").write_text(WIDE)
+            settings["reasoning_rules"] = tmp_path / "wide.yaml"
             relays = [Proxy(tmp_path, "--mode", f"upstream:{upstream.url}", **settings) for _ in range(count)]
             for relay in relays:
                 stack.callback(relay.launch().stop)

@@ -98,8 +98,8 @@ def exchanges_of(name):
         yield url, body, response
 
 
-# Shipped rules leave out gpt-oss's older turns, which the recording client sent, and take Grok's calls to another API.
-AS_RECORDED = 'rules: [{match: {model: "*gpt-oss*"}, turns: all}, {match: {model: "grok*"}, bridge: false}]'
+# Shipped rules leave out older turns that the recording clients sent, and take Grok's calls to another API.
+AS_RECORDED = 'rules: [{turns: all}, {match: {model: "grok*"}, bridge: false}]'
 
 
 @pytest.mark.parametrize("name", RECORDINGS)

@@ -82,7 +82,8 @@ class TestAThoughtThatIsMissing:
         ask(bench := Bench(), [user("a")], chat_stream(R, "Hi."))
         history = [user("A script.")]
         for _ in range(20):
-            assert all(ask(bench, history, chat_stream(S, "", made := call())).reasoning())
+            made = call()
+            assert all(ask(bench, history, chat_stream(S, "", made)).reasoning())
             history += [assistant("", made), result(made)]
         assert ask(bench, list(UNSENT)).untouched
 
@@ -224,6 +225,13 @@ class TestJoinedThoughts:
         )
         merged = [user("a"), thinking(f"{thought}\n{S}", "", first, second), result(first), result(second)]
         assert ask(bench, merged).reasoning("reasoning_details") == [signed(thought, "1") + signed(S, "2")]
+
+    def test_those_of_steps_that_an_older_open_webui_has_fused_are_no_edit(self):
+        first, second = call("lookup:0"), call("lookup:0", arguments='{"page": 2}')
+        ask(bench := Bench(), [user("a")], signed_stream(R, "", first, signature="1"))
+        ask(bench, [user("a"), thinking(R, "", first), result(first)], signed_stream(S, "", second, signature="2"))
+        fused = [user("a"), thinking(R, "", second), result(first), thinking(S, ""), result(second)]
+        assert ask(bench, fused).reasoning("reasoning_details") == [signed(R, "1") + signed(S, "2")]
 
     @short_and_long
     def test_continue_after_a_stopped_thought_is_no_edit(self, thought):

@@ -77,14 +77,17 @@ def test_a_provider_gets_back_all_that_it_issued(behind_gateway, relay, start_ch
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_open_webui_needs_no_label_for_that(behind_gateway, start_proxy, webui, kind):
+def test_with_restore_unsent_open_webui_needs_no_label(behind_gateway, start_proxy, webui, tmp_path, kind):
+    (rules := tmp_path / "rules.yaml").write_text("rules: [{restore_unsent: true}]")
     backend, connection = behind_gateway(kind)
-    connection = replace(connection, has_model_ids=True).through(start_proxy())
+    connection = replace(connection, has_model_ids=True).through(start_proxy(reasoning_rules=rules))
     assert play(OpenWebUI(webui, connection), backend) == ANSWERS
     assert_all_came_back(backend)
 
 
-def test_with_the_label_a_chat_older_than_the_relay_goes_on_with_its_reasoning(behind_gateway, relay, webui):
+def test_with_send_unknown_an_older_chat_keeps_its_reasoning(behind_gateway, start_proxy, webui, tmp_path):
+    (rules := tmp_path / "rules.yaml").write_text("rules: [{send_unknown: true}]")
+    relay = start_proxy(reasoning_rules=rules)
     backend, connection = behind_gateway(DeepSeekByAlias)
     chat = OpenWebUI(webui, connection)
     play(chat, backend, unheard(WEEKEND))

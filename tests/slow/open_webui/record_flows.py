@@ -49,9 +49,8 @@ def model_switch(open_chat):
 
 
 def miss(open_chat):
-    """A chat begun before the relay, on a connection that takes no label. DeepSeek gets a blank and answers."""
+    """A chat begun before the relay, so its first thought stays behind. DeepSeek gets a blank and answers."""
     deepseek = providers.DeepSeek()
-    deepseek.connection = {"model_ids": [deepseek.model, *deepseek.other_models]}
     chat = open_chat(deepseek, earlier=[Turn("Hello!", [Step("A greeting.", "Hello! How can I help?")])])
     play(chat, SATURDAY)
 

@@ -7,11 +7,13 @@ from dataclasses import replace
 import pytest
 
 from tests.slow.open_webui import providers
+from tests.slow.open_webui.providers import Claude
 from tests.slow.open_webui.stories import JACKET, RETURN_FARE, WEEKEND, Step, Turn, thoughts_of, unheard
 from tests.support.upstream import Answer
-from tests.support.wire import assistant, chat_body, chat_stream
+from tests.support.wire import assistant, call, chat_body, chat_stream, result, user
 
 TURNS = [WEEKEND, JACKET, RETURN_FARE]
+SEND_UNKNOWN = "send_unknown: true"
 newer_release = pytest.mark.parametrize("stage", ["0.12.4"], indirect=True)
 short_and_long = pytest.mark.parametrize("long", [False, True], ids=["short", "long"])
 
@@ -47,14 +49,6 @@ class Signed(providers.OpenRouterClaude):
             return "Invalid `signature` in `thinking` block"
 
 
-class Claude(providers.Claude):
-    """Anthropic's connection takes no label, so its Provider is set."""
-
-    def __init__(self):
-        super().__init__()
-        self.connection = {"provider": "llama.cpp"}
-
-
 def changing(old, new):
     return lambda output: json.loads(json.dumps(output).replace(old, new))
 
@@ -78,10 +72,12 @@ def without_thoughts(output):
 
 
 @pytest.mark.parametrize("kind", [Gateway, providers.Groq])
-def test_a_chat_older_than_the_relay(stage, kind):
+def test_a_chat_older_than_the_relay_brings_its_thoughts_only_with_send_unknown(stage, kind):
     chat, turns = stage.chat(host := kind(), addon=False), unheard(*TURNS)
     assert chat.carry_on(*turns[:2]) == [None] * 3
     stage.chat(host)
+    assert chat.branch().carry_on(turns[2]) == [None] * 4
+    stage.chat(host, rule=SEND_UNKNOWN)
     assert chat.carry_on(turns[2]) == thoughts_of(turns)[:-1]
 
 
@@ -90,15 +86,15 @@ def test_an_older_chat_that_deepseek_had_refused_goes_on(stage):
     chat.play(turns[:1])
     assert deepseek.statuses == [200, 400]
     stage.chat(deepseek)
-    assert chat.carry_on(turns[1]) == thoughts_of(turns)[:1]
+    assert chat.carry_on(turns[1]) == [" "]
 
 
-def test_a_deleted_store(stage):
-    chat, turns = stage.chat(providers.DeepSeek()), unheard(*TURNS)
+def test_with_send_unknown_a_deleted_store_costs_no_text(stage):
+    chat, turns = stage.chat(deepseek := providers.DeepSeek()), unheard(*TURNS)
     chat.carry_on(*turns[:2])
     stage.stop_proxy()
     shutil.rmtree(stage.proxy.store.parent)
-    stage.start_proxy()
+    stage.chat(deepseek, rule=SEND_UNKNOWN)
     assert chat.carry_on(turns[2]) == thoughts_of(turns)[:-1]
 
 
@@ -158,7 +154,7 @@ def test_a_deleted_thought_stays_out(stage, kind, nothing):
 
 @newer_release
 @pytest.mark.parametrize(("kind", "nothing"), [(Gateway, None), (providers.DeepSeek, " "), (Signed, None)])
-def test_so_does_that_of_a_step_when_a_stopped_loop_is_continued(stage, kind, nothing):
+def test_a_steps_deleted_thought_stays_out_when_a_stopped_loop_is_continued(stage, kind, nothing):
     chat, (turn,) = stage.chat(host := kind()), unheard(WEEKEND)
     chat.carry_on(turn)
 
@@ -173,12 +169,44 @@ def test_so_does_that_of_a_step_when_a_stopped_loop_is_continued(stage, kind, no
     assert host.histories[-1] == [host.issued[0], nothing]
 
 
-def test_so_does_a_chats_only_thought(stage):
-    (gateway := Gateway()).key += "-first-chat"  # so that no request has yet shown that the connection brings thoughts
-    chat, turns = stage.chat(gateway), unheard(JACKET, RETURN_FARE)
+@newer_release
+def test_a_stopped_loops_only_thought_stays_out_across_a_restart(stage):
+    chat, (turn,) = stage.chat(host := Gateway()), unheard(WEEKEND)
+    chat.carry_on(turn)
+    chat.edit(lambda output: output[1 : [at for at, item in enumerate(output) if item["type"] == "reasoning"][1]])
+    stage.start_proxy()
+    host.script(turn.steps[-1:])
+    chat.resume()
+    assert host.requests[-1].body["messages"][-1]["role"] == "tool" and host.histories[-1] == [None]
+
+
+@pytest.mark.parametrize("has_model_ids", [False, True], ids=["label", "Model IDs"])
+def test_a_chats_only_thought_stays_out_whatever_someones_script_does(stage, has_model_ids):
+    host = Gateway()
+    host.connection = {"model_ids": [host.model]} if has_model_ids else {}
+    chat, turns = stage.chat(host), unheard(JACKET, RETURN_FARE)
     chat.carry_on(turns[0])
     chat.edit(without_thoughts)
-    assert chat.carry_on(turns[1]) == [None]
+
+    messages = [user("Look up 17 cities.")]
+    for number in range(17):
+        host.script([Step(f"City {number} is next.", calls=[("find_city", {"name": f"City {number}"})])])
+        chat.client.attempt("/openai/chat/completions", model=host.model, stream=True, messages=messages)
+        made = call(f"find_city:{number}", "find_city", json.dumps({"name": f"City {number}"}))
+        messages += [assistant("", made), result(made)]
+    assert host.histories[-1] == [f"City {number} is next." for number in range(16)]
+
+    assert chat.clone_for(chat.client.colleague()).carry_on(turns[1]) == chat.carry_on(turns[1]) == [None]
+
+
+@newer_release
+def test_continue_after_a_stopped_thought_keeps_the_signature(stage):
+    chat, turns = stage.chat(host := Signed()), unheard(JACKET, JACKET, RETURN_FARE)
+    chat.carry_on(turns[0])
+    chat.edit(lambda output: [{key: value for key, value in output[0].items() if key != "reasoning_details"}])
+    host.script(turns[1].steps)
+    chat.resume()
+    assert chat.carry_on(turns[2]) == [host.issued[1]]
 
 
 @short_and_long
@@ -328,6 +356,19 @@ def test_a_switch_among_four_providers_and_back(stage, long):
         foreign = [thought for other in hosts if other is not host for thought in thoughts_of(turns[other])]
         sent = b"".join(request.raw for request in host.requests).decode()
         assert [thought for thought in foreign if thought.split()[-4 if long else -1] in sent] == []
+
+
+@short_and_long
+def test_the_thoughts_of_a_local_model_outside_the_relay_do_not_reach_a_hosted_one(stage, long):
+    ollama = providers.Ollama(stage.upstream.url.replace("127.0.0.1", "localhost"))  # a name that bypasses the proxy
+    ollama.complaint = lambda _: None
+    chat, turns = stage.chat(hosted := Signed(), ollama), unheard(WEEKEND, JACKET, long=long)
+    chat.switch_to(ollama)
+    chat.carry_on(turns[0])
+    chat.switch_to(hosted)
+    assert chat.carry_on(turns[1]) == [None] * 3
+    assert "reasoning" not in hosted.last and "Sunday: it will be sunny" in hosted.last
+    stage.proxy.await_log("an unknown thought stayed behind (x3)")
 
 
 def test_a_workspace_model_takes_the_label_and_can_move_to_a_strict_provider(stage):

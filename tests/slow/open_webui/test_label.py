@@ -40,13 +40,49 @@ def test_with_default_settings_a_strict_provider_finishes_a_tool_loop(stage, way
     assert "deepseek-v4-pro: restored 4" in stage.proxy.log[logged:] and "Traceback" not in stage.proxy.log
 
 
-def test_a_rule_turns_it_off(stage, tmp_path):
+def test_a_rule_turns_the_label_off(stage, tmp_path):
     (rules := tmp_path / "rules.yaml").write_text("rules: [{match: {model: deepseek-v4-pro}, label: false}]")
     chat = stage.chat(deepseek := providers.DeepSeek(), reasoning_rules=rules)
     labels = {id: entry["provider"] for id, entry in stage.connect(deepseek).items()}
     assert labels == {"deepseek-v4-pro": "", "deepseek-v4-flash": LABEL}
-    turns = unheard(*TURNS)
+    turns = unheard(WEEKEND)
     assert chat.carry_on(*turns) == thoughts_of(turns)[:-1]
+
+
+def test_a_pipeline_gets_no_label_and_so_no_thoughts(stage):
+    class Pipelines(providers.Strict):
+        def __call__(self, received):
+            if "/filter/" in received.path:
+                return json.dumps(received.body["body"]).encode()
+            entry = {"id": self.model, "pipeline": {"type": "pipe", "valves": False}}
+            return json.dumps({"data": [entry]}).encode() if received.method == "GET" else super().__call__(received)
+
+        def complaint(self, body):
+            """It passes the body on to a strict host, past the relay."""
+            return any("reasoning_content" in message for message in body["messages"]) and "Error: 400"
+
+    chat = stage.chat(pipelines := Pipelines())
+    assert stage.connect(pipelines)[pipelines.model]["provider"] == ""
+    assert chat.carry_on(*unheard(JACKET, RETURN_FARE)) == [None]
+
+
+@pytest.mark.parametrize("connection", [{}, {"provider": LABEL}], ids=["label", "Provider set"])
+def test_a_model_that_is_switched_off_gets_what_it_would_without_the_relay(stage, connection):
+    bodies = []
+    for settings, own in (({"addon": False}, {}), ({"rule": "untouched: true"}, connection)):
+        host = set_up(providers.OpenRouterClaude(), **own)
+        host.complaint = lambda _: None
+        stage.chat(host, **settings).carry_on(JACKET, RETURN_FARE)
+        bodies.append(host.last.replace(host.issued[0][0]["signature"], ""))
+    assert bodies[0] == bodies[1]
+
+
+@pytest.mark.parametrize("turns", ["current", "none"])
+@pytest.mark.parametrize(("kind", "nothing"), [(providers.DeepSeek, " "), (providers.OpenRouterClaude, None)])
+def test_a_limit_holds_on_every_host(stage, kind, nothing, turns):
+    host = kind()
+    host.complaint = host.complaint if kind is providers.DeepSeek else lambda _: None
+    assert stage.chat(host, rule=f"turns: {turns}").carry_on(*unheard(WEEKEND, JACKET)) == [nothing] * 3
 
 
 def test_by_base_url_openais_other_models_are_hidden_as_open_webui_itself_hides_them(stage):
@@ -82,29 +118,43 @@ def test_a_plain_stream_reaches_open_webui_with_nothing_of_the_relays(stage):
 # ---- Connections that take no label
 
 
-def test_with_model_ids_it_works_by_proofs_and_a_loss_brings_advice_once(stage):
-    deepseek = providers.DeepSeek()
-    stage.start_proxy()  # `doctor` tells of all that has happened since the start
-    chat = stage.chat(set_up(deepseek, model_ids=[deepseek.model, *deepseek.other_models]))
-    assert stage.connect(deepseek)[deepseek.model]["provider"] == ""
-    turns, logged = unheard(*TURNS, JACKET, RETURN_FARE), len(stage.proxy.log)
+@pytest.mark.parametrize("way", ["proxy", "base URL"])
+def test_with_model_ids_a_strict_provider_finishes_a_tool_loop_and_a_second_turn(stage, way):
+    url = f"{stage.upstream.url}/v1"
+    deepseek = providers.DeepSeek(url if way == "proxy" else stage.base_url(url))
+    chat = stage.chat(set_up(deepseek, model_ids=[deepseek.model, *deepseek.other_models]), mode="regular")
+    turns = unheard(WEEKEND, JACKET)
+    assert chat.carry_on(turns[0]) == thoughts_of(turns)[:2]
+    assert chat.carry_on(turns[1]) == [" "] * 3
+
+
+@pytest.mark.parametrize("remedy", ["Provider", "restore_unsent"])
+def test_model_ids_that_are_added_later_are_a_loud_loss_and_one_step_mends_it(stage, tmp_path, remedy):
+    (rules := tmp_path / "rules.yaml").write_text("rules: []")
+    chat, turns = stage.chat(deepseek := providers.DeepSeek(), reasoning_rules=rules), unheard(*[JACKET] * 5)
     thoughts = thoughts_of(turns)
 
     def doctor():
-        return cli("doctor", "--port", stage.proxy.port).stdout
+        return cli("doctor", "--port", stage.proxy.port)
 
-    assert chat.carry_on(*turns[:2]) == thoughts[:3]
-    assert SET_THE_PROVIDER not in stage.proxy.log[logged:] + doctor()
-
-    chat.play(turns[2:3], "Be brief.")
-    chat.play(turns[3:4], "Be kind.")
-    assert deepseek.histories[-1] == [*thoughts[:2], " ", " ", " "]
-    assert f"PROBLEM: api.deepseek.com:443: {SET_THE_PROVIDER}" in doctor()
+    assert chat.carry_on(*turns[:2]) == thoughts[:1] and doctor().returncode == 0
+    stage.connect(set_up(deepseek, model_ids=[deepseek.model, *deepseek.other_models]))
+    logged = len(stage.proxy.log)
+    assert chat.carry_on(*turns[2:4]) == [" "] * 3
+    said = doctor()
+    assert (
+        said.returncode == 1
+        and f"PROBLEM: api.deepseek.com:443/v1 (deepseek-v4-pro): {SET_THE_PROVIDER}" in said.stdout
+    )
     assert stage.proxy.log[logged:].count(SET_THE_PROVIDER) == 1
 
-    stage.connect(set_up(deepseek, **deepseek.connection, provider=LABEL))
-    assert chat.carry_on(turns[4]) == thoughts[:-1]
-    assert SET_THE_PROVIDER not in doctor()
+    if remedy == "Provider":
+        stage.connect(set_up(deepseek, **deepseek.connection, provider=LABEL))
+    else:
+        rules.write_text("rules: [{restore_unsent: true}]")
+    # The first thought has come back before, and so counts as deleted for as long as it is not sent.
+    assert chat.carry_on(turns[4]) == [thoughts[0] if remedy == "Provider" else " ", *thoughts[1:4]]
+    assert doctor().returncode == 0
 
 
 @pytest.mark.parametrize("kind", [providers.Groq, providers.Mistral, providers.Strict])
@@ -160,7 +210,7 @@ def test_an_unknown_strict_host_is_healed_in_a_chat_older_than_the_relay(stage, 
     host.model = f"model-{secrets.token_hex(4)}"
     chat = stage.chat(host, addon=False)
     chat.carry_on(turns[0])
-    stage.chat(host)
+    stage.chat(host, rule="send_unknown: true")
     assert [turn.text for turn in chat.play(turns[1:])] == [turn.steps[-1].text for turn in turns[1:]]
     assert host.statuses[3:] == statuses
     assert host.histories[-1] == (thoughts_of(turns)[:-1] if kind is providers.Strict else [None] * 5)
@@ -182,7 +232,7 @@ def test_a_host_that_refuses_the_field_never_sees_it(stage, url, model):
     host.model = model
     chat = stage.chat(gateway, addon=False)
     chat.carry_on(turns[0])
-    stage.chat(host)
+    stage.chat(host, rule="send_unknown: true")
     chat.switch_to(host)
     chat.carry_on(Turn(JACKET.question, [Step(None, "Yes.")]))
     assert "reasoning" not in host.last

@@ -73,7 +73,7 @@ def test_the_relay_itself_drops_them_and_passes_the_thoughts_on(stage):
     chat, turns = stage.chat(old := BehindTheOldRelay(), addon=False), unheard(WEEKEND, JACKET)
     with chat.client.workspace_model(old) as (chat.model, move):
         chat_with_tickets(stage, chat, [turns[0], Turn("Well?", [Step("It is cut off here")])])
-        stage.chat(groq := providers.Groq())
+        stage.chat(groq := providers.Groq(), rule="send_unknown: true")
         move(groq)
         chat.provider = groq
         assert chat.carry_on(turns[1]) == thoughts_of(turns)[:3]

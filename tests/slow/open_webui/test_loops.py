@@ -86,11 +86,12 @@ def test_a_changed_system_prompt_costs_only_the_blocks_that_are_bound_to_it(stag
     assert answers(shown) == [turn.steps[-1].text for turn in (WEEKEND, SATURDAY, JACKET)]
 
 
-@pytest.mark.parametrize("connection", [{}, {"provider": "llama.cpp"}], ids=["by proofs", "Provider set"])
+@pytest.mark.parametrize("connection", [{}, {"provider": "llama.cpp"}], ids=["restore_unsent", "Provider set"])
 def test_in_manual_mode_a_changed_system_prompt_costs_only_an_answer_that_brings_no_thought(stage, connection):
     claude = providers.Claude()
     claude.connection = connection
-    chat, (weekend, jacket) = stage.chat(claude), unheard(WEEKEND, JACKET, long=True)
+    chat = stage.chat(claude, rule="" if connection else "restore_unsent: true")
+    weekend, jacket = unheard(WEEKEND, JACKET, long=True)
     shown = chat.play([weekend], "Be brief.") + chat.play([jacket], "Be kind.")
     assert claude.statuses == [200] * 4
     assert claude.histories[:3] == growing(claude.issued[:3])

@@ -97,19 +97,16 @@ class Search:
             match = match or (fallback and fallback(step, prior, matches)) or self._missed(step, prior)
             if match.replies and match.replies[-1].contents.is_continued:
                 match = self._with_first_half(step, match)
-            if writer := self._other_model_that_wrote(step, match):
-                match = Match(why_missed=reasons.ANOTHER_MODEL, unopened=writer)
+            match.is_as_shown = is_as_shown(step, match)
+            if not match.is_as_shown and (writer := self._other_model_that_wrote(step, match)):
+                match = Match(why_missed=reasons.ANOTHER_MODEL, unopened=writer, is_as_shown=True)
             priors.append(self._prior_after(step, match, inputs, prior))
             matches.append(_unless_used(match, self._used))
         return matches, priors
 
     def _other_model_that_wrote(self, step: Step, match: Match) -> Record | None:
         """Another model's record with the message's thought, if that would pass for an edit of this model's twin."""
-        if (
-            match.proof not in (SAME_INPUTS, CHAT_ID)
-            or not step.thought.address
-            or has_the_thought_of(step, match.replies)
-        ):
+        if match.proof not in (SAME_INPUTS, CHAT_ID) or not step.thought.address:
             return None
         record = unopened_record_of(step, self.history, self.found)
         is_anothers = record and step.may_have_the_thought_of(record) and not self.history.is_from_this_model(record)
@@ -152,7 +149,7 @@ class Search:
         if not matches:
             return None
         replies = list({match.replies[0].record.id: match.replies[0] for match in matches}.values())
-        if self.needs_its_thought(step) and not (step.thought.address and has_the_thought_of(step, replies)):
+        if self.needs_its_thought(step) and not (step.thought.address and _has_the_thought_of(step, replies)):
             return None
         return Match(CALL_ID, replies, matches[-1].twins, has_unguessable_key=True)
 
@@ -221,7 +218,7 @@ class Search:
             is_new = not step.was_made_from(reply.contents, inputs)
             if is_new and reply.thoughts and self.history.is_from_this_model(reply.record):
                 added.append(reply.reasoning_digest)
-        if step.thought.address and not (match.replies and match.replies[-1].contents.shown == step.thought.address):
+        if step.thought.address and not (match.replies and match.is_as_shown):
             added.append(step.thought.secret)
         if step.other_thoughts:
             sent = hashlib.sha256()
@@ -247,7 +244,13 @@ def is_proven_without_its_question(step: Step, match: Match) -> bool:
     return match.proof == CALL_ID and any(reply.contents.question != step.place.question for reply in match.replies)
 
 
-def has_the_thought_of(step: Step, replies: Sequence[Opened]) -> bool:
+def is_as_shown(step: Step, match: Match) -> bool:
+    if match.replies:
+        return _has_the_thought_of(step, match.replies)
+    return match.unopened is not None and step.may_have_the_thought_of(match.unopened)
+
+
+def _has_the_thought_of(step: Step, replies: Sequence[Opened]) -> bool:
     """Whether the message has the thought that these replies have shown. Open WebUI joins those of merged replies."""
     if "".join([reply.contents.shown for reply in replies]) == step.thought.address:
         return True

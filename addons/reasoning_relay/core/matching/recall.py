@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..offload import Runner
 from .history import History
-from .matcher import Match, Search, has_the_thought_of, is_proven_without_its_question
+from .matcher import Match, Search, is_as_shown, is_proven_without_its_question
 from .older import OlderSearch
 from .record import Record, Records
 
@@ -78,11 +78,6 @@ def _match_all(search: Search, older: OlderSearch | None) -> Recall:
     history = search.history
     matches, prior = search.matches(older.match if older else None)
     _keep_the_twins_in_use(history, matches)
-    for step, match in zip(history.steps, matches, strict=True):
-        if match.replies:
-            match.is_as_shown = has_the_thought_of(step, match.replies)
-        elif match.unopened:
-            match.is_as_shown = step.may_have_the_thought_of(match.unopened)
     return Recall(matches, prior, _start_of_the_running_steps(history, matches))
 
 
@@ -95,6 +90,7 @@ def _keep_the_twins_in_use(history: History, matches: list[Match]) -> None:
         own = [one for one in (*match.twins, *match.replies) if history.is_from_this_model(one.record)]
         if older := [one for one in own if one.record.created <= following[0].record.created]:
             matches[number] = replace(match, replies=older[-1:], twins=[one for one in own if one is not older[-1]])
+            matches[number].is_as_shown = is_as_shown(history.steps[number], matches[number])
 
 
 def _start_of_the_running_steps(history: History, matches: list[Match]) -> int:

@@ -5,7 +5,7 @@ Ollama. Chats of release 0.2.0 also hold tickets, which are entries of `reasonin
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..dialects.base import split_content
 from ..dialects.chat.forms.blocks import is_chunk
@@ -39,13 +39,18 @@ def are_details(form: str) -> bool:
 
 def brought_in(items: list[Json]) -> list[Brought]:
     """An entry for each assistant message that says something. Empty if none of them has brought anything."""
-    found, follows_a_reply = [], False
+    found: list[Brought] = []
+    follows_a_reply, lone_thought = False, ""
     for item in objects(items):
-        if item.get("role") != "assistant":
-            follows_a_reply = False
+        if (role := item.get("role")) != "assistant":
+            if lone_thought and role == "tool" and found:  # 0.9.5 has fused this step's call with the one before
+                found[-1] = replace(found[-1], text=f"{found[-1].text}\n{lone_thought}", form=LABELS_FIELD)
+            follows_a_reply, lone_thought = False, ""
         elif _says_something(item):
             found.append(_brought_on(item, follows_a_reply))
-            follows_a_reply = True
+            follows_a_reply, lone_thought = True, ""
+        else:
+            lone_thought = f"{lone_thought}\n{string(item.get(LABELS_FIELD))}".strip()
     return found if any(one.form or one.tickets for one in found) else []
 
 

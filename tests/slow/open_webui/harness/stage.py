@@ -47,8 +47,14 @@ class Stage:
     def __exit__(self, *_):
         self._stack.close()
 
-    def chat(self, provider, *others, **settings):
-        """`settings` are the proxy's. Each provider has a key of its own, so one store serves many tests."""
+    def chat(self, provider, *others, rule="", **settings):
+        """`settings` are the proxy's, and `rule` has keys for all hosts.
+
+        Each provider has a key of its own, so one store serves many tests.
+        """
+        if rule := rule or provider.rule_on(self.version):
+            settings["reasoning_rules"] = self._folder / f"{rule.replace(' ', '')}.yaml"
+            settings["reasoning_rules"].write_text(f"rules: [{{{rule}}}]")
         if settings != self._settings:
             self.start_proxy(**settings)
         self.connect(provider, *others)

@@ -11,6 +11,7 @@ from .base import Provider, assistants, seal
 
 
 class Anthropic(Provider):
+    connection = MappingProxyType({"provider": "llama.cpp"})  # it takes no label
     url, endpoint = "https://api.anthropic.com/v1", "/v1/messages"
 
     def __init__(self):
@@ -29,7 +30,7 @@ class Anthropic(Provider):
         blocks += [{"type": "text", "text": step.text}] if step.text else []
         for name, arguments in step.calls:
             blocks.append(
-                {"type": "tool_use", "id": "toolu_" + secrets.token_hex(12), "name": name, "input": arguments}
+                {"type": "tool_use", "id": "toolu_01Xq" + secrets.token_hex(10), "name": name, "input": arguments}
             )
         self._replies.append((blocks, _prompt(body, len(body["messages"]))))
         return _thinking(blocks), messages_stream(*blocks)

@@ -27,6 +27,10 @@ class Provider:
         self.url, self.key = url or self.url, "sk-" + secrets.token_hex(16)
         self.requests, self.issued, self._steps = [], [], deque()
 
+    def rule_on(self, version):
+        """The rule keys that the manual advises for its connection, on that release of Open WebUI."""
+        return ""
+
     def script(self, steps):
         self._steps = deque(steps)
 

@@ -11,6 +11,9 @@ class Ollama(Provider):
     url, model, api = "http://host.docker.internal:11434", "qwen3.8:27b", "ollama"
     endpoint, content_type = "/api/chat", NDJSON
 
+    def rule_on(self, version):
+        return "restore_unsent: true" if version == "0.9.5" else ""  # which sends no `thinking`
+
     def reply(self, step, body):
         calls = [
             {"id": "call_" + secrets.token_hex(4), "function": {"index": at, "name": name, "arguments": arguments}}

@@ -20,6 +20,9 @@ class OpenAI(Provider):
     url, model, endpoint = "https://api.openai.com/v1", "gpt-5.2", "/responses"
     connection = MappingProxyType({"api_type": "responses"})
 
+    def rule_on(self, version):
+        return "restore_unsent: true" if self.connection.get("api_type") == "responses" else ""
+
     def reply(self, step, body):
         reasoning = {"type": "reasoning", "id": _id("rs"), "summary": [{"type": "summary_text", "text": step.thought}]}
         if "reasoning.encrypted_content" in body.get("include", ()):
