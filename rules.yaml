@@ -3,6 +3,7 @@
 # Every rule that matches applies, in order, and a later one wins key by key. So models come first and hosts
 # after them: the host decides which field is legal. With no rule, reasoning goes back as it came, on all turns.
 # HTTPS is decrypted only for hosts that a rule names. docs/rules.md explains each key.
+# A `family` is a maker's own models, in any gateway's spelling, and no open model that is only named after them.
 
 rules:
   # ---- Everywhere
@@ -35,7 +36,10 @@ rules:
   # Their templates render reasoning only inside the running tool loop.
   # Sources: ai.google.dev/gemma/docs/core/prompt-formatting-gemma4; llama.cpp's openai-gpt-oss-120b.jinja
   - name: current-turn-models
-    match: {model: ["*gemma-4*", "*gemma4*", "*gemma_4*", "*gpt-oss*", "*gpt_oss*"]}
+    match: {model: ["*gemma-4*", "*gemma4*", "*gemma_4*"]}
+    turns: current
+  - name: gpt-oss
+    match: {family: gpt-oss}
     turns: current
 
   # Sources: llama.cpp's google-gemma-4-31B-it.jinja; Blaizzy/mlx-vlm#899
@@ -46,27 +50,25 @@ rules:
   # Their visible text is a summary, not the reasoning. Only encrypted items are of use to them.
   # Source: openai 3.77.0, types/responses
   - name: summary-models
-    match:
-      model: ["o[1-9]", "o[1-9]-*", "*[/.:]o[1-9]", "*[/.:]o[1-9][-:]*", "*openai-o[1-9]*", "*gpt-[5-9]*", "*gpt[5-9]*",
-              "*gpt-[12][0-9]*", "*codex*"]
+    match: {family: gpt}
     summary_only: true
     ask_encrypted: always
 
-  # They cannot stop reasoning, which rules out sampling. Sources: dcdpr/jp#1086; litellm 1.108.22's model table
+  # They cannot stop reasoning, which rules out sampling. Sources: dcdpr/jp#1086; litellm 1.115.1's model table
   - name: always-reasoning-gpt
-    match: {model: ["*gpt-6-astra*", "*gpt-6.1-sol*"]}
+    match: {family: gpt, model: ["*gpt-6-astra*", "*gpt-6[.-][23]-astra*", "*gpt-6[.-][12]-sol*", "*gpt-6-rosalind*"]}
     efforts: [low, medium, high, xhigh, max]
     leave_out: [temperature, top_p]
 
   # Models that do not reason have no encrypted content to ask for.
   - name: plain-gpt
-    match: {model: ["*gpt-3*", "*gpt-4*", "*gpt-*-chat*"]}
+    match: {family: gpt, model: ["*gpt-3*", "*gpt-4*", "*gpt[34]*", "*gpt-*-chat*"]}
     ask_encrypted: never
 
   # Streamed calls come without `index`, and the text of a thought is a summary.
   # Sources: open-webui/open-webui#28492; ai.google.dev/gemini-api/docs/thought-signatures
   - name: gemini-models
-    match: {model: "*gemini*"}
+    match: {family: gemini}
     summary_only: true
     repair: [call_index]
 
@@ -84,41 +86,38 @@ rules:
   # The newest Claude models think by default and bind a block to all that came before it. Unknown ones count as such.
   # Sources: platform.claude.com/docs/en/build-with-claude/preserved-thinking and /thinking
   - name: claude
-    match: {model: "*claude*"}
+    match: {family: claude}
     thinking: adaptive
     thinks_by_default: true
     prefix_bound: true
     max_tokens: 64000
   - name: claude-5
-    match: {model: ["*claude-opus-5", "*claude-sonnet-5", "*claude-fable-5", "*claude-mythos-5", "*claude-*[a-z]-5[-@]20*"]}
+    match:
+      family: claude
+      model: ["*claude-opus-5", "*claude-sonnet-5", "*claude-fable-5", "*claude-mythos-5", "*claude-*[a-z]-5[-@]20*"]
     prefix_bound: false
   - name: claude-4
-    match: {model: ["*claude-*[a-z]-4*", "*claude-[234]*"]}
+    match: {family: claude, model: ["*claude-*[a-z]-4*", "*claude-[234]*"]}
     thinking: manual
     thinks_by_default: false
     prefix_bound: false
     max_tokens: 32000
   - name: claude-4.6
-    match: {model: "*claude-*-4[-.]6*"}
+    match: {family: claude, model: ["*claude-*-4[-.]6*", "*claude-4[-.]6-*"]}
     thinking: either
     efforts: [none, low, medium, high, max]
     max_tokens: 64000
   - name: claude-4.7
-    match: {model: "*claude-*-4[-.][78]*"}
+    match: {family: claude, model: ["*claude-*-4[-.][78]*", "*claude-4[-.][78]-*"]}
     thinking: adaptive
     max_tokens: 64000
 
   # 400 for thinking.type: disabled. Sources: stdapi-ai/stdapi.ai#284; litellm 1.108.22's model table
   - name: always-thinking-claude
-    match: {model: ["*claude-fable-5*", "*claude-mythos-*", "*claude-opus-5[-.]5*", "*claude-sonnet-5[-.]5*"]}
+    match:
+      family: claude
+      model: ["*claude-fable-5*", "*claude-mythos-*", "*claude-opus-5[-.]5*", "*claude-sonnet-5[-.]5*"]
     efforts: [low, medium, high, xhigh, max]
-
-  # Open models that are named after their teacher share none of its ways.
-  - name: distills
-    match: {model: "*distill*"}
-    summary_only: false
-    prefix_bound: false
-    thinking: null
 
   # ---- Hosts that demand reasoning
 
@@ -183,12 +182,12 @@ rules:
 
   # Signatures ride on the calls. Source: ai.google.dev/gemini-api/docs/thought-signatures
   - name: gemini
-    match: {host: *google, model: "*gemini*"}
+    match: {host: *google, family: gemini}
     field: extra_content
 
   # From Gemini 3 on, an unsigned call is a 400. The FAQ on that page gives this stand-in.
   - name: gemini-3
-    match: {host: *google, model: ["*gemini-[3-9]*", "*gemini-*latest*"]}
+    match: {host: *google, family: gemini, model: ["*gemini-[3-9]*", "*gemini-*latest*"]}
     on_miss: skip_thought_signature_validator
 
   # ---- Hosts that use reasoning if it comes
@@ -199,9 +198,9 @@ rules:
     field: reasoning_content
     set: {thinking.clear_thinking: false}
 
-  # 400 for thinking that is off. Source: NousResearch/hermes-agent#85891
+  # 400 for thinking that is off. Sources: NousResearch/hermes-agent#85891; litellm 1.115.1's model table
   - name: zai-glm-5.3
-    match: {host: [api.z.ai, open.bigmodel.cn], model: "*glm-5.3*", path: "*/chat/completions"}
+    match: {host: [api.z.ai, open.bigmodel.cn], model: "*glm-5.[34]*", path: "*/chat/completions"}
     efforts: [low, high, max]
 
   # Tags must stay in `content`; `reasoning_details` go back as they came.
@@ -240,7 +239,7 @@ rules:
     match: {host: ai-gateway.vercel.sh}
     signed_formats: [anthropic-claude-v1]
   - name: vercel-gemini
-    match: {host: ai-gateway.vercel.sh, model: "*gemini*"}
+    match: {host: ai-gateway.vercel.sh, family: gemini}
     summary_only: false
 
   # It reads both names. GLM's older turns count only with the flag.
@@ -267,6 +266,15 @@ rules:
     match: {host: *xai, model: "*non-reasoning*"}
     bridge: false
 
+  # Chat Completions returns its reasoning empty, and takes none back. It refuses the effort `none`.
+  # Sources: dev.meta.ai/docs/reasoning, as quoted in deepnoodle-ai/dive#279; meta-models/meta-model-cookbook
+  - name: meta
+    match: {host: api.meta.ai, model: "muse-*"}
+    bridge: responses
+    ask_encrypted: always
+    summary_only: true
+    efforts: [minimal, low, medium, high, xhigh, max]
+
   # The text is a summary when `encrypted_content` comes with it. Both go back.
   # Source: a copy of docs.volcengine.com/docs/ark/deep-thinking
   - name: ark
@@ -277,6 +285,16 @@ rules:
   - name: copilot
     match: {host: "*.githubcopilot.com"}
     carry: {reasoning_text: text, reasoning_opaque: signature}
+
+  # Its compatible endpoint has only these levels. Source: cohere-ai/cohere-developer-experience, compatibility-api.mdx
+  - name: cohere
+    match: {host: [api.cohere.ai, api.cohere.com], path: "/compatibility/*"}
+    efforts: [none, high]
+
+  # GLM's older turns count only with the flag. Sources: anomalyco/opencode#13584; @cloudflare/workers-types
+  - name: hosted-glm
+    match: {host: [integrate.api.nvidia.com, api.cloudflare.com], model: "*glm*", path: "*/chat/completions"}
+    set: {chat_template_kwargs.clear_thinking: false}
 
   # What it takes back is not documented, so reasoning goes back as it came.
   - name: stepfun
@@ -346,7 +364,10 @@ rules:
   # Only Responses keeps reasoning through a tool loop, and from GPT-5.4 on Chat Completions refuses tools with it.
   # Sources: openai/openai-openapi#541; BerriAI/litellm#34569
   - name: openai-reasoning
-    match: {host: *openai, model: ["o[1-9]", "o[1-9]-*", "gpt-[5-9]*", "gpt-[12][0-9]*", "ft:o[1-9]*", "ft:gpt-[5-9]*"]}
+    match:
+      host: *openai
+      family: gpt
+      model: ["o[1-9]", "o[1-9]-*", "gpt-[5-9]*", "gpt-[12][0-9]*", "ft:o[1-9]*", "ft:gpt-[5-9]*"]
     bridge: responses
     bridge_when: tools
   - name: openai-chat-only
@@ -357,10 +378,26 @@ rules:
   - name: openai-responses-only
     match:
       host: *openai
-      model: ["o[1-9]-pro*", "gpt-*-pro", "gpt-*-pro-*", "*codex*", "*deep-research*", "computer-use-*", "gpt-daybreak-*",
-              "gpt-*-cyber*", "gpt-*rosalind*", "gpt-*-law", "gpt-*-healthcare"]
+      family: gpt
+      model: ["o[1-9]-pro*", "gpt-*-pro", "gpt-*-pro-*", "*codex*", "*deep-research*", "gpt-daybreak-*", "gpt-*-cyber*",
+              "gpt-*rosalind*", "gpt-*-law", "gpt-*-healthcare"]
     bridge: responses
     bridge_when: always
+  - name: openai-computer-use
+    match: {host: *openai, model: "computer-use-*"}
+    bridge: responses
+
+  # GPT-5.6 and later take tools with reasoning only on Responses, which both hosts have under /openai. Mantle refuses
+  # GPT on Chat Completions, and so does the runtime for GPT-5.4 and 5.5.
+  # Sources: litellm 1.115.1, llms/bedrock/common_utils.py and its model table; aws-samples/sample-openai-on-aws#48
+  - name: bedrock-gpt
+    match: {host: ["bedrock-mantle.*.api.aws", "bedrock-runtime*.amazonaws.com", "bedrock-runtime*.api.aws"], family: gpt}
+    bridge: responses
+    bridge_path: /openai/v1/responses
+    pair_ids: true
+  - name: bedrock-runtime-gpt
+    match: {host: ["bedrock-runtime*.amazonaws.com", "bedrock-runtime*.api.aws"], family: gpt, model: ["*gpt-5.[6-9]*", "*gpt-[6-9]*"]}
+    bridge_when: tools
 
   # The exceptions among Azure AI Foundry's backends. Sources: litellm 1.115.1, llms/azure_ai; earendil-works/pi#9645
   - name: azure-kimi
@@ -388,14 +425,30 @@ rules:
   - name: local
     match: {host: [localhost, 127.0.0.1, "::1", host.docker.internal, host.containers.internal]}
 
-  # On vLLM's and SGLang's usual ports: templates that drop older turns unless told. llama.cpp keeps them by default.
-  # Sources: ollama/ollama#16240; litellm 1.115.1, llms/together_ai
+  # Templates that drop older turns unless told: on vLLM's and SGLang's usual ports, and on builds of llama.cpp below
+  # 10,000. From September 2026 on, llama.cpp sets these flags itself.
+  # Sources: ollama/ollama#16240; litellm 1.115.1, llms/together_ai; llama.cpp's models/templates; ggml-org/llama.cpp#28174
   - name: self-hosted-qwen
-    match: {host: ["*:8000", "*:30000"], model: "*qwen3.[6-9]*", path: "*/chat/completions"}
-    set: {chat_template_kwargs.preserve_thinking: true}
+    match: {host: &self-hosted ["*:8000", "*:30000"], model: &qwen "*qwen3.[6-9]*", path: "*/chat/completions"}
+    set: &qwen-flag {chat_template_kwargs.preserve_thinking: true}
   - name: self-hosted-glm
-    match: {host: ["*:8000", "*:30000"], model: ["*glm-4.7*", "*glm-[5-9]*"], path: "*/chat/completions"}
-    set: {chat_template_kwargs.clear_thinking: false}
+    match: {host: *self-hosted, model: &glm ["*glm-4.7*", "*glm-[5-9]*"], path: "*/chat/completions"}
+    set: &glm-flag {chat_template_kwargs.clear_thinking: false}
+  - name: nemotron-3
+    match:
+      host: ["*:8000", "*:30000", integrate.api.nvidia.com]
+      model: &nemotron ["*nemotron-3*", "*nemotron-nano-3-*", "*nemotron-super-3-*"]
+      path: "*/chat/completions"
+    set: &nemotron-flag {chat_template_kwargs.truncate_history_thinking: false}
+  - name: older-llama.cpp-qwen
+    match: {fingerprint: &older-llama "b[1-9][0-9][0-9][0-9]-*", model: *qwen}
+    set: *qwen-flag
+  - name: older-llama.cpp-glm
+    match: {fingerprint: *older-llama, model: *glm}
+    set: *glm-flag
+  - name: older-llama.cpp-nemotron
+    match: {fingerprint: *older-llama, model: *nemotron}
+    set: *nemotron-flag
 
   # /v1 drops reasoning_content in silence; /api/chat has `thinking`. Source: ollama/ollama, openai/openai.go
   - name: ollama
@@ -424,8 +477,7 @@ rules:
       host: [gateway.ai.cloudflare.com, router.huggingface.co, api.portkey.ai, opencode.ai,
              api.deepinfra.com, api.novita.ai, api.siliconflow.cn, api.siliconflow.com, integrate.api.nvidia.com,
              api.sambanova.ai, inference.baseten.co, api.venice.ai, api.perplexity.ai, api.avian.io, api.doubleword.ai,
-             api.inference.crusoecloud.com, "bedrock-mantle.*.api.aws", "bedrock-runtime*.amazonaws.com",
-             "bedrock-runtime*.api.aws", "api.tokenfactory*.nebius.com", api.studio.nebius.com, llm.chutes.ai,
+             api.inference.crusoecloud.com, "api.tokenfactory*.nebius.com", api.studio.nebius.com, llm.chutes.ai,
              api.inference.wandb.ai, api.friendli.ai, api.featherless.ai, api.hyperbolic.xyz, api.parasail.io,
              api-inference.modelscope.cn, api.scaleway.ai, models.github.ai, nano-gpt.com, api.poe.com]
 
@@ -488,8 +540,11 @@ errors:
     means: missing
     learn: {thinking_off_on_miss: unsigned}
 
-  # OpenAI, and gateways in front of it.
-  - text: '(use|only supported in|only available (in|through|via)) .{0,12}v1\W{1,3}responses'
+  # OpenAI, and gateways in front of it: first a clash of tools with reasoning, and then any request. The last is Bedrock's.
+  - text: 'function tools with reasoning_effort are not supported'
+    means: refused
+    learn: {bridge: responses, bridge_when: tools}
+  - text: '(use|only supported in|only available (in|through|via)) .{0,12}v1\W{1,3}responses|does not support the \W{0,4}v1\W{1,3}chat\W{1,3}completions'
     means: refused
     learn: {bridge: responses, bridge_when: always}
   # An organisation that is not verified, or a model that does not reason. Source: continuedev/continue#12031
@@ -497,7 +552,7 @@ errors:
     means: refused
     learn: {summary: none}
   # A restricted key; an old api-version on Azure. A 404 counts too.
-  - text: 'missing scopes.{0,80}api\.responses|responses api is enabled only for|api.version (is )?not supported|lacks the required data action'
+  - text: 'missing scopes.{0,80}api\.responses|responses api is enabled only for|api.version (is )?not supported|lacks the required data action|does not support the \W{0,4}v1\W{1,3}responses'
     means: no_endpoint
   # A schema that Messages refuses. Anthropic's Chat Completions endpoint may take it.
   - text: 'output_config\.format|output_format\.schema'
@@ -508,7 +563,7 @@ errors:
     means: level
     learn: {efforts: []}
   # Another level, which most list. A request that the error quotes has a colon after the name.
-  - text: '(reasoning.?effort|output_config\.effort)(?!\W{0,3}:\s*\W{0,3}(none|minimal|low|medium|high|xhigh|max)\W{1,3}[,}])|\W(none|minimal|xhigh|max)\W{1,2} is not supported with|effort level|thinking.level|think value'
+  - text: '(reasoning.?effort|output_config\.effort)(?!\W{0,3}:\s*\W{0,3}(none|minimal|low|medium|high|xhigh|max)\W{1,3}[,}])|\W(none|minimal|xhigh|max)\W{1,2} is not supported with|effort level|thinking.level|(think|reasoning) value'
     means: level
   # Thinking cannot be off. GLM-5.3; OpenRouter; Anthropic; DashScope; Gemini; Kimi.
   # Sources: ltmoerdani/opencode-copilot-chat#166; OpenCSGs/csglite#194; NousResearch/hermes-agent#90412
@@ -543,14 +598,41 @@ errors:
     means: refused
     learn: {thinking_off_if_forced: true}
 
-  # Kimi; DeepSeek; Mistral; Anthropic.
+  # Older builds of llama.cpp, on Continue. Source: open-webui/open-webui#23703
+  - text: 'prefill is incompatible with enable_thinking'
+    means: refused
+    learn: {thinking_off_if_continued: true, thinking_off: {chat_template_kwargs.enable_thinking: false}}
+
+  # An empty message. Kimi; DeepSeek; Mistral; Anthropic.
   - text: 'assistant\W{0,3} must not be empty|content or tool_calls must be set|must have either content(,| or) tool_calls|must have non-empty content|text content blocks must be non-empty'
-    means: refused
-    learn: {drop_empty: true}
-  # OpenAI, DeepSeek and DashScope; Anthropic; Responses; Gemini; Mistral.
+    means: history
+    learn: &repair {repair_history: [calls]}
+  # A call with no result. OpenAI, DeepSeek and DashScope; Anthropic; Responses; Gemini; Mistral.
   - text: 'must be followed by tool messages|ids were found without \W{0,3}tool_result|no tool output (found )?for|number of function response parts|not the same number of function calls and responses'
-    means: refused
-    learn: {fail_unanswered: true}
+    means: history
+    learn: *repair
+  # Broken arguments. vLLM, in the words of Python's parser; llama.cpp; DashScope; MiniMax; Ollama; DeepSeek.
+  # Sources: vllm-project/vllm#55495; ggml-org/llama.cpp#22948; HKUDS/nanobot#1487; earendil-works/pi#5468
+  - text: 'line \d+ column \d+ \(char \d+\)|unterminated string starting at|expecting value|failed to parse tool call arguments|function\.arguments.{0,60}json format|invalid (function|tool call) arguments|missing field \W{0,3}arguments'
+    means: history
+    learn: *repair
+  # A call with no name. MiMo; OpenAI, on both APIs; DeepSeek; Gemini; llama.cpp; Mistral; validators at large.
+  # Sources: router-for-me/CLIProxyAPI#6041; continuedev/continue#11645; mistral-common 1.13.1, validator.py
+  - text: 'missing a function name|(tool_calls\W{1,3}\d+\W{1,4}function|input\[\d+\])\W{1,4}name\b|missing field \W{0,3}name\b|name cannot be empty|missing tool call name|function name was .{0,200}but must be'
+    means: history
+    learn: *repair
+  # A result with no call. OpenAI and DeepSeek; Responses; vLLM; Kimi; MiniMax; Mistral.
+  - text: 'must be a response to a prece+ding message|not found in \W{0,3}tool_calls|no (tool call|call message) found for|tool_call_id .{0,80}is not found|tool id.{0,80} not found|does not follow tool call|unexpected tool call id|more tool responses than|tool call id has to be defined|unexpected role \W{0,3}tool\W{0,3} after'
+    means: history
+    learn: *repair
+  # What is valid elsewhere: a user's message after a tool's result; an id of another shape, or one that repeats.
+  # Sources: NousResearch/hermes-agent#20154; mistral-common 1.13.1, validator.py
+  - text: 'unexpected role \W{0,3}user\W{0,3} after role \W{0,3}tool'
+    means: history
+    learn: {repair_history: [calls, order]}
+  - text: 'tool call id was .{0,300}but must be|duplicate (value for \W{0,3}tool_call_id|tool call id)|ids must be unique|contain duplicate ids|tool_calls\[\d+\]\.id\W{1,4}string too long'
+    means: history
+    learn: {repair_history: [calls, ids]}
 
   # Open WebUI adds these on Continue, if the connection's Provider is llama.cpp.
   - text: 'continue_final_message|add_generation_prompt'
@@ -562,12 +644,20 @@ errors:
     means: refused
     learn: {turns: current_silent}
 
-  # Gemini; Anthropic; OpenAI Responses.
+  # Azure takes one encrypted item. Items that the client sends itself, or several of one reply, must then be banned.
+  # Source: NousResearch/hermes-agent#106718
+  - text: &two-items 'conflicting authenticated continuation identities'
+    means: refused
+    learn: {turns: last}
+  - text: *two-items
+    means: bad_signature
+
+  # Gemini; Anthropic; OpenAI Responses; Meta.
   - text: '(corrupted|invalid) thought.signature|thought.signature is not valid'
     means: bad_signature
   - text: 'invalid \W{0,3}(signature|data)\W{0,3} in \W{0,3}(redacted_)?thinking|blocks in the latest assistant message cannot be modified'
     means: bad_signature
-  - text: 'encrypted content .{0,200}could not be (verified|decrypted)|invalid_encrypted_content|item with id \W{0,3}rs_.{0,200} not found'
+  - text: 'encrypted content .{0,200}could not be (verified|decrypted)|invalid_encrypted_content|encrypted_content\W{0,3} was not issued to|item with id \W{0,3}rs_.{0,200} not found'
     means: bad_signature
 
   # OpenAI Responses: first try the item without its id, then without the item.

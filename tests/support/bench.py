@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from reasoning_relay.core.exchange import Exchange
 from reasoning_relay.core.model import Request, Response
+from reasoning_relay.core.outcome import Outcome
 from reasoning_relay.core.pipeline import Relay
-from reasoning_relay.core.responses.outcome import Outcome
 from reasoning_relay.core.rules.policy import RuleBook
 from reasoning_relay.core.rules.reader import load_rules, parse_rules
 from reasoning_relay.store.memory import Memory

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from reasoning_relay.core.exchange import Capture
-from reasoning_relay.core.healing.lessons import ONCE, Lesson
+from reasoning_relay.core.lessons import ONCE, Lesson
 from reasoning_relay.core.model import Reply
-from reasoning_relay.core.responses.outcome import Outcome
+from reasoning_relay.core.outcome import Outcome
 from reasoning_relay.core.rules.policy import Policy
 from reasoning_relay.fixtures.exchanges import bodies_of
 from reasoning_relay.web.advice import lessons, losses
@@ -113,9 +113,9 @@ def test_the_diff_shows_a_change_at_the_end_of_a_long_text(host):
 def test_a_retry_whose_change_holds_only_once_advises_no_rule():
     turn = Bench().chat([user("a")], chat_stream("Hm.", "Yes."))
     retry = replace(Capture.of(turn.exchange, turn.outcome), retry=True)
-    [once] = lessons(replace(retry, lesson=Lesson().as_sent(ONCE)))
+    [once] = lessons(replace(retry, lesson=Lesson().without_the_relay(ONCE)))
     assert once.startswith("HEALED ") and "untouched" not in once
-    assert "untouched: true" in lessons(replace(retry, lesson=Lesson().as_sent(1)))[-1]
+    assert "untouched: true" in lessons(replace(retry, lesson=Lesson().without_the_relay(1)))[-1]
 
 
 def test_the_diff_shows_an_item_that_was_put_in_and_not_those_that_it_moved():

@@ -102,7 +102,7 @@ class ToParley(Bridge):
     def translate_request(self, body, policy):
         return {"stream": True, "lines": [{"who": m["role"], "says": m["content"]} for m in body["messages"]]}, []
 
-    def readdress(self, request):
+    def readdress(self, request, policy):
         return replace(request, target="/parley")
 
 

@@ -12,6 +12,7 @@ from tests.support.proxy import ROOT
     ("modules", "forbidden"),
     [
         ("core.pipeline core.exchange core.rules.reader", "mitmproxy sqlite3 redis reasoning_relay.fixtures"),
+        ("core.requests.restore core.requests.repair", "reasoning_relay.core.healing"),
         ("web.flow_list web.page", "reasoning_relay.proxy"),
     ],
 )

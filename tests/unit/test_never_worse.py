@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reasoning_relay.core.healing.trials import MAX_RETRIES
+from reasoning_relay.core.healing.remedies import needs_the_relays_changes
+from reasoning_relay.core.lessons import MAX_RETRIES
 from tests.support import wire
 from tests.support.bench import Bench
 from tests.support.wire import CHAT, assistant, call, error, joined, result, user
@@ -84,6 +85,12 @@ def refusal_of(body, refused):
     return None
 
 
+def is_an_outage(turn):
+    """A bare server error is no reason to leave a bridge, or to send what the rules know to be refused."""
+    is_bare = turn.outcome.status in (500, 502)
+    return is_bare and (turn.exchange.plan.bridge or needs_the_relays_changes(turn.exchange))
+
+
 @dataclass
 class Chat:
     """One person's conversation. Its client drops reasoning, or brings it because of the label."""
@@ -124,7 +131,7 @@ class Chat:
         direct = {"model": self.bench.model, key: plain, "stream": True, **options}
         last = tries[-1].delivered
         if last.status != 200:
-            assert refusal_of(direct, self.refused), "it would have passed directly"
+            assert refusal_of(direct, self.refused) or is_an_outage(tries[-1]), "it would have passed directly"
             errors = [provider(turn.body) for turn in tries]
             shown = last.status, json.loads(last.body)["error"]["message"]
             assert shown in [(status, json.loads(body)["error"]["message"]) for status, body in errors]

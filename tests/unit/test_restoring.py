@@ -256,10 +256,10 @@ class TestWhatCountsAsLost:
         turn = bench.chat(list(self.OLD), **elsewhere)
         assert (turn.reasons, self.lost(turn)) == (["another model"], [False])
 
-    @pytest.mark.parametrize("status", [400, 500])
-    def test_what_a_guess_withholds(self, status):
+    @pytest.mark.parametrize(("status", "whole_tries"), [(400, 1), (500, 2)])
+    def test_what_a_guess_withholds(self, status, whole_tries):
         (bench := Bench()).chat([user("a")], chat_stream("R", "From before the relay."))
         tries = bench.ask(
             lambda body: (status, b"No.") if "reasoning_content" in str(body) else (200, []), list(self.OLD), headers={}
         )
-        assert list(map(self.lost, tries)) == [[False], [True]]
+        assert list(map(self.lost, tries)) == [[False]] * whole_tries + [[True]]

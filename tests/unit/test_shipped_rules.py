@@ -1,10 +1,12 @@
 """rules.yaml against each provider's contract."""
 
+import json
+
 import pytest
 
 from reasoning_relay.core.rules.reader import load_rules
 from tests.support.bench import Bench
-from tests.support.wire import assistant, call, chat_stream, result, user
+from tests.support.wire import assistant, call, chat_stream, event, result, user
 
 RC, R = "reasoning_content", "reasoning"
 FILLED, ALL, CURRENT = [" ", "R1", "R2"], [None, "R1", "R2"], [None, None, "R2"]
@@ -44,6 +46,15 @@ def conversation(host, model, arrives):
         ("api.fireworks.ai", "accounts/fireworks/models/glm-4p7", R, RC, ALL, {"reasoning_history": "preserved"}),
         ("api.fireworks.ai", "accounts/fireworks/models/minimax-m2", RC, RC, ALL, {}),
         ("api.together.ai", "zai-org/GLM-5", R, R, ALL, {"chat_template_kwargs": {"clear_thinking": False}}),
+        *[
+            (host, model, RC, RC, ALL, {"chat_template_kwargs": {flag: False}})
+            for host, model, flag in [
+                ("integrate.api.nvidia.com", "z-ai/glm4.7", "clear_thinking"),
+                ("api.cloudflare.com", "@cf/zai-org/glm-5.2", "clear_thinking"),
+                ("integrate.api.nvidia.com", "nvidia/nemotron-nano-3-30b-a3b", "truncate_history_thinking"),
+                ("localhost:8000", "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B", "truncate_history_thinking"),
+            ]
+        ],
         ("api.x.ai", "grok-3-mini", RC, RC, ALL, {}),
         ("api.openai.com", "gpt-4.1", RC, RC, [None] * 3, {}),
         ("mine.openai.azure.com", "DeepSeek-V4-Pro", RC, RC, FILLED, {}),
@@ -102,6 +113,10 @@ def test_hosts_that_refuse_every_field_never_see_the_client_s_either(host):
             for host in ("api.deepseek.com", "api.deepseek.com.", "localhost", "host.docker.internal", "api.z.ai")
         ],
         *[(host, 443, False) for host in ("accounts.google.com", "huggingface.co", "api.deepseek.com.evil.test")],
+        *[
+            (host, 443, True)
+            for host in ("api.meta.ai", "api.cohere.ai", "api.cloudflare.com", "bedrock-mantle.us-east-1.api.aws")
+        ],
         ("bank.test", 8000, False),
     ],
 )
@@ -122,3 +137,50 @@ def test_only_named_hosts_are_decrypted(host, port, named):
 )
 def test_on_a_router_only_a_kimi_that_thinks_gets_a_filler(model, filler):
     assert Bench(model=model).chat([user("a"), assistant("b"), user("c")]).reasoning() == [filler]
+
+
+TOOLS = [{"type": "function", "function": {"name": "lookup"}}]
+MANTLE, RUNTIME = "bedrock-mantle.us-east-1.api.aws", "bedrock-runtime.us-east-1.amazonaws.com"
+
+
+@pytest.mark.parametrize(
+    ("url", "model", "tools", "path"),
+    [
+        ("api.meta.ai/v1", "muse-spark-1.3", [], "/v1/responses"),
+        (f"{MANTLE}/v1", "openai.gpt-5.6-terra", [], "/openai/v1/responses"),
+        (f"{MANTLE}/openai/v1", "openai.gpt-6-luna", TOOLS, "/openai/v1/responses"),
+        (f"{MANTLE}/v1", "openai.gpt-oss-120b", TOOLS, "/v1/chat/completions"),
+        (f"{RUNTIME}/openai/v1", "us.openai.gpt-5.6-sol", TOOLS, "/openai/v1/responses"),
+        (f"{RUNTIME}/openai/v1", "us.openai.gpt-5.6-sol", [], "/openai/v1/chat/completions"),
+        (f"{RUNTIME}/openai/v1", "us.openai.gpt-5.4", [], "/openai/v1/responses"),
+    ],
+)
+def test_a_host_that_keeps_reasoning_only_on_responses_gets_the_request_there(url, model, tools, path):
+    turn = Bench(model=model).chat([user("a")], url=f"https://{url}/chat/completions", tools=tools)
+    assert turn.exchange.forwarded.path == path
+    assert ("reasoning.encrypted_content" in turn.body.get("include", ())) == path.endswith("/responses")
+
+
+@pytest.mark.parametrize(
+    ("host", "model", "sent"),
+    [
+        *[
+            ("api.openai.com", model, "low")
+            for model in ("gpt-6.2-astra", "gpt-6.3-astra", "gpt-6.2-sol", "gpt-6-rosalind")
+        ],
+        ("api.openai.com", "gpt-6-sol", "none"),
+        ("api.z.ai", "glm-5.4", "low"),
+        ("api.meta.ai", "muse-spark-1.3", "minimal"),
+    ],
+)
+def test_a_model_that_cannot_stop_reasoning_gets_its_lowest_effort_at_once(host, model, sent):
+    body = Bench(host=host, model=model).chat([user("a")], reasoning_effort="none").body
+    assert (body.get("reasoning_effort") or body["reasoning"]["effort"]) == sent
+
+
+@pytest.mark.parametrize(("fingerprint", "gets_the_flag"), [("b9222-1a2b3c4", True), ("b11200-1a2b3c4", False)])
+def test_a_llama_cpp_from_before_it_kept_older_turns_is_told_to(fingerprint, gets_the_flag):
+    bench = Bench(host="localhost:8080", model="GLM-4.7-Flash-Q4_K_M.gguf")
+    bench.chat([user("a")], [event({"choices": [], "system_fingerprint": fingerprint}), *chat_stream("R", "One.")])
+    body = bench.chat([user("a"), assistant("One."), user("b")]).body
+    assert ('"clear_thinking": false' in json.dumps(body)) == gets_the_flag

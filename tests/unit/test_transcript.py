@@ -4,7 +4,7 @@ import pytest
 
 from reasoning_relay.core.dialects import DIALECTS
 from reasoning_relay.core.exchange import Capture
-from reasoning_relay.core.responses.outcome import Outcome
+from reasoning_relay.core.outcome import Outcome
 from reasoning_relay.core.rules.policy import Policy
 from reasoning_relay.fixtures.exchanges import body_of
 from reasoning_relay.web.reply import reply_text

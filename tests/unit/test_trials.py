@@ -6,8 +6,7 @@ from urllib.parse import urljoin
 
 import pytest
 
-from reasoning_relay.core.healing.lessons import GUESS_LIFETIME
-from reasoning_relay.core.healing.trials import MAX_RETRIES
+from reasoning_relay.core.lessons import GUESS_LIFETIME, MAX_RETRIES
 from reasoning_relay.core.pipeline import Relay
 from tests.support.bench import WideBench, rule_book
 from tests.support.wire import (

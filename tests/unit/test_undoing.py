@@ -62,11 +62,12 @@ class TestWhatTheRelayHasCaused:
     def test_a_bare_server_error_and_only_for_that_request(self, status):
         history, provider = in_a_loop(bench := WideBench()), refusing(has_reasoning, b"Internal Server Error", status)
         tries = bench.ask(provider, history)
-        assert statuses_of(tries) == [307, 200] and tries[-1].untouched and "rules:" not in tries[-1].outcome.advice
+        assert statuses_of(tries) == [307, 307, 200] and tries[-1].untouched
+        assert "rules:" not in tries[-1].outcome.advice
         assert bench.chat(history).reasoning() == ["R1", "R2"]
         assert bench.chat(one_turn_on(history)).reasoning() == ["R1", "R2", "R"]
 
-    @pytest.mark.parametrize(("status", "tries"), [(403, 2), (404, 2), (413, 3), (500, 2)])
+    @pytest.mark.parametrize(("status", "tries"), [(403, 2), (404, 2), (413, 3), (500, 3)])
     def test_a_thought_that_came_for_the_label_under_any_status(self, status, tries):
         history = [user("a"), assistant("b", reasoning_content=long_thought("R")), user("c")]
         provider = refusing(has_reasoning, error("No."), status)
@@ -86,7 +87,6 @@ class TestWhatTheRelayHasCaused:
         [
             (lambda body: None in reasoning_in(body), MISSING, 400),
             (has_reasoning, PUZZLING, 400),
-            (has_reasoning, b"", 500),
             (has_reasoning, TOO_LONG, 400),
         ],
     )
@@ -98,6 +98,11 @@ class TestWhatTheRelayHasCaused:
             bench.ask(refusing(fault, complaint, status), history, {"User-Agent": agent}) for _ in "12"
         )
         assert (first.delivered.status, first.delivered.body, second.delivered.status) == (status, complaint, 200)
+
+    def test_a_client_that_follows_no_redirect_takes_the_same_steps_after_a_server_error(self):
+        history, provider = in_a_loop(bench := WideBench()), refusing(has_reasoning, b"", 500)
+        tries = [bench.ask(provider, history, {"User-Agent": "curl/8.5.0"})[0] for _ in "123"]
+        assert statuses_of(tries) == [500, 500, 200]
 
     @pytest.mark.parametrize(
         ("status", "words"), [(402, "Pay up."), (502, "Bad gateway."), (400, "It takes no images.")]
@@ -169,7 +174,7 @@ class TestTheOperatorsRules:
     def test_the_last_try_has_their_fields_and_not_the_shipped_ones(self, key, fields):
         bench = WideBench(f"rules: [{{{key}: {{provider.data_collection: deny}}}}]", host="api.z.ai")
         tries = bench.ask(refusing(lambda body: "thinking" in body, status=500), OLD, **fields)
-        assert statuses_of(tries) == [307, 200] and tries[-1].body["provider"] == {"data_collection": "deny"}
+        assert statuses_of(tries) == [307, 307, 200] and tries[-1].body["provider"] == {"data_collection": "deny"}
 
     @pytest.mark.parametrize(
         ("rule", "holds"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from . import reasons
-from .healing.lessons import Lesson, Trial
+from .lessons import Lesson, Trial
 from .matching.history import History
 from .matching.keys import TICKET
 from .matching.recall import Recall
@@ -15,10 +15,10 @@ from .matching.whose_thought import Status
 from .model import Object, Request
 from .open_webui.headers import name_of
 from .open_webui.prompts import background_task
+from .outcome import Outcome
 from .report import Report
-from .requests.plan import Plan, document_of
+from .requests.plan import Plan, document_of, without_the_label
 from .requests.restore import Restored
-from .responses.outcome import Outcome
 from .rules.policy import Policy
 from .wire.limits import Unreadable
 
@@ -26,12 +26,12 @@ from .wire.limits import Unreadable
 @dataclass(frozen=True)
 class Exchange:
     plan: Plan
-    history: History
+    history: History  # the request as it reads under the rules alone
     recall: Recall
     restored: Restored
     forwarded: Request  # what the provider gets
     report: Report
-    without_lesson: tuple[Plan, History]  # the request as it reads under the rules alone. A retry is known by that.
+    known_lesson: Lesson  # what the conversation had learned before
     trial: Trial | None  # set if the client is repeating a request that was refused
     learns: bool = True  # whether the store and the lessons learn from the response
     edited: bool = False
@@ -42,13 +42,18 @@ class Exchange:
 
     @property
     def lesson_to_keep(self) -> Lesson:
-        """None of a trial that any new chat with the same first message could have come upon, minutes later."""
+        """The lesson that its reply is stored with.
+
+        A trial's is not kept after an edit, or if any new chat with the same first message could have come upon it.
+        """
         is_a_first_message = not self.history.replies and not self.plan.scope.chat
-        return Lesson() if self.trial and not self.trial.error and is_a_first_message else self.plan.lesson
+        proves_nothing = self.edited or (self.trial and not self.trial.error and is_a_first_message)
+        return self.known_lesson if proves_nothing else self.plan.lesson
 
     @property
-    def is_as_sent(self) -> bool:
-        return not self.plan.bridge and self.restored.body == self.plan.as_sent
+    def is_changed(self) -> bool:
+        """Whether the provider would have got another request without the relay."""
+        return bool(self.plan.bridge) or self.restored.body != without_the_label(self.plan)
 
     def report_after(self, outcome: Outcome) -> Report:
         """The report, in the light of the response. That can be the first sign of whether the model reasons at all."""
@@ -149,16 +154,24 @@ class Capture:
 
 
 def _known_in(exchange: Exchange) -> Iterator[Known]:
-    for number, (case, verdict) in enumerate(zip(exchange.restored.cases, exchange.report.verdicts, strict=True)):
-        match, has_moved = case.match, verdict.reason == reasons.PREFIX_CHANGED
-        ticket = case.step.brought.tickets[-1] if match.proof == TICKET else ""
-        is_foreign = case.status is Status.FOREIGN
-        replies = [(reply.record, reply.contents.reasoning) for reply in match.replies]
-        if match.unopened and (case.brought or case.step.has_details):
-            replies = [(match.unopened, {})]
+    for case, verdict in zip(exchange.restored.cases, exchange.report.verdicts, strict=True):
         if case.status in (Status.ADMITTED, Status.UNKNOWN):
             continue
+        step, match, is_foreign = exchange.history.steps[case.number], case.match, case.status is Status.FOREIGN
+        replies = [(reply.record, reply.contents.reasoning) for reply in match.replies]
+        if match.unopened and (step.brought.text or step.has_details):
+            replies = [(match.unopened, {})]
+        needs_its_reasoning = case.status is Status.OWN or (is_foreign and step.has_details)
         for record, reasoning in replies:
-            needed = reasoning if case.status is Status.OWN or (is_foreign and case.step.has_details) else {}
-            about = case.status, bool(match.replies), record.shown_as, record.fingerprint
-            yield Known(number, record.id, is_foreign, has_moved, needed, ticket, *about)
+            yield Known(
+                case.number,
+                record.id,
+                another_model=is_foreign,
+                prefix_changed=verdict.reason == reasons.PREFIX_CHANGED,
+                reasoning=reasoning if needs_its_reasoning else {},
+                ticket=step.brought.tickets[-1] if match.proof == TICKET else "",
+                status=case.status,
+                is_open=bool(match.replies),
+                shown_as=record.shown_as,
+                fingerprint=record.fingerprint,
+            )

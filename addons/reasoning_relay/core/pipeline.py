@@ -6,8 +6,9 @@ from dataclasses import replace
 from . import reasons
 from .dialects import DIALECTS
 from .exchange import Exchange
-from .healing.lessons import Lesson, Trial, lesson_in
+from .healing.lapsing import lesson_in
 from .healing.trials import Trials, counted, follows_redirects, take_count
+from .lessons import Lesson, Trial
 from .matching.clock import Clocks
 from .matching.history import History
 from .matching.matcher import Match
@@ -19,7 +20,7 @@ from .open_webui.headers import can_take_another_provider, may_be_open_webui
 from .open_webui.label import gets_the_label
 from .open_webui.thoughts import LABELS_FIELD, without_tickets, without_what_the_label_caused
 from .report import Report
-from .requests.plan import Plan, parse, read_request
+from .requests.plan import Plan, parse, plan_under, read_request
 from .requests.restore import Restored, restore
 from .responses.delivery import Delivery
 from .rules.policy import TURNS, RuleBook
@@ -48,22 +49,15 @@ class Relay:
         dialect, document = parsed
         run.weigh(document.size, len(dialect.items(document.value) or ()))
 
-        plan, history = without_lesson = await run(read_request, request, *parsed, book, Lesson(), self.clocks)
+        plan, history = await run(read_request, request, *parsed, book, self.clocks)
         run.weigh(document.size + _ARGUMENTS_WEIGHT * history.arguments_size)
-        may_wait = plan.policy[TURNS] != "none"
-        found = await recall(history, self.store, run, may_wait)
+        found = await recall(history, self.store, run, may_wait=plan.policy[TURNS] != "none")
 
         # Only now is it known whose conversation this is, and so what its refusals and its replies have taught.
-        lesson = lesson_in(history, found.matches) or lesson or Lesson()
+        lesson = lesson_in(history, found.matches, plan.as_sent) or lesson or Lesson()
         trial = self.trials.find(plan, history, found.matches)
         trial = counted(trial or Trial(lesson), count) if count else trial
-        lesson, fingerprint = trial.lesson if trial else lesson, _fingerprint_in(history, found)
-        if lesson or fingerprint:
-            plan, history = await run(read_request, request, *parsed, book, lesson, self.clocks, fingerprint)
-            if history.messages == without_lesson[1].messages:
-                history = without_lesson[1]
-            else:
-                found = await recall(history, self.store, run, may_wait)
+        plan = await run(plan_under, plan, trial.lesson if trial else lesson, _fingerprint_in(history, found))
 
         run.weigh(document.size + sum([reply.text_size for match in found.matches for reply in match.replies]))
         restored = await run(restore, plan, history, found)
@@ -78,7 +72,7 @@ class Relay:
             needs_provider=_would_have_been_brought(plan, restored),
             added=_bytes_added(plan, restored),
         )
-        return Exchange(plan, history, found, restored, forwarded, report, without_lesson, trial)
+        return Exchange(plan, history, found, restored, forwarded, report, lesson, trial)
 
     def receive(
         self, exchange: Exchange, status: int, headers: Headers, keep: bool = False, may_redirect: bool | None = None
@@ -108,7 +102,7 @@ def _render(plan: Plan, restored: Restored) -> Request:
     headers.pop("content-encoding", None)
     body = plan.document.render(restored.body, added=sum(verdict.size for verdict in restored.verdicts))
     request = replace(plan.request, headers=headers, body=body)
-    return plan.bridge.readdress(request) if plan.bridge else request
+    return plan.bridge.readdress(request, plan.policy) if plan.bridge else request
 
 
 def _loop_of(plan: Plan, matches: list[Match]) -> str:
@@ -139,6 +133,6 @@ def _bytes_added(plan: Plan, restored: Restored) -> int:
     """The reasoning that has gone back, less the thoughts that Open WebUI is known to send without the relay."""
     added, has_the_label = 0, gets_the_label(plan.policy)
     for case, verdict in zip(restored.cases, restored.verdicts, strict=True):
-        may_be_asked_for = plan.bridge or (has_the_label and case.step.brought.form == LABELS_FIELD)
-        added += verdict.size if may_be_asked_for else max(verdict.size - len(encode(case.brought)), 0)
+        may_be_asked_for = plan.bridge or (has_the_label and case.brought.form == LABELS_FIELD)
+        added += verdict.size if may_be_asked_for else max(verdict.size - len(encode(case.brought.text)), 0)
     return added

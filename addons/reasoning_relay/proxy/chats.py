@@ -11,11 +11,11 @@ from mitmproxy import ctx, http
 
 from ..core.dialects import dialect_for
 from ..core.exchange import Capture, Exchange
-from ..core.healing.remedies import status_of
+from ..core.healing.complaints import status_of
 from ..core.model import Response
+from ..core.outcome import Outcome
 from ..core.pipeline import as_without_the_relay
 from ..core.responses.delivery import Delivery
-from ..core.responses.outcome import Outcome
 from ..core.text import describe, printable
 from ..core.wire.limits import Unreadable
 from ..web.flow_list import FlowList

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ..core import reasons
 from ..core.exchange import Exchange
+from ..core.outcome import Outcome, prompt_tokens
 from ..core.report import Report
-from ..core.responses.outcome import Outcome, prompt_tokens
 from ..core.rules.policy import RESTORE_UNSENT
 from ..core.text import printable
 

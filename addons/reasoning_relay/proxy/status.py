@@ -257,7 +257,9 @@ def _base_url_problems(relay: ProviderUrl, provider: ProviderUrl, port: int, set
 
 def _rules_for(provider: ProviderUrl, book: RuleBook) -> list[Finding]:
     rules = [rule for rule in book.rules if rule.matches_host(provider.host, provider.port) and not rule.fingerprints]
-    for_all, for_some = (", ".join(rule.name for rule in rules if bool(rule.models) == some) for some in (False, True))
+    for_all, for_some = (
+        ", ".join(rule.name for rule in rules if bool(rule.models or rule.families) == some) for some in (False, True)
+    )
     return [
         Finding(_TOPIC, f"Rules for all its models: {for_all}"),
         Finding(_TOPIC, f"Rules for some models: {for_some}"),

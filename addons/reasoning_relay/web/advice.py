@@ -55,7 +55,9 @@ def _was_refused(capture: Capture) -> bool:
 def lessons(capture: Capture) -> list[str]:
     """Nothing is learned, and no rule is advised, until a retry has passed."""
     lesson, outcome = capture.lesson, capture.outcome
-    if outcome.lesson:
+    if outcome.lesson == lesson:
+        return entry("HEALING", "The provider failed. The same request is sent once more, in the next row.")
+    if outcome.lesson is not None:
         which = "This retry failed too" if capture.retry else "The provider refused this request"
         return entry("HEALING", f"{which}. The next try is changed, and its row says whether that helped.")
     if capture.retry and not outcome.status:
@@ -64,7 +66,9 @@ def lessons(capture: Capture) -> list[str]:
     if capture.retry and not has_passed:
         return entry("NOT HEALED", "This retry failed too, so nothing was learned.")
     if not lesson:
-        return []
+        return (
+            entry("HEALED", "The same request passed at the second try. Nothing was learned.") if capture.retry else []
+        )
     if lesson.holds_only_once:
         return entry("HEALED", "This retry passed without the relay's changes. The next request has them again.")
     opening = "This retry passed. Its change holds" if capture.retry else "After an earlier refusal, a change holds"

@@ -11,7 +11,7 @@ from mitmproxy.addons.view import View
 from mitmproxy.flow import Flow
 
 from ..core.exchange import Capture
-from ..core.responses.outcome import Outcome
+from ..core.outcome import Outcome
 from ..core.rules.reader import LiveRules
 from ..core.wire import limits
 from ..fixtures.format import FixtureError

@@ -13,7 +13,7 @@ from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from ..core.dialects import dialect_for
 from ..core.exchange import Capture
-from ..core.healing.lessons import Lesson
+from ..core.lessons import Lesson
 from ..core.model import Object
 from ..core.open_webui.headers import name_of
 from ..core.open_webui.prompts import background_task
@@ -55,13 +55,14 @@ def as_saved(capture: Capture) -> Object:
     """What File > Save puts into a flow's metadata."""
     lesson = capture.outcome.lesson
     kept = {name: getattr(capture, name) for name in _KEPT}
-    return kept | {"next": lesson and lesson.as_json(), "exchange": write_exchange(capture)}
+    return kept | {"next": None if lesson is None else lesson.as_json(), "exchange": write_exchange(capture)}
 
 
 def take_capture(flow: Flow, book: RuleBook) -> Capture | None:
     with suppress(ValueError, LookupError, TypeError):  # it has none, or a damaged one
         saved = json.loads(flow.metadata.pop(SAVED))
-        capture = _completed(read_exchange(saved["exchange"]), book, saved["next"] and Lesson.from_json(saved["next"]))
+        next_lesson = None if saved["next"] is None else Lesson.from_json(saved["next"])
+        capture = _completed(read_exchange(saved["exchange"]), book, next_lesson)
         return replace(capture, **{name: saved[name] for name in _KEPT})
     return None
 

@@ -6,7 +6,7 @@ from ..core.dialects import Dialect, inline
 from ..core.dialects.chat.forms.details import SIGNED_FORMATS
 from ..core.dialects.chat.forms.text import Tags
 from ..core.model import Object, Reply
-from ..core.responses.outcome import Outcome, prompt_tokens
+from ..core.outcome import Outcome, prompt_tokens
 from ..core.responses.reader import Reading, read_body
 from ..core.rules.policy import Policy
 from ..core.wire.jsontext import dumps

@@ -8,8 +8,8 @@ from mitmproxy.flow import Error, Flow
 
 from ..core.dialects import dialect_for
 from ..core.exchange import Capture
+from ..core.outcome import Outcome
 from ..core.report import Report
-from ..core.responses.outcome import Outcome
 from ..core.responses.reader import Reading, read_body
 from ..core.rules.policy import Policy
 from ..core.text import printable

@@ -18,6 +18,7 @@ BRIDGE = Key[str | bool](
     lambda node: parsers.flag_or(*BRIDGES)(node),
     False,
     "Go over [another API](providers.md#bridges): `responses`, or `messages` (also `true`) for Claude.",
+    if_untouched="cancelled",
 )
 
 

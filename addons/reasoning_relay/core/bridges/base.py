@@ -39,7 +39,7 @@ class Bridge(ABC):
         return body, None
 
     @abstractmethod
-    def readdress(self, request: Request) -> Request:
+    def readdress(self, request: Request, policy: Policy) -> Request:
         """The request with the path and headers of the provider's API."""
 
     @abstractmethod

@@ -54,6 +54,13 @@ BRIDGE_WHEN = Key(
     "always",
     "The Responses bridge carries a request `always`, or only if it has `tools` and an effort other than `none`.",
 )
+BRIDGE_PATH = Key[str | None](
+    "bridge_path",
+    parsers.path,
+    None,
+    "The Responses bridge: the path that it sends to, such as `/openai/v1/responses`.",
+    if_unset="beside the chat's",
+)
 _CHAT_PATH = re.compile(r"(/deployments/[^/]+)?/chat/completions/*$")  # on Azure, the body names the deployment
 
 
@@ -266,7 +273,7 @@ def _usage(response: Object) -> Object:
 
 class ResponsesBridge(Bridge):
     provider_dialect = DIALECTS["responses"]
-    keys = (BRIDGE_WHEN, SUMMARY)
+    keys = (BRIDGE_WHEN, BRIDGE_PATH, SUMMARY)
     translate_request = staticmethod(translate_request)
     translator = staticmethod(ResponseTranslator)
 
@@ -276,6 +283,6 @@ class ResponsesBridge(Bridge):
     def adapt(self, policy: Policy) -> Policy:
         return policy.with_value(FAIL_UNANSWERED, True).with_value(RESTORE_IDS, True)
 
-    def readdress(self, request: Request) -> Request:
+    def readdress(self, request: Request, policy: Policy) -> Request:
         path, mark, query = request.target.partition("?")
-        return replace(request, target=_CHAT_PATH.sub("/responses", path) + mark + query)
+        return replace(request, target=(policy[BRIDGE_PATH] or _CHAT_PATH.sub("/responses", path)) + mark + query)

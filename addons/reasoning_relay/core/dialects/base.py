@@ -104,6 +104,7 @@ class Dialect(ABC):
     effort_path = "reasoning_effort"  # where a request has its thinking level
     opening_events: tuple[str, ...] = ()  # the types of those that come before the model has begun
     drops_foreign_signatures = False  # the provider itself discards those of its other models
+    repairs_calls = False  # it has `with_calls`, `answers_a_call` and `as_result_of`
 
     def model(self, body: Object, path: str) -> str:
         return string(body.get("model"))
@@ -121,6 +122,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def read(self, body: Object, policy: Policy) -> list[Message]: ...
+
+    def reads_alike(self, body: Object, one: Policy, other: Policy) -> bool:
+        """Whether `read` gives the same messages under both policies."""
+        return True
 
     def why_not_restorable(self, body: Object, policy: Policy) -> str:
         """Why this request must get no reasoning at all, if so."""
@@ -167,6 +172,18 @@ class Dialect(ABC):
     def with_failed_results(self, items: list[Json], after: Message, calls: Sequence[Call], text: str) -> list[Json]:
         """The history with a result for each of these calls, following their message or its last result."""
         return items
+
+    def with_calls(self, items: list[Json], calls: Sequence[Call]) -> list[Json]:
+        """A message's items, with these ids, names and arguments on its calls."""
+        raise NotImplementedError
+
+    def answers_a_call(self, item: Json) -> bool:
+        """Whether the item is the result of a call that `read` gives."""
+        raise NotImplementedError
+
+    def as_result_of(self, call: Call, item: Object) -> Object:
+        """A result, with the id of this call."""
+        raise NotImplementedError
 
     def forces_a_call(self, body: Object) -> bool:
         choice = body.get("tool_choice")

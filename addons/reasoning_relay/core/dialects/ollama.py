@@ -21,6 +21,7 @@ class OllamaChat(ChatCompletions):
     framer = JsonLines
     text_field = "thinking"
     effort_path = "think"
+    repairs_calls = False  # its calls need no ids, and their arguments are objects
 
     def error(self, message: str, kind: str) -> Object:
         return {"error": message}

@@ -1,1 +1,5 @@
-"""Learns from a refusal: `remedies` chooses one of the `lessons`, and `trials` gives it to the client's next try."""
+"""Learns from a refusal.
+
+`complaints` reads it, `retries` says what to try next, with the help of `remedies`, and `trials` gives that lesson to
+the client's next try. At later requests, `lapsing` finds the lesson again and sees how much of it still holds.
+"""

@@ -9,18 +9,20 @@ from collections import OrderedDict
 from dataclasses import replace
 
 from ..exchange import Exchange
+from ..lessons import MAX_RETRIES, ONCE, Lesson, Trial
 from ..matching.history import History
 from ..matching.matcher import Match
 from ..matching.scope import digest
 from ..model import Headers, Request, Response
 from ..open_webui.prompts import is_background_task
+from ..outcome import Outcome
 from ..requests.plan import Plan
-from ..responses.outcome import Outcome
-from ..rules.policy import BUDGET, UNTOUCHED, Target
+from ..rules.policy import BUDGET, Target
 from ..text import describe, printable
 from ..wire.jsontext import dumps
-from .lessons import MAX_RETRIES, ONCE, Lesson, Trial
-from .remedies import Complaint, error_to_show, next_remedy, read_complaint
+from .complaints import Complaint, read_complaint
+from .lapsing import while_its_causes_hold
+from .retries import FAILURE, digest_of, next_retry
 
 REDIRECT_WINDOW = 60  # seconds in which the same request counts as a retry
 WINDOW = 600  # likewise, where a person has to press Regenerate
@@ -29,8 +31,8 @@ _MOST_BYTES = 32 * 2**20  # of errors, which can quote a whole request
 _LISTED = 10
 _WITHOUT_REDIRECTS = ("curl/", "python-httpx", "python-urllib/", "httpie/", "java-http-client/")  # by their User-Agent
 # From the second retry on, the count travels in the URL. Otherwise each replica would begin a series of its own.
-_COUNT, _AS_SENT, _WITHOUT_LABEL = "reasoning-relay-retry", "last", "unlabelled"
-_COUNT_IN_URL = re.compile(rf"[?&]{_COUNT}=(\d|{_AS_SENT}|{_WITHOUT_LABEL})$")
+_COUNT, _WITHOUT_THE_RELAY, _WITHOUT_ADDITIONS = "reasoning-relay-retry", "last", "bare"
+_COUNT_IN_URL = re.compile(rf"[?&]{_COUNT}=(\d|{_WITHOUT_THE_RELAY}|{_WITHOUT_ADDITIONS})$")
 
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,8 @@ _COMPLAINTS = {
     "level": "refuses a thinking level",
     "no_endpoint": "refuses the endpoint that the bridge leads to",
     "too_long": "finds the request too long",
+    "history": "refuses a history with damaged calls or results",
+    FAILURE: "has failed",
 }
 
 
@@ -65,7 +69,7 @@ class Trials:
         if not trial or history.size < trial.lesson.chat_size:
             return None
         # The user may have taken the cause out meanwhile, so if this other request passes, that proves no guess.
-        return replace(trial, lesson=replace(trial.lesson, guessed_at=ONCE))
+        return replace(trial, lesson=replace(while_its_causes_hold(trial.lesson, plan.as_sent), guessed_at=ONCE))
 
     def begin(self, trial: Trial) -> None:
         with self._lock:
@@ -122,7 +126,7 @@ def location(target: str, trial: Trial) -> str:
 
 
 def _last_resort_of(lesson: Lesson) -> str:
-    return _WITHOUT_LABEL if lesson.without_label else _AS_SENT if UNTOUCHED.name in lesson.guess else ""
+    return _WITHOUT_ADDITIONS if lesson.keeps_bridge else _WITHOUT_THE_RELAY if lesson.is_the_last_resort else ""
 
 
 def take_count(request: Request) -> tuple[Request, str]:
@@ -137,8 +141,9 @@ def counted(trial: Trial, count: str) -> Trial:
         return replace(trial, count=max(trial.count, int(count)))
     if count == _last_resort_of(trial.lesson):
         return trial
-    lesson = trial.lesson.as_sent(ONCE, without_label=count == _WITHOUT_LABEL)
-    return replace(trial, lesson=lesson, cause="unknown", count=MAX_RETRIES - (count == _AS_SENT))
+    if count == _WITHOUT_ADDITIONS:
+        return replace(trial, lesson=trial.lesson.without_additions(), cause=FAILURE, count=MAX_RETRIES)
+    return replace(trial, lesson=trial.lesson.without_the_relay(ONCE), cause="unknown", count=MAX_RETRIES)
 
 
 class Healer:
@@ -146,7 +151,7 @@ class Healer:
 
     def __init__(self, trials: Trials, exchange: Exchange, may_redirect: bool) -> None:
         self._trials, self._exchange, self._may_redirect = trials, exchange, may_redirect
-        self._is_settled = not exchange.learns
+        self._is_settled = not exchange.learns or exchange.edited  # a person's edit may be what was refused
         self._next: Trial | None = None
         self._advice = ""
 
@@ -157,7 +162,7 @@ class Healer:
         trial = self._try_again(complaint, for_client if can_redirect else None)
         if trial and can_redirect:
             return Response(307, refusal.headers | {"location": location(target, trial)}, refusal.body)
-        return error_to_show(self._exchange.trial, complaint, for_client)
+        return _error_to_show(self._exchange.trial, complaint, for_client)
 
     def refused_too_late(self, refusal: Response) -> None:
         """The client has had the headers of a 200, so the next try is taught instead."""
@@ -168,11 +173,12 @@ class Healer:
         """The lesson itself is kept by the reply's record."""
         if not self._is_settled and (trial := self._exchange.trial) and trial.cause:
             self._trials.end(trial)
-            if not (trial.error or trial.lesson.holds_only_once):
+            if not (trial.error or trial.lesson.holds_only_once or trial.cause == FAILURE):
                 # The user has seen the error, and Regenerate must not fail again. With no cause it is not told twice.
                 self._trials.begin(replace(trial, cause=""))
-            self._advice = about_success(trial, self._exchange)
-            self._trials.note(self._advice)
+            if trial.cause != FAILURE or not trial.is_a_repeat:  # a passing fault teaches nothing
+                self._advice = about_success(trial, self._exchange)
+                self._trials.note(self._advice)
         self._is_settled = True
 
     def tell(self, outcome: Outcome) -> None:
@@ -203,27 +209,46 @@ class Healer:
 def _next_trial(exchange: Exchange, complaint: Complaint, error: Response | None) -> Trial | None:
     """`error` is None if the client will see it."""
     last = exchange.trial
-    tried = (last.tried if last and last.error else frozenset()) | {digest(dumps(exchange.restored.body))}
-    if not (remedy := next_remedy(exchange, complaint, tried, user_sees_it=not error)):
+    tried = (last.tried if last and last.error else frozenset()) | {digest_of(exchange.restored.body)}
+    if not (retry := next_retry(exchange, complaint, tried, user_sees_it=not error)):
         return None
-    cause, lesson = remedy
-    keys = [request_key(*exchange.without_lesson)]
-    keys += [] if error else conversation_keys(exchange.plan, exchange.history, exchange.recall.matches)
+    keys = [request_key(exchange.plan, exchange.history)]
+    if not error and retry.cause != FAILURE:
+        keys += conversation_keys(exchange.plan, exchange.history, exchange.recall.matches)
     now = max(exchange.plan.request.time, time.time())  # the refusal may come long after the request
-    expires = now + (REDIRECT_WINDOW if error else WINDOW)
-    to_show = error and error_to_show(last, complaint, error)
-    return Trial(lesson, cause, exchange.retries + 1, exchange.report.loop, tried, to_show, tuple(keys), expires)
+    return Trial(
+        retry.lesson,
+        retry.cause,
+        count=exchange.retries + 1,
+        is_a_repeat=retry.is_a_repeat,
+        loop=exchange.report.loop,
+        tried=tried,
+        error=error and _error_to_show(last, complaint, error),
+        keys=tuple(keys),
+        expires=now + (REDIRECT_WINDOW if error else WINDOW),
+    )
+
+
+def _error_to_show(last: Trial | None, complaint: Complaint, error: Response) -> Response:
+    """The newest, unless a guess has caused it, or an earlier one has named the fault in the client's own request."""
+    if not (last and last.error):
+        return error
+    asks_for_a_change = complaint.means("missing") or any(pattern.learn for pattern in complaint.patterns)
+    refuses_the_guess = asks_for_a_change or (last.lesson.keeps_bridge and error.status < 500)
+    is_caused_by_a_guess = bool(last.lesson.guess) and refuses_the_guess
+    return last.error if is_caused_by_a_guess or (last.cause == "invalid" and error.status == 400) else error
 
 
 def about_refusal(trial: Trial, target: Target) -> str:
-    when = "the client will retry" if trial.error else "the next try will differ"
+    next_try = "its next try will be the same" if trial.is_a_repeat else "the next try will differ"
+    when = "the client will retry" if trial.error else next_try
     return f"{_complaint(trial, target)}; {when} ({trial.count} of at most {MAX_RETRIES})"
 
 
 def about_success(trial: Trial, exchange: Exchange) -> str:
     """With the rule that makes the lesson hold for every conversation."""
-    target, ages = exchange.plan.target, exchange.history.ages
-    kept = sum(verdict.size for verdict, age in zip(exchange.restored.verdicts, ages, strict=False) if age)
+    target, restored = exchange.plan.target, exchange.restored
+    kept = sum(verdict.size for verdict, case in zip(restored.verdicts, restored.cases, strict=True) if case.age)
     if trial.lesson.holds_only_once:
         return f"{_complaint(trial, target)}, and took a changed one. The change holds for that request only"
     if not (rule := lesson_as_rule(trial.lesson, target, kept)):

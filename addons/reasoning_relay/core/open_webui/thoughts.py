@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from ..dialects.base import split_content
 from ..dialects.chat.forms.blocks import is_chunk
 from ..dialects.chat.forms.text import TEXT_FIELDS, Tags
-from ..model import Json, Object
+from ..model import Json, Object, Thoughts
 from ..wire.jsontext import mapping, objects, string
 
 TICKET_PREFIX = "rrt_"
@@ -35,6 +35,10 @@ NOTHING = Brought()
 def are_details(form: str) -> bool:
     """Whether it is a form that Open WebUI keeps as the provider gave it, and that its editor does not change."""
     return form not in TEXT_FIELDS and form != Tags.name
+
+
+def without_details(thoughts: Thoughts) -> Thoughts:
+    return {form: thought for form, thought in thoughts.items() if not are_details(form)}
 
 
 def brought_in(items: list[Json]) -> list[Brought]:

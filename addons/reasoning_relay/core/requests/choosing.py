@@ -15,12 +15,11 @@ from ..matching.record import Opened, thoughts_of
 from ..matching.scope import digest
 from ..matching.whose_thought import Status
 from ..model import NO_THOUGHTS, SUMMARY, Message, Thought, Thoughts, is_signed, originals, size_of, without_forms
-from ..open_webui.replies import without_spaces
-from ..open_webui.thoughts import are_details
+from ..open_webui.thoughts import are_details, without_details
 from ..report import Action, Verdict
 from ..rules.policy import BUDGET, ON_MISS, SUMMARY_ONLY, TURNS, Policy
 from ..wire.jsontext import encode, to_bytes
-from .cases import Case, may_reason, own_records, why_left_out
+from .cases import Case, current_reasoning_of, may_reason, own_records, shows_deletions, why_left_out
 from .plan import Plan
 from .prefix import Prefix
 
@@ -57,12 +56,12 @@ class Chooser:
         self._oldest_affordable = self._oldest_affordable_turn()
         self._why_not_restorable = self._dialect.why_not_restorable(plan.body, plan.policy)
         self._stripped, self._banned = set(self._dialect.stripped_forms(plan.policy)), set(plan.lesson.banned)
-        self._turns = plan.policy[TURNS]
+        self._turns, self._shows_deletions = plan.policy[TURNS], shows_deletions(history, cases)
         self._filler = None if self._why_not_restorable else plan.policy[ON_MISS]
         self._usual_rule = plan.policy.rule_for("field", "turns", "on_miss")
 
     def choose(self, case: Case, prefix: Prefix | None) -> tuple[Thoughts, Verdict]:
-        message, limit = case.step.message, self._limit_on(case)
+        message, limit = case.message, self._limit_on(case)
         clients = self._clients_offer(case, limit)
         relays = limit or self._relays_offer(case, prefix)
         chosen = self._better_of(clients, relays, case, may_move=not limit)
@@ -80,13 +79,13 @@ class Chooser:
         """Why the relay must add nothing to this message, if so."""
         if self._why_not_restorable:
             return _Offer("skipped", self._why_not_restorable)
-        if why := why_left_out(self._turns, case.step.message, case.age):
-            had_any = case.brought or any(reply.thoughts for reply in case.own_replies)
+        if why := why_left_out(self._turns, case.message, case.age, is_last=case is self._cases[-1]):
+            had_any = case.brought.text or any(reply.thoughts for reply in case.own_replies)
             is_lost = bool(had_any) and TURNS.name in self._plan.lesson.guess
             return _Offer("missed" if is_lost else "skipped", why, TURNS.name, is_lost)
         if case.age > self._oldest_affordable:
             return _Offer("skipped", reasons.OVER_BUDGET, BUDGET.name)
-        if case.step.place.depth < self._plan.lesson.given_up:
+        if case.number < self._plan.lesson.given_up:
             return _Offer("skipped", reasons.NO_ROOM, _LEARNED)
         return None
 
@@ -104,39 +103,19 @@ class Chooser:
 
     def _cost_of(self, case: Case) -> int:
         stored = sum(reply.size for reply in case.own_replies)
-        has_details = self._history.is_open_webui and case.step.has_details
-        details = len(to_bytes(originals(case.step.other_thoughts))) if has_details else 0
-        text = len(encode(case.brought)) if case.status in (Status.OWN, Status.EDITED, Status.ADMITTED) else 0
-        return stored or details or text
+        details = originals({form: thought for form, thought in case.sent.items() if are_details(form)})
+        details_size = len(to_bytes(details)) if details and self._history.is_open_webui else 0
+        text = len(encode(case.brought.text)) if case.status in (Status.OWN, Status.EDITED, Status.ADMITTED) else 0
+        return stored or details_size or text
 
     # What the client has sent of its own accord.
 
     def _clients_offer(self, case: Case, limit: _Offer | None) -> _Offer:
         """Less what the provider would refuse. If it has lost anything so, the offer says why."""
-        sent = case.step.other_thoughts if case.brought else case.step.message.thoughts
-        if sent and self._history.is_open_webui:
-            is_limited = limit is not None and limit.key in self._policy.users_keys  # only a user's limit covers these
-            sent = {
-                form: thought
-                for form, thought in sent.items()
-                if not are_details(form) or (not is_limited and self._are_current(thought, case))
-            }
+        sent = case.sent and current_reasoning_of(case, self._shows_deletions)
+        if sent and limit and limit.key in self._policy.users_keys and self._history.is_open_webui:
+            sent = without_details(sent)  # only a user's own limit covers what Open WebUI sends anyway
         return self._screened(sent, case.match) if sent else _NOTHING_SENT
-
-    def _are_current(self, details: Thought, case: Case) -> bool:
-        """Whether they stand beside the thought that they hold. Open WebUI keeps them as they came through any edit."""
-        if not self._shows_deletions or (case.status is Status.OWN and case.match.is_as_shown):
-            return True
-        if case.status in (Status.DELETED, Status.FOREIGN):
-            return False
-        if details.text.strip():
-            return without_spaces(details.text) == without_spaces(case.brought)
-        return case.status is not Status.EDITED
-
-    @cached_property
-    def _shows_deletions(self) -> bool:
-        """Whether the connection sends thoughts, for all that this request shows."""
-        return self._history.brings_thoughts or self._cases[-1].status is Status.DELETED
 
     def _screened(self, sent: Thoughts, match: Match) -> _Offer:
         others = [reply for reply in match.replies if not self._history.is_from_this_model(reply.record)]
@@ -169,14 +148,14 @@ class Chooser:
                 return _unsent(case.match.replies)
             case Status.FOREIGN:
                 return _Offer("missed", reasons.ANOTHER_MODEL)
-            case Status.UNKNOWN if case.brought and case.match.why_missed != reasons.STORE_DOWN:
+            case Status.UNKNOWN if case.brought.text and case.match.why_missed != reasons.STORE_DOWN:
                 return _Offer("missed", reasons.UNKNOWN_THOUGHT)
             case Status.UNKNOWN:
                 return self._none_found(case)
 
     def _stored(self, case: Case, prefix: Prefix | None) -> _Offer:
         """The stored reasoning, in the forms that this provider takes."""
-        message, replies = case.step.message, case.match.replies
+        message, replies = case.message, case.match.replies
         if nothing := _without_reasoning(replies):
             return nothing
         thinking = [reply for reply in replies if reply.thoughts]
@@ -197,16 +176,16 @@ class Chooser:
     @cached_property
     def _last_signed(self) -> int:
         """Where the last message starts on which the client has sent a signature."""
-        signed = [step.message for step in self._history.steps if is_signed(step.message.thoughts)]
+        signed = [case.message for case in self._cases if is_signed(case.message.thoughts)]
         return signed[-1].start if signed else -1
 
     def _as_text(self, case: Case) -> _Offer | None:
         """The brought thought, in the form that this model's replies have. None if the host takes no bare text."""
         own = case.match.record if case.status is not Status.ADMITTED else None
         usual_form = (own and own.shown_as) or self._usual_form
-        if not case.brought or self._policy[SUMMARY_ONLY] or usual_form == SUMMARY:
+        if not case.brought.text or self._policy[SUMMARY_ONLY] or usual_form == SUMMARY:
             return None
-        thoughts = self._dialect.from_text(case.brought, usual_form, self._policy)
+        thoughts = self._dialect.from_text(case.brought.text, usual_form, self._policy)
         return _Offer("restored", BROUGHT, thoughts=thoughts, size=size_of(thoughts)) if thoughts else None
 
     def _none_found(self, case: Case) -> _Offer:
@@ -217,7 +196,7 @@ class Chooser:
 
     def _had_reasoning(self, case: Case) -> bool:
         """Whether a message whose reply is not open may have had any, for all that this request shows."""
-        if case.brought:
+        if case.brought.text:
             return True
         if case.status is Status.OWN and case.match.unopened:
             return case.match.unopened.had_reasoning
@@ -240,7 +219,7 @@ class Chooser:
         if clients is _NOTHING_SENT:
             return relays
         sent, stored = clients.thoughts, relays.thoughts
-        if case.brought:
+        if case.brought.text:
             has_its_text = relays.reason == BROUGHT and any(one.text for form, one in sent.items() if form != "tags")
             return clients if has_its_text or not stored else relays._replace(thoughts={**sent, **stored})
         if self._dialect.is_a_repaired_copy(sent, stored):
@@ -249,7 +228,7 @@ class Chooser:
         if lacking := self._dialect.lacking(sent, stored):
             not_blank = {form: thought for form, thought in sent.items() if not thought.is_blank}
             better = relays._replace(thoughts=not_blank | dict(lacking))
-        return self._with_text_moved(better, case.step.message.thoughts) if may_move else better
+        return self._with_text_moved(better, case.message.thoughts) if may_move else better
 
     def _with_text_moved(self, offer: _Offer, sent: Thoughts) -> _Offer:
         """Moves the client's text to the host's field. The host may not read the form that it came in, or refuse it."""
@@ -297,7 +276,11 @@ def signature_digests(thoughts: Iterable[Thought]) -> set[str]:
 
 def why_nothing_fits(dialect: Dialect, thoughts: Thoughts, message: Message, policy: Policy) -> str:
     """Why no later request under this policy could get any of a new reply's thoughts, if so."""
-    if why := why_left_out(policy[TURNS], message, age=0) if policy[TURNS] in ("tool_calls", "none") else "":
+    if (
+        why := why_left_out(policy[TURNS], message, age=0, is_last=True)
+        if policy[TURNS] in ("tool_calls", "none")
+        else ""
+    ):
         return why
     sendable = dialect.could_ever_send(thoughts, message, policy)
     return "" if sendable.keys() - set(dialect.stripped_forms(policy)) else _why_not_sent(thoughts, sendable, policy)

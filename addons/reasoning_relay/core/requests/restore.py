@@ -11,10 +11,15 @@ from ..report import Verdict
 from ..rules.policy import PREFIX_BOUND, SET, SET_IF_THINKING, UNTOUCHED
 from .cases import Case, cases_of
 from .choosing import Chooser
-from .mend import with_rule_fields, without_thinking_if_forced, without_thinking_if_lost
 from .plan import Plan
 from .prefix import Prefix
-from .untouched import AsSent, how_it_was_sent
+from .settings import (
+    with_rule_fields,
+    without_members_of_items,
+    without_thinking_if_it_clashes,
+    without_thinking_if_lost,
+)
+from .untouched import AS_SENT, AsSent
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,13 +35,13 @@ class Restored:
 
 def restore(plan: Plan, history: History, recall: Recall) -> Restored:
     dialect, body, policy = plan.provider_dialect, plan.body, plan.policy
-    items, cases = dialect.items(body) or [], cases_of(history, recall, policy)
+    items, cases = dialect.items(body) or [], cases_of(plan, history, recall)
     chooser = (AsSent if policy[UNTOUCHED] else Chooser)(plan, history, cases)
     prefix = Prefix(dialect, body, policy) if policy[PREFIX_BOUND] else None
     written, is_changed = list(items), False
     verdicts, carried = [], []
     for case in cases:
-        message, shift = case.step.message, len(written) - len(items)  # in some APIs reasoning is an item of its own
+        message, shift = case.message, len(written) - len(items)  # in some APIs reasoning is an item of its own
         if prefix:
             prefix.advance_to(message.start)
         thoughts, verdict = chooser.choose(case, prefix)
@@ -52,15 +57,22 @@ def restore(plan: Plan, history: History, recall: Recall) -> Restored:
         prefix.advance_to(None)
     if is_changed:
         body = body | {dialect.history_key: written}
-    body = without_thinking_if_forced(dialect, with_rule_fields(body, policy), policy)  # a rule may have set an effort
+    body, _ = without_thinking_if_it_clashes(
+        dialect, with_rule_fields(body, policy), policy
+    )  # a rule may set an effort
     body, switched_off = without_thinking_if_lost(dialect, body, verdicts, policy)
     body, adjustments = dialect.adjust(body, policy)
+    body, left_out = without_members_of_items(dialect, body, policy)
+    adjustments += left_out
     last_replies = recall.matches[-1].replies if recall.matches else ()
     last_memo = last_replies[-1].contents.memo if last_replies else None
     body, memo = plan.bridge.finish(body, policy, last_memo, plan.request.time) if plan.bridge else (body, None)
-    notes = [*plan.notes, *_losses(verdicts), *switched_off, *adjustments]
+    notes = [*plan.notes, *plan.mends, *_losses(verdicts), *switched_off, *adjustments]
     if policy[UNTOUCHED]:
-        notes.append(how_it_was_sent(plan) + ("" if body is plan.body else ", but for your own rules"))
+        notes.append(
+            AS_SENT
+            + (", but for your own rules" if body is not plan.body and policy.users_keys - {UNTOUCHED.name} else "")
+        )
     if prefix and any((switched_off, adjustments, policy[SET], policy[SET_IF_THINKING])):  # it has changed since
         prefix = Prefix.of(dialect, body, policy)
     return Restored(body, cases, verdicts, carried, notes, memo, prefix.mark() if prefix else "")

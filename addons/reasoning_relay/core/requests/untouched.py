@@ -1,43 +1,46 @@
 """The reasoning that messages go with under the rule key `untouched`: what the client has sent."""
 
 from ..matching.history import History
+from ..matching.whose_thought import Status
 from ..model import Thoughts, without_forms
-from ..open_webui.thoughts import are_details
+from ..open_webui.thoughts import without_details
 from ..report import Action, Verdict
 from ..rules.policy import BUDGET, ON_MISS, TURNS, UNTOUCHED
-from .cases import Case, may_reason, why_left_out
+from .cases import Case, current_reasoning_of, may_reason, shows_deletions, why_left_out
 from .plan import Plan
 from .prefix import Prefix
 
-AS_SENT, WITHOUT_LABEL = "sent as the client sent it", "sent as the client would have without the label"
+AS_SENT = "sent as it would be without the relay"
 
 
 class AsSent:
     """Stands in for the Chooser. Only the user's own rules can still limit, move, strip or fill what was sent."""
 
     def __init__(self, plan: Plan, history: History, cases: list[Case]) -> None:
-        self._plan, self._is_open_webui = plan, history.is_open_webui
-        self._may_be_lost = UNTOUCHED.name in plan.lesson.guess and may_reason(history, cases)
+        self._plan, self._cases, self._is_open_webui = plan, cases, history.is_open_webui
+        self._is_a_retry = plan.lesson.is_the_last_resort
+        self._may_be_lost = self._is_a_retry and may_reason(history, cases)
+        self._shows_deletions = shows_deletions(history, cases)
 
     def choose(self, case: Case, prefix: Prefix | None) -> tuple[Thoughts, Verdict]:
-        dialect, policy, message = self._plan.provider_dialect, self._plan.policy, case.step.message
-        sent = self._within_the_limits(case)
+        dialect, policy, message = self._plan.provider_dialect, self._plan.policy, case.message
+        sent = self._within_the_limits(case, self._not_held_back(case) if self._is_a_retry else message.thoughts)
         sent = dialect.move_to_field(sent, policy) or sent
         kept = without_forms(sent, set(dialect.stripped_forms(policy)))
         filled = None if (filler := policy[ON_MISS]) is None else dialect.fill(kept, message, filler, policy)
-        is_lost = self._may_be_lost and not kept
+        is_lost = self._may_be_lost and not kept and case.status not in (Status.DELETED, Status.FOREIGN)
         without_any: Action = "stripped" if sent else "missed" if is_lost else "skipped"
         action: Action = "filled" if filled else "kept" if kept else without_any
-        rule = policy.rule_for(UNTOUCHED.name)
-        return filled or kept, Verdict(message.start, action, how_it_was_sent(self._plan), rule, 0, is_lost)
+        return filled or kept, Verdict(message.start, action, AS_SENT, policy.rule_for(UNTOUCHED.name), 0, is_lost)
 
-    def _within_the_limits(self, case: Case) -> Thoughts:
-        policy, message = self._plan.policy, case.step.message
-        is_left_out = why_left_out(policy[TURNS], message, case.age) or (case.age and policy[BUDGET] is not None)
-        if not (is_left_out and self._is_open_webui):
-            return message.thoughts
-        return {form: thought for form, thought in case.step.other_thoughts.items() if not are_details(form)}
+    def _not_held_back(self, case: Case) -> Thoughts:
+        """A retry must not hold a thought that the first try has kept from the provider."""
+        outdated = case.sent.keys() - current_reasoning_of(case, self._shows_deletions).keys()
+        stays_behind = case.status in (Status.FOREIGN, Status.UNKNOWN)
+        return without_forms(case.message.thoughts, outdated | ({case.brought.form} if stays_behind else set()))
 
-
-def how_it_was_sent(plan: Plan) -> str:
-    return WITHOUT_LABEL if plan.lesson.without_label else AS_SENT
+    def _within_the_limits(self, case: Case, sent: Thoughts) -> Thoughts:
+        policy = self._plan.policy
+        is_left_out = why_left_out(policy[TURNS], case.message, case.age, is_last=case is self._cases[-1])
+        is_limited = self._is_open_webui and (is_left_out or (case.age and policy[BUDGET] is not None))
+        return without_details(without_forms(sent, {case.brought.form})) if is_limited else sent

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from ..bridges.chat import chat_error_body
 from ..exchange import Exchange
-from ..healing.remedies import status_of
+from ..healing.complaints import status_of
 from ..healing.trials import Healer, Trials
 from ..matching.record import Record, Records
 from ..model import Headers, Reply, Response
 from ..offload import Runner
+from ..outcome import Outcome
 from ..text import describe
 from ..wire.inflate import is_encoded
 from ..wire.jsontext import to_bytes
-from .outcome import Outcome
 from .reader import Reading, ResponseReader
 from .storing import can_come_back, record_of
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 
 from ..dialects.base import Dialect, Event, Rewriter
 from ..model import Headers, Json, Object, Reply, Response
+from ..outcome import Outcome
 from ..rules.policy import Policy
 from ..text import describe
 from ..wire import limits
 from ..wire.framers import Framer, framer_for
 from ..wire.inflate import inflater, is_encoded
 from ..wire.limits import Unreadable
-from .outcome import Outcome
 
 log = logging.getLogger(__name__)
 

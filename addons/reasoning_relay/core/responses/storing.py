@@ -77,6 +77,8 @@ def _stopped_thought(exchange: Exchange) -> str:
 def _reasoning_of_the_last_message(exchange: Exchange) -> Thoughts:
     """What it is to go back with once the client has joined it to the new reply."""
     restored = exchange.restored
+    if not restored.cases or restored.cases[-1].number != len(exchange.history.steps) - 1:
+        return {}  # a lesson has left it out
     case, verdict, (_, carried) = restored.cases[-1], restored.verdicts[-1], restored.carried[-1]
     if case.own_replies:
         return thoughts_of(case.own_replies)

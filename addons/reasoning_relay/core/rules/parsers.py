@@ -9,7 +9,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from ..model import Json, Object
 from ..text import parse_size, suggestion
 
-MATCHED = ("host", "model", "path", "fingerprint")
+MATCHED = ("host", "model", "path", "fingerprint", "family")
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 
@@ -100,6 +100,20 @@ def switches(read_name: Callable[[Node], str]) -> Callable[[Node], dict[str, boo
         return dict.fromkeys(map(read_name, several(node)), True)
 
     return read
+
+
+def member_of_an_item(node: Node) -> str:
+    if not all(text(node).partition(".")):
+        raise Invalid(
+            node, f"expected a type or a role, a dot and a field, such as reasoning.status, not {node.value!r}"
+        )
+    return text(node)
+
+
+def path(node: Node) -> str:
+    if not re.fullmatch(r"(/[\w.~%:@+-]+)+", text(node), re.ASCII):
+        raise Invalid(node, f"expected a path such as /openai/v1/responses, not {node.value!r}")
+    return text(node)
 
 
 def size(node: Node) -> int:

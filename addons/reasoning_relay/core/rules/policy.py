@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from yaml import Node
 
 from ..model import Json, Object
 from . import parsers
+from .families import family_of
 
 _THINKING_FIELD = re.compile(r"think|reasoning|enable_thinking")
 
@@ -25,14 +26,17 @@ class Key[T]:
     default: T
     help: str  # its row in docs/rules.md
     if_unset: str = ""  # what a default of None means
+    # A key that changes what a client has sent is cancelled by `untouched`. Some hold if a user or a refusal asks.
+    if_untouched: Literal["holds", "cancelled", "holds if the user's", "holds if learned"] = "holds"
 
 
 TURNS = Key(
     "turns",
-    parsers.one_of("all", "current", "tool_calls", "current_silent", "none"),
+    parsers.one_of("all", "current", "tool_calls", "current_silent", "last", "none"),
     "all",
     "`all`, `current` (since the last user message), `current_silent` (of those, the messages without text), "
-    "`tool_calls` or `none`. Other messages get only `on_miss`.",
+    "`tool_calls`, `last` (the newest reply) or `none`. Other messages get only `on_miss`.",
+    if_untouched="cancelled",
 )
 RESTORE_UNSENT = Key(
     "restore_unsent",
@@ -53,12 +57,14 @@ SET = Key[Mapping[str, Json]](
     parsers.request_fields,
     {},
     "Request fields, by dotted path, unless the client set them. Merged path by path; `null` cancels one.",
+    if_untouched="holds if the user's",
 )
 SET_IF_THINKING = Key[Mapping[str, Json]](
     "set_if_thinking",
     parsers.request_fields,
     {},
     "Like `set`, but not if the client has `thinking.type: disabled`, or under `turns: none`.",
+    if_untouched="holds if the user's",
 )
 UNLESS_SENT = Key[tuple[str, ...]](
     "unless_sent",
@@ -79,6 +85,7 @@ BUDGET = Key[int | None](
     "A size, such as `200kB`. When the finished turns' reasoning is past it, the oldest turns are left out, each "
     "whole, and get `on_miss`. The running turn never is, and does not count. Each turn left out costs a "
     "prompt-cache miss.",
+    if_untouched="cancelled",
 )
 PREFIX_BOUND = Key(
     "prefix_bound",
@@ -109,20 +116,53 @@ EFFORTS = Key[tuple[str, ...] | None](
     "The thinking levels that the model takes, of `none`, `minimal`, `low`, `medium`, `high`, `xhigh` and `max`. The "
     "nearest is sent, and an off switch counts as `none`. With `[]` the setting is left out.",
     if_unset="any",
+    if_untouched="holds if learned",
 )
 LEAVE_OUT = Key[Mapping[str, bool]](
     "leave_out",
     parsers.switches(parsers.text),
     {},
     "Request fields to remove, such as `[temperature]`. Merged field by field; `{temperature: false}` cancels one.",
+    if_untouched="holds if learned",
 )
-DROP_EMPTY = Key("drop_empty", parsers.flag, False, "Leave out an earlier assistant message that says nothing.")
-FAIL_UNANSWERED = Key("fail_unanswered", parsers.flag, False, "Give a call that has no result a failed one.")
+LEAVE_OUT_OF_ITEMS = Key[Mapping[str, bool]](
+    "leave_out_of_items",
+    parsers.switches(parsers.member_of_an_item),
+    {},
+    "Fields to remove from the history's entries of one type or role, such as `[reasoning.status, user.id]`.",
+    if_untouched="holds if learned",
+)
+DROP_EMPTY = Key(
+    "drop_empty",
+    parsers.flag,
+    False,
+    "Leave out an earlier assistant message that says nothing.",
+    if_untouched="cancelled",
+)
+FAIL_UNANSWERED = Key(
+    "fail_unanswered", parsers.flag, False, "Give a call that has no result a failed one.", if_untouched="cancelled"
+)
+REPAIR_HISTORY = Key[Mapping[str, bool]](
+    "repair_history",
+    parsers.switches(parsers.one_of("calls", "order", "ids")),
+    {},
+    "[Repair a damaged tool history](healing.md#a-damaged-tool-history): `calls`, or with more for a strict host, "
+    "`order` and `ids`. Each includes `drop_empty` and `fail_unanswered`.",
+    if_untouched="cancelled",
+)
+THINKING_OFF_IF_CONTINUED = Key(
+    "thinking_off_if_continued",
+    parsers.flag,
+    False,
+    "Switch thinking off for a request that ends with an assistant message, as on Continue.",
+    if_untouched="cancelled",
+)
 THINKING_OFF_IF_FORCED = Key(
     "thinking_off_if_forced",
     parsers.flag,
     False,
     "Switch thinking off for a request whose `tool_choice` forces a call.",
+    if_untouched="cancelled",
 )
 THINKING_OFF_ON_MISS = Key[bool | str](
     "thinking_off_on_miss",
@@ -130,6 +170,7 @@ THINKING_OFF_ON_MISS = Key[bool | str](
     False,
     "Switch thinking off while the reasoning that opened the running turn is lost (on Messages, only manual thinking). "
     "With `unsigned`, also while it has no signature. With `any`, while that of any message is lost.",
+    if_untouched="cancelled",
 )
 THINKING_OFF = Key[Mapping[str, Json] | None](
     "thinking_off",
@@ -141,12 +182,8 @@ THINKING_OFF = Key[Mapping[str, Json] | None](
 KEYS_FOR_ALL_DIALECTS = (
     *(TURNS, RESTORE_UNSENT, SEND_UNKNOWN),
     *(SET, SET_IF_THINKING, UNLESS_SENT, TAGS, BUDGET, PREFIX_BOUND, ACCOUNT_AFTER, UNTOUCHED),
-    *(EFFORTS, LEAVE_OUT, DROP_EMPTY, FAIL_UNANSWERED, THINKING_OFF_IF_FORCED, THINKING_OFF_ON_MISS, THINKING_OFF),
-)
-# These change what a client has sent, so `untouched` cancels them.
-CHANGES = (
-    *("set", "set_if_thinking", "efforts", "leave_out", "strip", "on_miss", "bridge", "drop_empty", "fail_unanswered"),
-    *("thinking_off_if_forced", "thinking_off_on_miss", "move_effort", "drop_lone_ids", "turns", "budget", "field"),
+    *(EFFORTS, LEAVE_OUT, LEAVE_OUT_OF_ITEMS, REPAIR_HISTORY, DROP_EMPTY, FAIL_UNANSWERED),
+    *(THINKING_OFF_IF_FORCED, THINKING_OFF_IF_CONTINUED, THINKING_OFF_ON_MISS, THINKING_OFF),
 )
 
 LABEL = Key(
@@ -161,6 +198,7 @@ ON_MISS = Key[str | None](
     None,
     'What to send when the reasoning is lost, or empty. Use `" "`: models repeat a filler made of words.',
     if_unset="leave the message alone",
+    if_untouched="cancelled",
 )
 SUMMARY_ONLY = Key(
     "summary_only",
@@ -216,12 +254,14 @@ class Rule:
     models: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
+    families: tuple[str, ...] = ()
 
     def matches(self, target: Target) -> bool:
         return (
             self.matches_host(target.host, target.port)
             and _any_glob(self.models, target.model)
             and _any_glob(self.paths, target.path.rstrip("/"))
+            and (not self.families or family_of(target.model) in self.families)
             and (not self.fingerprints or self.names_fingerprint(target.fingerprint))
         )
 
@@ -242,7 +282,7 @@ def _any_glob(globs: tuple[str, ...], *names: str) -> bool:
 
 
 MEANINGS = (
-    *("missing", "refused", "bad_signature", "level", "too_long", "too_large", "no_endpoint", "invalid"),
+    *("missing", "refused", "bad_signature", "level", "history", "too_long", "too_large", "no_endpoint", "invalid"),
     *("account", "unrelated"),  # no other request would pass either
 )
 
@@ -260,6 +300,7 @@ class ErrorPattern:
 class RuleFile:
     rules: tuple[Rule, ...] = ()
     errors: tuple[ErrorPattern, ...] = ()
+    keys: Mapping[str, Key[Any]] = field(default_factory=dict)  # all that it could have used, by name
 
 
 class RuleBook:
@@ -285,7 +326,7 @@ class RuleBook:
     def about(self, *keys: Key[Any]) -> "RuleBook":
         """Only the rules that set one of these keys. They are few, and so quick to try on many models."""
         files = [
-            RuleFile(tuple(rule for rule in file.rules if any(key.name in rule.settings for key in keys)))
+            replace(file, rules=tuple(rule for rule in file.rules if any(key.name in rule.settings for key in keys)))
             for file in (self.shipped, self.user)
         ]
         return RuleBook(*files)
@@ -304,8 +345,24 @@ class RuleBook:
         shipped = [rule for rule in self.shipped.rules if rule.matches(target)]
         policy = _add_up([*shipped, Rule("learned", learned), *own])
         if policy[UNTOUCHED]:
-            policy = _add_up(_as_untouched(shipped, Rule("learned", learned), own))
+            policy = _add_up(self._as_untouched(shipped, Rule("learned", learned), own))
         return replace(policy, users_keys=frozenset(name for rule in own for name in rule.settings))
+
+    def _as_untouched(self, shipped: list[Rule], learned: Rule, own: list[Rule]) -> list[Rule]:
+        """The rules, less what `untouched` cancels. A lesson comes before all of the user's rules, so those hold."""
+        cancelled = max((at + 1 for at, rule in enumerate(own) if UNTOUCHED.name in rule.settings), default=0)
+        return [
+            *(self._with_keys_that(rule, "holds") for rule in shipped),
+            self._with_keys_that(learned, "holds", "holds if learned"),
+            *(self._with_keys_that(rule, "holds", "holds if the user's") for rule in own[:cancelled]),
+            *own[cancelled:],
+        ]
+
+    def _with_keys_that(self, rule: Rule, *fates: str) -> Rule:
+        keys = self.shipped.keys
+        return replace(
+            rule, settings={name: value for name, value in rule.settings.items() if keys[name].if_untouched in fates}
+        )
 
     def _names_host(self, host: str, port: int) -> bool:
         """Whether to decrypt. A glob such as `*:11434` names a port, not a host."""
@@ -321,22 +378,6 @@ class RuleBook:
         name, with_port = _host_names(host.lower(), port)
         spellings = {with_port, f"{name}:*"}
         return any(not spellings.isdisjoint(rule.hosts) for rule in self.user.rules)
-
-
-def _as_untouched(shipped: list[Rule], learned: Rule, own: list[Rule]) -> list[Rule]:
-    """The rules, less the changes that `untouched` cancels. A lesson comes before all of the user's, so those hold."""
-    cancelled = max((at + 1 for at, rule in enumerate(own) if UNTOUCHED.name in rule.settings), default=0)
-    return [
-        *map(_without_changes, shipped),
-        _without_changes(learned, but=(EFFORTS, LEAVE_OUT)),  # the provider has refused the client's own values
-        *(_without_changes(rule, but=(SET, SET_IF_THINKING)) for rule in own[:cancelled]),
-        *own[cancelled:],
-    ]
-
-
-def _without_changes(rule: Rule, but: Iterable[Key[Any]] = ()) -> Rule:
-    dropped = set(CHANGES) - {key.name for key in but}
-    return replace(rule, settings={name: value for name, value in rule.settings.items() if name not in dropped})
 
 
 def _add_up(rules: Iterable[Rule]) -> Policy:

@@ -18,6 +18,7 @@ from ..dialects import DIALECTS, Dialect, api_for
 from ..model import Object
 from ..text import printable
 from . import parsers
+from .families import FAMILIES
 from .parsers import Invalid
 from .policy import KEYS_FOR_ALL_DIALECTS, MEANINGS, ErrorPattern, Key, Rule, RuleBook, RuleFile
 
@@ -57,6 +58,7 @@ def parse_rules(data: bytes, name: str) -> RuleFile:
         return RuleFile(
             tuple(_rule(node, Path(name).name) for node in parsers.entries(top.get("rules"))),
             tuple(map(_error_pattern, parsers.entries(top.get("errors")))),
+            all_keys(),
         )
     except (Invalid, yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         line, cause = _explain(error, data)
@@ -174,7 +176,7 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
 
 
 def read_globs(key: str, node: Node) -> tuple[str, ...]:
-    read = {"host": _hosts, "model": _models, "path": _paths, "fingerprint": _models}[key]
+    read = {"host": _hosts, "model": _models, "path": _paths, "fingerprint": _models, "family": _families}[key]
     return tuple(glob for entry in parsers.some(node) for glob in read(_glob(key, entry), entry))
 
 
@@ -214,6 +216,10 @@ def _hosts(glob: str, node: Node) -> list[str]:
 def _models(glob: str, node: Node) -> list[str]:
     """Brackets may be a part of the name, as in `model[1m]`."""
     return [glob, glob.replace("[", "[[]")] if "[" in glob else [glob]
+
+
+def _families(glob: str, node: Node) -> list[str]:
+    return [parsers.one_of(*FAMILIES)(node)]
 
 
 def _paths(glob: str, node: Node) -> list[str]:

@@ -178,7 +178,7 @@ class MessagesBridge(Bridge):
     def finish(self, body: Object, policy: Policy, last_memo: Json, now: float) -> tuple[Object, Json]:
         return mark_cache(body, last_memo, now) if policy[CACHE] else (body, None)
 
-    def readdress(self, request: Request) -> Request:
+    def readdress(self, request: Request, policy: Policy) -> Request:
         headers = {"anthropic-version": API_VERSION} | request.headers
         scheme, _, key = headers.get("authorization", "").partition(" ")
         betas = [beta.strip() for beta in headers.get("anthropic-beta", "").split(",") if beta.strip()]

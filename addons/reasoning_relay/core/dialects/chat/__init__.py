@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from ...model import NO_THOUGHTS, Call, Json, Message, Object, Thought, Thoughts, by_form, text_of
 from ...rules import parsers
-from ...rules.policy import LABEL, ON_MISS, SUMMARY_ONLY, Key, Policy
+from ...rules.policy import LABEL, ON_MISS, SUMMARY_ONLY, TAGS, Key, Policy
 from ...wire.jsontext import mapping, objects, string
 from ..base import Assembler, Dialect, Form, Rewriter, split_content
 from .assembler import ChatAssembler, read_call
@@ -28,12 +28,14 @@ FIELD = Key[str | None](
     "text in another form goes there too. `reasoning_details` sends details without "
     "the text field that repeats them. `extra_content` makes `on_miss` a thought signature.",
     if_unset="the form it arrived in",
+    if_untouched="cancelled",
 )
 STRIP = Key[tuple[str, ...]](
     "strip",
     lambda node: parsers.list_of(parsers.one_of(*FORMS))(node),
     (),
     "Forms to remove, even if the client sent them. Of `tags`, only a block that opens the message.",
+    if_untouched="cancelled",
 )
 
 _ROLES: dict[str, Literal["system", "tool"]] = {"system": "system", "developer": "system"}
@@ -48,6 +50,7 @@ class ChatCompletions(Dialect):
     other_endpoints += ("/audio/transcriptions", "/images/generations", "/images/edits")
     text_field = "reasoning_content"
     streamed_texts = ("content", "refusal", "arguments", "input")
+    repairs_calls = True
 
     @property
     def forms(self) -> Sequence[Form]:  # type: ignore[override]
@@ -69,6 +72,12 @@ class ChatCompletions(Dialect):
         items = list(map(mapping, body["messages"]))
         forms = _forms_that_may_be_in(items, policy)
         return [_read_message(item, at, forms, policy) for at, item in enumerate(items)]
+
+    def reads_alike(self, body: Object, one: Policy, other: Policy) -> bool:
+        stripped_by_one = set(one[STRIP]) ^ set(other[STRIP])  # such a member counts even if it holds no reasoning
+        members = [item[name] for name in stripped_by_one for item in objects(body["messages"]) if name in item]
+        are_all_read = all(isinstance(member, str | list) for member in members)
+        return are_all_read and one[TAGS] == other[TAGS] and one[CARRY] == other[CARRY]
 
     def field(self, policy: Policy) -> str | None:
         return policy[FIELD]
@@ -155,6 +164,17 @@ class ChatCompletions(Dialect):
     def result(self, call: Call, text: str) -> Object:
         return {"role": "tool", "tool_call_id": call.id, "content": text}
 
+    def with_calls(self, items: list[Json], calls: Sequence[Call]) -> list[Json]:
+        written = [_written(call, old) for call, old in zip(calls, objects(items[0]["tool_calls"]), strict=True)]
+        return [items[0] | {"tool_calls": written}]
+
+    def answers_a_call(self, item: Json) -> bool:
+        return mapping(item).get("role") == "tool"
+
+    def as_result_of(self, call: Call, item: Object) -> Object:
+        name = {"name": call.name} if "name" in item else {}
+        return item | name | {"tool_call_id": call.id, "content": item.get("content") or ""}
+
     def thinking_off(self, body: Object) -> Object:
         """Hosts differ, so use the switch that the client has used."""
         if "enable_thinking" in body:
@@ -173,6 +193,13 @@ class ChatCompletions(Dialect):
 
     def holds_pieces(self, event: Object) -> bool:
         return any("delta" in choice for choice in objects(event.get("choices")))
+
+
+def _written(call: Call, old: Object) -> Object:
+    if old.get("custom"):  # its input is free text
+        return old | {"id": call.id, "custom": mapping(old["custom"]) | {"name": call.name}}
+    function = mapping(old.get("function")) | {"name": call.name, "arguments": call.arguments}
+    return old | {"id": call.id, "type": "function", "function": function}
 
 
 def _forms_that_may_be_in(items: list[Object], policy: Policy) -> list[ChatForm]:

@@ -35,7 +35,11 @@ ASK_ENCRYPTED = Key(
     "Responses: add `reasoning.encrypted_content` to `include`: `always`, `never`, or if `store` is false.",
 )
 DROP_LONE_IDS = Key(
-    "drop_lone_ids", parsers.flag, False, "Responses: the items of a reply that has no reasoning item lose their ids."
+    "drop_lone_ids",
+    parsers.flag,
+    False,
+    "Responses: the items of a reply that has no reasoning item lose their ids.",
+    if_untouched="cancelled",
 )
 RESTORE_IDS = Key(
     "restore_ids",
@@ -48,6 +52,7 @@ MOVE_EFFORT = Key(
     parsers.flag,
     False,
     "Responses: `reasoning_effort` becomes `reasoning.effort`. Shipped for every host.",
+    if_untouched="cancelled",
 )
 _ENCRYPTED = "reasoning.encrypted_content"
 
@@ -63,6 +68,7 @@ class Responses(Dialect):
     opening_events = ("response.created", "response.queued", "response.in_progress")
     preamble_keys = ("instructions", "tools")
     drops_foreign_signatures = True
+    repairs_calls = True
 
     def items(self, body: Object) -> list[Json] | None:
         given = body.get("input")
@@ -136,6 +142,16 @@ class Responses(Dialect):
         ]
         return [*items[: after.end], *failed, *items[after.end :]]
 
+    def with_calls(self, items: list[Json], calls: Sequence[Call]) -> list[Json]:
+        waiting = iter(calls)
+        return [_written(next(waiting), item) if mapping(item).get("type") in CALLS else item for item in items]
+
+    def answers_a_call(self, item: Json) -> bool:
+        return mapping(item).get("type") in [f"{kind}_output" for kind in CALLS]
+
+    def as_result_of(self, call: Call, item: Object) -> Object:
+        return item | {"call_id": call.id, "output": item.get("output") or ""}
+
     def repairs(self, policy: Policy, streamed: bool, restored: Sequence[Thoughts]) -> list[Rewriter]:
         has_plain_items = any(text_of(thoughts) and not is_signed(thoughts) for thoughts in restored)
         return [LeakedTags(tag_pairs(policy))] if has_plain_items else []
@@ -155,6 +171,11 @@ class Responses(Dialect):
         if wanted and isinstance(include, list) and _ENCRYPTED not in include:
             return body | {"include": [*include, _ENCRYPTED]}
         return body
+
+
+def _written(call: Call, item: Object) -> Object:
+    arguments = {"arguments": call.arguments} if item["type"] == "function_call" else {}  # other input is free text
+    return item | {"call_id": call.id, "name": call.name, **arguments}
 
 
 def _ids_in(thoughts: Thoughts) -> Thoughts:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..healing.lessons import Lesson
-from ..model import Headers, Json, Object, Reply, Response
-from ..wire.jsontext import integer, mapping
+from .lessons import Lesson
+from .model import Headers, Json, Object, Reply, Response
+from .wire.jsontext import integer, mapping
 
 _CACHED = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
 # On Messages, `input_tokens` leaves out what the cache gave or took. The last is Ollama's.

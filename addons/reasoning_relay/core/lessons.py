@@ -2,14 +2,11 @@
 
 import json
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 
-from ..matching.history import History
-from ..matching.matcher import Match
-from ..model import Json, Object, Response
-from ..rules.policy import UNTOUCHED
-from ..rules.reader import parse_rules
-from ..wire.jsontext import integer, mapping
+from .model import Json, Object, Response
+from .rules.policy import UNTOUCHED
+from .rules.reader import parse_rules
+from .wire.jsontext import integer, mapping
 
 MAX_RETRIES = 5
 GUESS_LIFETIME = 3600  # seconds. The refusal may have come by chance, so the full request gets another try.
@@ -24,7 +21,8 @@ class Lesson:
     chat_size: int = 0  # when there was no room. A chat that is smaller again has room.
     guess: Object = field(default_factory=dict)  # more keys, which no wording has asked for
     guessed_at: int = 0
-    without_label: bool = False  # a part of the guess: the provider refuses what Open WebUI sends for the label
+    keeps_bridge: bool = False  # a part of the guess: although it is `untouched`, the request stays on its bridge
+    causes: Object = field(default_factory=dict)  # digests of the client's settings that parts of it depend on
 
     def __bool__(self) -> bool:
         return bool(self.settings or self.banned or self.given_up or self.guess)
@@ -37,15 +35,26 @@ class Lesson:
     def holds_only_once(self) -> bool:
         return bool(self.guess) and self.guessed_at == ONCE
 
+    @property
+    def is_the_last_resort(self) -> bool:
+        return UNTOUCHED.name in self.guess
+
+    def with_settings(self, settings: Object) -> "Lesson":
+        return replace(self, settings=merged(self.settings, settings))
+
     def without_guess(self) -> "Lesson":
-        return replace(self, guess={}, guessed_at=0, without_label=False)
+        return replace(self, guess={}, guessed_at=0, keeps_bridge=False)
 
     def guessing(self, settings: Object, now: float) -> "Lesson":
         return replace(self, guess=merged(self.guess, settings), guessed_at=int(now))
 
-    def as_sent(self, now: float, without_label: bool = False) -> "Lesson":
-        """The last resorts: the client's own request, and then that as it would be had the relay never been there."""
-        return replace(self.without_guess().guessing({UNTOUCHED.name: True}, now), without_label=without_label)
+    def without_the_relay(self, now: float) -> "Lesson":
+        """The last resort after a refusal: the request as it would be had the relay never been there."""
+        return self.without_guess().guessing({UNTOUCHED.name: True}, now)
+
+    def without_additions(self) -> "Lesson":
+        """The last resort after a server's own failure. It holds for one request, and does not leave a bridge."""
+        return replace(self.without_the_relay(ONCE), keeps_bridge=True)
 
     def as_json(self) -> Object:
         return {name: value for name, value in vars(self).items() if value}
@@ -60,8 +69,8 @@ class Lesson:
         )
         banned = value["banned"] if isinstance(value.get("banned"), list) else []
         given_up, chat_size, guessed_at = (integer(value.get(name)) for name in ("given_up", "chat_size", "guessed_at"))
-        without_label = bool(value.get("without_label"))
-        return Lesson(settings, tuple(map(str, banned)), given_up, chat_size, guess, guessed_at, without_label)
+        keeps_bridge, causes = bool(value.get("keeps_bridge")), mapping(value.get("causes"))
+        return Lesson(settings, tuple(map(str, banned)), given_up, chat_size, guess, guessed_at, keeps_bridge, causes)
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,7 @@ class Trial:
     lesson: Lesson
     cause: str = ""  # what the last complaint meant
     count: int = 0  # 1 for the first retry
+    is_a_repeat: bool = False  # the server has failed, and gets the same body once more
     loop: str = ""
     tried: frozenset[str] = frozenset()  # digests of the bodies that have been refused
     error: Response | None = None  # for the client, if no retry passes. None if the client has had it.
@@ -79,34 +89,7 @@ class Trial:
 
 
 def merged(old: Object, new: Object) -> Object:
-    """In a key that takes a mapping, the new entries join the old ones."""
+    """Both rules' keys. In a key that takes a mapping, the new entries join the old ones."""
     return old | {
         name: {**old.get(name, {}), **value} if isinstance(value, dict) else value for name, value in new.items()
     }
-
-
-def lesson_in(history: History, matches: list[Match]) -> Lesson:
-    """That of the newest reply which is surely this conversation's own."""
-    for match in reversed(matches):
-        reply = match.replies[-1] if match.replies else None
-        if (
-            reply
-            and history.is_from_this_model(reply.record)
-            and (match.has_unguessable_key or _all_agree(history, match))
-        ):
-            lesson = _parsed(reply.contents.lesson)
-            if lesson.chat_size and history.size < lesson.chat_size:
-                return replace(lesson.without_guess(), given_up=0, chat_size=0)
-            return lesson if history.request.time - lesson.guessed_at < GUESS_LIFETIME else lesson.without_guess()
-    return Lesson()
-
-
-def _all_agree(history: History, match: Match) -> bool:
-    """Without a secret, any of the twins may be this conversation's, and the others someone else's."""
-    lessons = {reply.contents.lesson for reply in (*match.replies, *match.twins)}
-    return len(lessons) == 1 and match.replies[0].record.chat == history.scope.chat
-
-
-@lru_cache(256)
-def _parsed(text: str) -> Lesson:
-    return Lesson.from_json(json.loads(text)) if text else Lesson()

@@ -1,19 +1,19 @@
-"""What the rules change in a request, other than its reasoning. Each change is written once, for every dialect."""
+"""What the rules change in a request's settings, such as its thinking level. It serves every dialect."""
 
 from collections.abc import Mapping, Sequence
 
 from ..dialects import Dialect
-from ..model import Call, Json, Message, Object, is_signed
+from ..model import Json, Message, Object, is_signed
 from ..report import Verdict
 from ..rules.policy import (
-    DROP_EMPTY,
     EFFORTS,
-    FAIL_UNANSWERED,
     LEAVE_OUT,
+    LEAVE_OUT_OF_ITEMS,
     LEVELS,
     SET,
     SET_IF_THINKING,
     THINKING_OFF,
+    THINKING_OFF_IF_CONTINUED,
     THINKING_OFF_IF_FORCED,
     THINKING_OFF_ON_MISS,
     TURNS,
@@ -21,9 +21,6 @@ from ..rules.policy import (
     Policy,
 )
 from ..wire.jsontext import mapping, string, with_member
-
-NO_RESULT = "No result."
-
 
 OFF = LEVELS[0]
 _LEVEL_PATHS = ("reasoning_effort", "reasoning.effort", "output_config.effort", "think")
@@ -39,53 +36,34 @@ def with_settings_fitted(dialect: Dialect, body: Object, policy: Policy) -> tupl
     return kept, [*notes, f"left out {', '.join(refused)}"]
 
 
-def mend(dialect: Dialect, body: Object, messages: Sequence[Message], policy: Policy) -> tuple[Object, list[str]]:
-    """The body, and a note for each kind of change. It comes before restoring, as signatures bind to the result."""
-    items = dialect.items(body) or []
-    empty = {message.start for message in messages[:-1] if _is_empty(message, items)} if policy[DROP_EMPTY] else set()
-    unanswered = _unanswered(messages) if policy[FAIL_UNANSWERED] else {}
-    notes = ["left out an empty assistant message"] * bool(empty)
-    notes += ["marked a call without a result as failed"] * bool(unanswered)
-    if notes:
-        items = list(items)
-        for at, message in reversed(list(enumerate(messages))):  # from the end, so that positions hold
-            if at in unanswered:
-                items = dialect.with_failed_results(items, message, unanswered[at], NO_RESULT)
-            elif message.role == "assistant" and message.start in empty:
-                del items[message.start : message.end]
-        body = body | {dialect.history_key: items}
-    if (off := without_thinking_if_forced(dialect, body, policy)) is not body:
-        return off, [*notes, "thinking is off, as tool_choice forces a call"]
-    return body, notes
+def without_thinking_if_it_clashes(dialect: Dialect, body: Object, policy: Policy) -> tuple[Object, list[str]]:
+    """Switches thinking off if the request has something that the model takes only without it."""
+    if policy[THINKING_OFF_IF_FORCED] and dialect.forces_a_call(body):
+        why = "tool_choice forces a call"
+    elif policy[THINKING_OFF_IF_CONTINUED] and _ends_with_a_reply(dialect.items(body) or []):
+        why = "the request continues an answer"
+    else:
+        return body, []
+    off = _off(dialect, body, policy)
+    return (body, []) if off == body else (off, [f"thinking is off, as {why}"])
 
 
-def without_thinking_if_forced(dialect: Dialect, body: Object, policy: Policy) -> Object:
-    is_forced = policy[THINKING_OFF_IF_FORCED] and dialect.forces_a_call(body)
-    return off if is_forced and (off := _off(dialect, body, policy)) != body else body
+def _ends_with_a_reply(items: list[Json]) -> bool:
+    return bool(items) and mapping(items[-1]).get("role") == "assistant"
 
 
-def _is_empty(message: Message, items: list[Json]) -> bool:
-    if message.role != "assistant" or message.says_something:
-        return False
-    return not any(map(mapping(items[message.start]).get, ("refusal", "function_call", "audio")))
+def kind_of(item: Object) -> str:
+    """What `leave_out_of_items` calls an entry of the history."""
+    return string(item.get("role")) or string(item.get("type"))
 
 
-def _unanswered(messages: Sequence[Message]) -> dict[int, list[Call]]:
-    """The calls with no result, by the position of the message after which their results belong."""
-    waiting: list[tuple[int, Call]] = []
-    for at, message in enumerate(messages):
-        waiting += [(at, call) for call in message.calls]
-        if message.role == "tool" and waiting:
-            # Ids can repeat, so a result answers the latest call that fits. Without ids, results come in order.
-            fitting = [entry for entry in waiting if message.answers in ("", entry[1].id) or not entry[1].id]
-            if fitting:
-                waiting.remove(next(entry for entry in fitting if entry[0] == fitting[-1][0]))
-    found: dict[int, list[Call]] = {}
-    for at, call in waiting:
-        while at + 1 < len(messages) and messages[at + 1].role == "tool":
-            at += 1
-        found.setdefault(at, []).append(call)
-    return found
+def without_members_of_items(dialect: Dialect, body: Object, policy: Policy) -> tuple[Object, list[str]]:
+    """Applies `leave_out_of_items`, also to the items that the relay has put in."""
+    names = [name for name, is_on in policy[LEAVE_OUT_OF_ITEMS].items() if is_on]
+    items = kept = dialect.items(body) or []
+    for kind, _, member in (name.partition(".") for name in names):
+        kept = [with_member(item, [member], None) if kind_of(mapping(item)) == kind else item for item in kept]
+    return (body, []) if kept == items else (body | {dialect.history_key: kept}, [f"left out {', '.join(names)}"])
 
 
 def without_thinking_if_lost(
@@ -162,11 +140,16 @@ def _with_default(holder: Object, path: list[str], value: Json) -> Object:
     return holder | {key: edited}
 
 
+def thinking_settings_in(body: Object) -> list[Json]:
+    """All that the request says about thinking, as it spells that."""
+    return [_at(body, path) for path in (*_LEVEL_PATHS, *_OFF_SWITCHES, "thinking.budget_tokens")]
+
+
 def effort_in(body: Object) -> str:
-    """Empty if the request names none."""
+    """The thinking level, as the request spells it. Empty if it names none."""
     if _off_switches_in(body):
         return OFF
-    return next((level.lower() for path in _LEVEL_PATHS if (level := string(_at(body, path)))), "")
+    return next((level for path in _LEVEL_PATHS if (level := string(_at(body, path)))), "")
 
 
 def nearest(asked: str, taken: Sequence[str]) -> str:
@@ -182,9 +165,11 @@ def nearest(asked: str, taken: Sequence[str]) -> str:
 def with_effort_fitted(dialect: Dialect, body: Object, policy: Policy) -> tuple[Object, list[str]]:
     """The body, and a note if it has changed. A level that the relay does not know stays, unless none is taken."""
     taken = policy[EFFORTS]
-    if taken is None or not (asked := effort_in(body)) or asked in taken or (taken and asked not in LEVELS):
+    if taken == () and body.get("think") is True:  # Ollama's switch is its level too
+        return with_member(body, ["think"], None), ["left out think, as this model does not think"]
+    if taken is None or not (asked := effort_in(body)) or asked in taken or (taken and asked.lower() not in LEVELS):
         return body, []
-    level = nearest(asked, taken) if taken else None
+    level = nearest(asked.lower(), taken) if taken else None
     paths = [path for path in _LEVEL_PATHS if string(_at(body, path))]
     paths = paths or ["reasoning.effort" if isinstance(body.get("reasoning"), dict) else dialect.effort_path]
     for switch in _off_switches_in(body):
