@@ -481,6 +481,16 @@ rules:
              api.inference.wandb.ai, api.friendli.ai, api.featherless.ai, api.hyperbolic.xyz, api.parasail.io,
              api-inference.modelscope.cn, api.scaleway.ai, models.github.ai, nano-gpt.com, api.poe.com]
 
+# What makes a chat template keep the reasoning of finished turns. `reasoning-relay probe` tries these.
+# Source: llama.cpp, models/templates and common/jinja/caps.cpp
+template_flags:
+  chat_template_kwargs:
+    preserve_thinking: true           # Qwen 3.6
+    clear_thinking: false             # GLM
+    truncate_history_thinking: false  # Nemotron 3
+    drop_thinking: false              # DeepSeek
+    keep_past_thinking: true          # LFM2.5
+
 # What an error can teach the relay. `text` is a regular expression, searched for in the body in any letter case.
 # Each pattern that is found is tried in turn, until one changes the request.
 errors:

@@ -147,7 +147,11 @@ def test_it_shows_what_the_relay_adds_to_the_bill(doctor, start_proxy, upstream,
     proxy = start_proxy(via=upstream, reasoning_rules=rules)
     talk(proxy, upstream, 8, OPEN_WEBUI, brings=brings)
     status, said = doctor(proxy.port)
-    assert (status, row_of("model-a", said)) == (0, ["8", "28", "0", "0", f"{added:,}", "8,000", "4,800"])
+    assert (status, row_of("model-a", said)) == (
+        0,
+        ["8", "28", "0" if added else "28", "0", "0", f"{added:,}", "8,000", "4,800"],
+    )
+    assert "reasoning-relay probe" in said
     assert f"llm.test:80/v1 (model-a): Open WebUI brings {'its' if brings else 'no'} thoughts" in said
     counted = proxy.send("/reasoning-relay/metrics").body.decode()
     assert f'model_added_bytes_total{{model="model-a"}} {added * 4}\n' in counted
@@ -179,7 +183,7 @@ def test_a_healed_refusal_is_one_request(doctor, start_proxy, upstream):
     demand = Answer(error("The `reasoning_content` in the thinking mode must be passed back to the API."), 400)
     upstream.script(demand, chat_stream("R"))
     proxy.chat(f"http://strict.test{CHAT}", HISTORY, follow=True)
-    assert row_of("model-a", doctor(proxy.port)[1]) == ["1", "0", "1", "1", "0", "-", "-"]
+    assert row_of("model-a", doctor(proxy.port)[1]) == ["1", "0", "0", "1", "1", "0", "-", "-"]
 
 
 def test_the_number_of_model_labels_is_bounded(start_proxy, upstream):
@@ -219,4 +223,4 @@ def test_a_refusal_that_the_user_saw_is_healed_only_once(doctor, start_proxy, up
     upstream.script(demand, *[chat_stream("R")] * 3)
     for _ in range(4):
         proxy.chat(f"http://strict.test{CHAT}", HISTORY, headers)
-    assert row_of("model-a", doctor(proxy.port)[1])[3] == "1"
+    assert row_of("model-a", doctor(proxy.port)[1])[4] == "1"

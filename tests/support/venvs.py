@@ -2,7 +2,9 @@
 
 import fcntl
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.support.proxy import ROOT
 
@@ -27,6 +29,14 @@ def install(venv, *requirements):
             _uv("pip", "install", "--python", venv, *requirements)
             complete.write_text(wanted)
     return venv / "bin"
+
+
+def source_of(package, version):
+    """The bytes of its source distribution."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["--quiet", "--no-deps", "--no-binary", package, "--dest", folder]
+        _uv("tool", "run", "pip", "download", *options, f"{package}=={version}")
+        return next(Path(folder).iterdir()).read_bytes()
 
 
 def _uv(*arguments):

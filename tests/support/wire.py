@@ -90,7 +90,8 @@ def typed(*events):
 def responses_stream(*items):
     events = [{"type": "response.created", "response": {"status": "in_progress", "output": []}}]
     for at, item in enumerate(items):
-        events.append({"type": "response.output_item.added", "output_index": at, "item": {"type": item["type"]}})
+        opening = {name: item[name] for name in ("type", "call_id", "name") if name in item}
+        events.append({"type": "response.output_item.added", "output_index": at, "item": opening})
         for part in item["content"] if item["type"] == "message" else ():
             events += [
                 {"type": "response.output_text.delta", "output_index": at, "delta": piece}

@@ -63,10 +63,10 @@ def as_items(messages):
 def as_messages(items):
     messages = []
     for item in items:
-        if item.get("type") == "function_call":
-            made = call(item["call_id"], item["name"], item["arguments"])
-            earlier = messages.pop().get("tool_calls", []) if messages[-1]["role"] == "assistant" else []
-            messages.append(assistant("", *earlier, made))
+        if item.get("type") == "function_call" or item.get("role") == "assistant":  # a run of these is one reply
+            made = [call(item["call_id"], item["name"], item["arguments"])] if "call_id" in item else []
+            reply = messages.pop() if messages[-1]["role"] == "assistant" else assistant()
+            messages.append(assistant(reply["content"] or item.get("content"), *reply.get("tool_calls", ()), *made))
         elif item.get("type") == "function_call_output":
             messages.append(result({"id": item["call_id"]}, item["output"]))
         elif item.get("type") != "reasoning":

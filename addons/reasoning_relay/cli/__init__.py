@@ -13,7 +13,7 @@ from ..core.rules.reader import RulesError
 from ..core.text import parse_age
 from ..fixtures.format import FixtureError
 from ..store.backend import StoreRefused, StoreUnavailable
-from . import commands, demo, doctor, env
+from . import commands, demo, doctor, env, probe
 from .env import BundleError
 
 
@@ -110,10 +110,20 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--url", metavar="BASE_URL", help="also say what happens to a connection with this URL")
     sub.add_argument("--proxyauth", metavar="USER:PASSWORD", help="if the relay was started with this option")
 
+    sub = command(
+        "probe", probe.run, "find out whether a provider's model reads its reasoning, and which rule it needs"
+    )
+    sub.epilog = f"The API key comes from {probe.KEY_VARIABLE}, or is asked for."
+    sub.add_argument("url", metavar="URL", help="the provider's, as typed into Open WebUI")
+    sub.add_argument("--model", metavar="NAME", help="without it, the provider's models are listed")
+    sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)
+    sub.add_argument("--record", type=Path, metavar="FOLDER", help="write the chat there as a fixture, without the key")
+
     sub = command("check", commands.check, "validate the rules, and show the policy for a host and model")
     sub.add_argument("--rules", type=Path, metavar="FILE", help=rules)
     sub.add_argument("--host", help="a host name, host:port or a base URL")
     sub.add_argument("--model")
+    sub.add_argument("--fingerprint", default="", help="how the server's replies name it, such as fp_ollama")
     sub.add_argument("--path", help="default: the URL's, or /v1/chat/completions")
 
     sub = command("replay", commands.replay, "run fixtures offline, and compare what is forwarded and delivered")

@@ -137,7 +137,7 @@ def _show_policy(book: RuleBook, arguments: Namespace) -> int:
         print(f"--host: {error}", file=sys.stderr)
         return 2
     path = arguments.path or (url.path if dialect_for(url.path) else "/v1/chat/completions")
-    target = Target(url.hostname or "", port, path, arguments.model or "")
+    target = Target(url.hostname or "", port, path, arguments.model or "", arguments.fingerprint)
     print("matching rules:", ", ".join(rule.name for rule in book.rules if rule.matches(target)))
     if target.host and url.scheme != "http":
         tunnelled = "tunnelled, as no rule names it; the policy is for HTTP, base URLs and reverse mode"

@@ -63,3 +63,7 @@ def prompt_tokens(usage: Object) -> PromptTokens:
     total = integer(counts.get("prompt_tokens")) or sum(integer(counts.get(part)) for part in _PARTS)
     cached = [count for name in _CACHED if type(count := counts.get(name)) is int and count >= 0]
     return PromptTokens(max(total, 0), max(cached, default=None))
+
+
+def completion_tokens(usage: Object) -> int:
+    return max(integer(usage.get(name)) for name in ("completion_tokens", "output_tokens", "eval_count"))

@@ -18,13 +18,13 @@ from .model import Headers, Request
 from .offload import Runner
 from .open_webui.headers import can_take_another_provider, may_be_open_webui
 from .open_webui.label import gets_the_label
-from .open_webui.thoughts import LABELS_FIELD, without_tickets, without_what_the_label_caused
+from .open_webui.thoughts import DETAILS, LABELS_FIELD, without_tickets, without_what_the_label_caused
 from .report import Report
 from .requests.plan import Plan, parse, plan_under, read_request
 from .requests.restore import Restored, restore
 from .responses.delivery import Delivery
 from .rules.policy import TURNS, RuleBook
-from .wire.jsontext import encode, parse_at_any_depth, to_bytes
+from .wire.jsontext import parse_at_any_depth, to_bytes
 
 _ARGUMENTS_WEIGHT = 20  # the arguments of calls can take this many times longer to read than other text
 _UNPACKED = 2**20  # bytes that a compressed body is taken to hold
@@ -39,7 +39,7 @@ class Relay:
     async def forward(self, request: Request, book: RuleBook, lesson: Lesson | None = None) -> Exchange | None:
         """Works out what the provider gets. None if this is no chat request. Raises Unreadable.
 
-        Replay gives the `lesson` that had been learned outside its recording.
+        Replay and the probe give the `lesson` that was learned outside this history.
         """
         request, count = take_count(request)
         run = Runner()
@@ -63,6 +63,7 @@ class Relay:
         restored = await run(restore, plan, history, found)
         forwarded = await run(_render, plan, restored)
         loop = (trial and trial.loop) or _loop_of(plan, found.matches)
+        added, sent_anyway = _split_by_cause(plan, restored)
         report = Report(
             plan.target.model,
             plan.provider_dialect.name,
@@ -70,7 +71,8 @@ class Relay:
             restored.verdicts,
             restored.notes,
             needs_provider=_would_have_been_brought(plan, restored),
-            added=_bytes_added(plan, restored),
+            added=added,
+            sent_anyway=sent_anyway,
         )
         return Exchange(plan, history, found, restored, forwarded, report, lesson, trial)
 
@@ -129,10 +131,14 @@ def _would_have_been_brought(plan: Plan, restored: Restored) -> bool:
     return could_bring and any(verdict.lost and verdict.reason == reasons.NOT_SENT for verdict in restored.verdicts)
 
 
-def _bytes_added(plan: Plan, restored: Restored) -> int:
-    """The reasoning that has gone back, less the thoughts that Open WebUI is known to send without the relay."""
-    added, has_the_label = 0, gets_the_label(plan.policy)
-    for case, verdict in zip(restored.cases, restored.verdicts, strict=True):
-        may_be_asked_for = plan.bridge or (has_the_label and case.brought.form == LABELS_FIELD)
-        added += verdict.size if may_be_asked_for else max(verdict.size - len(encode(case.brought.text)), 0)
-    return added
+def _split_by_cause(plan: Plan, restored: Restored) -> tuple[int, int]:
+    """The bytes of reasoning that are the relay's doing, and how many restored replies would have gone without it."""
+    added = sent_anyway = 0
+    has_the_label = gets_the_label(plan.policy)
+    for case, verdict, (_, carried) in zip(restored.cases, restored.verdicts, restored.carried, strict=True):
+        form = DETAILS if DETAILS in case.sent else case.brought.form
+        if form in carried and not plan.bridge and not (has_the_label and form == LABELS_FIELD):
+            sent_anyway += verdict.action == "restored"
+        else:
+            added += verdict.size
+    return added, sent_anyway

@@ -28,6 +28,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     needs_provider: bool = False  # what was lost would have come, had the connection's Provider been llama.cpp
     added: int = 0  # bytes of reasoning that the provider would not have got without the relay
+    sent_anyway: int = 0  # restored replies whose reasoning Open WebUI is known to send without the relay too
 
     @property
     def step(self) -> int:

@@ -23,6 +23,7 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, float("inf"))
 _BY_MODEL = {  # the members of an account
     "requests": "Chat requests that were answered.",
     "restored": "Earlier replies whose reasoning went to the provider.",
+    "sent_anyway": "Those of them that Open WebUI is known to send without the relay too.",
     "lost": "Earlier replies whose reasoning the model could have used, and did not get.",
     "healed": "Refusals that a retry has got past.",
     "added_bytes": "Reasoning that the provider would not have got without the relay.",
@@ -49,6 +50,7 @@ class Account:
 
     requests: int = 0  # that were answered
     restored: int = 0
+    sent_anyway: int = 0
     lost: int = 0
     healed: int = 0  # refusals that a retry has got past
     added_bytes: int = 0
@@ -106,6 +108,7 @@ class Ledger:
         prompt = prompt_tokens(outcome.usage)
         account.requests += 1
         account.restored += restored
+        account.sent_anyway += report.sent_anyway
         account.lost += losses.total()
         account.healed += bool(exchange.trial and exchange.trial.cause)
         account.added_bytes += report.added

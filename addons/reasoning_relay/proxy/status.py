@@ -39,7 +39,7 @@ _TROUBLE_TOPICS = {
 }
 _AS_INTENDED = ("page", "browser")  # anyone can cause these refusals, and mostly they are right
 
-_COLUMNS = ("model", "requests", "restored", "lost", "healed", "tokens added", "prompt tokens", "cached")
+_COLUMNS = ("model", "requests", "restored", "sent anyway", "lost", "healed", "tokens added", "prompt tokens", "cached")
 _BRINGS = {
     True: "Open WebUI brings its thoughts.",
     False: "Open WebUI brings no thoughts, so they come only from the store.",
@@ -142,6 +142,8 @@ def _accounts(ledger: Ledger) -> Iterator[Finding]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for model, *counts in rows:
         yield Finding(_SINCE, "  ".join([model.ljust(widths[0]), *map(str.rjust, counts, widths[1:])]))
+    yield Finding(_SINCE, "Of those restored, Open WebUI would have sent the ones under `sent anyway` by itself.")
+    yield Finding(_SINCE, "Restored means sent. `reasoning-relay probe URL --model NAME` shows if a model reads it.")
     yield Finding(_SINCE, "Tokens added are an estimate, at 4 bytes each. The rule key `budget` limits them.")
     if ledger.left_out:
         counts = [f"{reason} (x{count})" for reason, count in ledger.left_out.most_common()]
@@ -154,7 +156,7 @@ def _accounts(ledger: Ledger) -> Iterator[Finding]:
 
 def _cells(account: Account) -> list[str]:
     """A provider that reports no usage gets dashes."""
-    own = account.requests, account.restored, account.lost, account.healed, account.added_tokens
+    own = account.requests, account.restored, account.sent_anyway, account.lost, account.healed, account.added_tokens
     reported = [f"{account.prompt_tokens:,}", f"{account.cached_tokens:,}"] if account.prompt_tokens else ["-", "-"]
     return [f"{count:,}" for count in own] + reported
 

@@ -20,6 +20,7 @@ from ..internals import backup_of
 _MASK = re.compile(r"\[masked-[0-9a-f]{10}\]")
 _SALT = os.urandom(16)  # or a guess at a secret could be checked against its mask
 _SAVED_AS = "reasoning-saved-as"  # in a saved flow's metadata: its id, which loading or duplicating it changes
+_END_OF_A_STREAM = 4096  # bytes, in which an error may stand
 _MOST_SAVED = 20_000  # flows
 
 
@@ -35,8 +36,8 @@ class FlowMasks:
 
     def learn(self, flow: http.HTTPFlow) -> None:
         """Finds the flow's secrets, with those from before an edit or a Replay."""
-        response_fields = flow.response.headers.fields if flow.response else ()
-        source = flow.request.path, flow.request.headers.fields, response_fields, ctx.options.reasoning_web_secrets
+        response = flow.response and (flow.response.headers.fields, len(flow.response.raw_content or b""))
+        source = flow.request.path, flow.request.headers.fields, response, ctx.options.reasoning_web_secrets
         if source == self._learned_from:
             return
         found = {*self._quotable, *_secrets_of(flow.request, flow.response)}
@@ -176,9 +177,11 @@ def unmask_body(edited: str, message: http.Message, secrets: dict[str, str]) -> 
 
 def _secrets_of(request: http.Request, response: http.Response | None) -> list[str]:
     headers = list(request.headers.items(multi=True))
-    if response:
-        headers += response.headers.items(multi=True)
-    return secrets_in(request.path, headers)
+    if not response:
+        return secrets_in(request.path, headers)
+    end = _body_of(response)[-_END_OF_A_STREAM:]
+    error = _body_of(response) if response.status_code >= 400 else end if b'"error"' in end else b""
+    return secrets_in(request.path, [*headers, *response.headers.items(multi=True)], quoted_in=as_text(error))
 
 
 def _body_of(message: http.Message) -> bytes:

@@ -33,8 +33,9 @@ class Connection:
     model: str
     params: dict = field(default_factory=dict)
     has_model_ids: bool = False  # then Open WebUI fetches no list, and so takes no label
+    api: str = "openai"
 
-    api, other_models, has_builtin_tools = "openai", (), False
+    other_models, has_builtin_tools = (), False
 
     @property
     def connection(self):

@@ -3,6 +3,7 @@ import pytest
 from tests.slow.live.clients import OpenWebUI, PlainClient
 from tests.slow.open_webui.harness.stage import open_webui
 from tests.support.llama import llama_server
+from tests.support.ollama import ollama_server
 from tests.support.proxy import Proxy
 
 
@@ -16,6 +17,12 @@ def _llama(tmp_path_factory):
 def llama(_llama):
     _llama.forget_figures()
     return _llama
+
+
+@pytest.fixture(scope="package")
+def ollama(tmp_path_factory):
+    with ollama_server(tmp_path_factory.mktemp("ollama")) as url:
+        yield url
 
 
 @pytest.fixture(scope="package")

@@ -11,7 +11,10 @@ import openai
 import pytest
 
 from tests.slow.live.clients import TOOLS, Connection, OpenWebUI
+from tests.slow.live.forced import ForcedLlama
+from tests.slow.open_webui.stories import Step
 from tests.support.llama import MODEL
+from tests.support.upstream import Upstream
 from tests.support.wire import result, user
 
 LISBON, LONDON = "What is the code of Lisbon?", "What is the code of London?"
@@ -59,6 +62,23 @@ def change_the_key_between_turns(llama, webui, connection):
     chat.connect(replace(connection, key=new_key()))
     chat.ask(LONDON)
     return llama.figures(3)
+
+
+@pytest.mark.parametrize(("has_the_relay", "statuses"), [(False, [200, 500]), (True, [200, 500, 200, 200])])
+def test_a_call_with_cut_off_arguments_blocks_a_chat_only_without_the_relay(
+    llama, relay, webui, has_the_relay, statuses
+):
+    with Upstream() as front:
+        front.respond = server = ForcedLlama(llama.url)
+        connection = Connection(f"{front.url}/v1", new_key(), MODEL)
+        chat = OpenWebUI(webui, connection.through(relay) if has_the_relay else connection)
+        server.script(
+            [Step("I will look it up.", calls=[("find_city", '{"name": "Lis')]), Step("It failed.", "Sorry.")]
+        )
+        assert chat.ask(LISBON) == "Sorry." * has_the_relay
+        if has_the_relay:
+            assert chat.ask(LONDON) and "I will look it up." in server.prompts[-1]
+    assert server.statuses == statuses
 
 
 def test_the_figures_are_the_servers_own_and_show_one_added_space(llama):

@@ -115,6 +115,37 @@ def test_a_refused_level_is_refused_once(stage):
     assert host.statuses == [400] + [200] * 4 and "sent effort low for none" in stage.proxy.log[logged:]
 
 
+class StrictAboutEfforts(providers.DeepSeek):
+    def complaint(self, body):
+        is_unknown = body.get("reasoning_effort", "low") not in ("low", "medium", "high")
+        return (is_unknown and "reasoning_effort must be one of low, medium, high") or super().complaint(body)
+
+
+def test_an_effort_that_the_user_has_corrected_goes_as_it_is_typed(stage):
+    chat = stage.chat(host := StrictAboutEfforts())
+    host.params = {"reasoning_effort": "hihg"}
+    assert answers(chat.play([JACKET])) == [ANSWERS[1]]
+    host.params = {"reasoning_effort": "high"}
+    assert answers(chat.play([RETURN_FARE])) == [ANSWERS[2]]
+    assert [request.body.get("reasoning_effort") for request in host.requests] == ["hihg", None, "high"]
+
+
+class ClaudeThatFailsOnce(providers.Claude):
+    def __call__(self, received):
+        if received.method == "POST" and len(self.requests) == 1:
+            self.requests.append(received)
+            return Answer(error("Internal server error"), 500)
+        return super().__call__(received)
+
+
+def test_after_one_passing_500_claudes_loop_goes_on_with_its_thinking(stage):
+    shown = stage.chat(host := ClaudeThatFailsOnce()).play(TURNS[:2])
+    assert answers(shown) == ANSWERS[:2] and host.statuses == [200, 500, 200, 200, 200]
+    assert host.requests[1].raw == host.requests[2].raw
+    assert {request.body["thinking"]["type"] for request in host.requests} == {"enabled"}
+    assert host.histories[-1] == host.issued[:-1] and len(shown[0].thoughts) == 3
+
+
 class NeverPleased(providers.DeepSeek):
     def complaint(self, body):
         return super().complaint(body) or (self.carried(body) and "Content Exists Risk")

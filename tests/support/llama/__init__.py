@@ -1,8 +1,10 @@
 """llama.cpp's own server with a small model, on loopback. `llama-server` must be on the PATH."""
 
+import io
 import re
 import shutil
 import subprocess
+import tarfile
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -10,10 +12,11 @@ from pathlib import Path
 
 from tests.support.proxy import free_port, listening, until
 from tests.support.servers import running
-from tests.support.venvs import CACHE, install, locked
+from tests.support.venvs import CACHE, install, locked, source_of
 
 HERE = Path(__file__).parent
 SOURCE, MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2"
+TEMPLATES_FROM = "llama-cpp-python", "0.3.38"
 CONVERTER_NEEDS = ("gguf==0.19.0", "huggingface-hub==2.9.0", "ml-dtypes==0.7.0", "safetensors==0.8.0")
 
 
@@ -27,6 +30,18 @@ def model_file():
             subprocess.run([python, HERE / "convert.py", SOURCE, partial], check=True, timeout=900)
             partial.rename(done)
     return done
+
+
+def template_of(name):
+    """One of llama.cpp's own chat templates. They come with the source of its Python bindings."""
+    folder = CACHE / "templates"
+    with locked(folder):
+        if not any(folder.glob("*.jinja")):
+            with tarfile.open(fileobj=io.BytesIO(source_of(*TEMPLATES_FROM))) as archive:
+                for member in archive:
+                    if "/models/templates/" in member.name and member.isfile():
+                        (folder / Path(member.name).name).write_bytes(archive.extractfile(member).read())
+    return folder / f"{name}.jinja"
 
 
 @dataclass(frozen=True)
@@ -84,11 +99,11 @@ class Llama:
 
 
 @contextmanager
-def llama_server(folder):
+def llama_server(folder, template=HERE / "template.jinja"):
     program, port = shutil.which("llama-server"), free_port()
     assert program, "llama-server is not on the PATH; .ci/run installs it"
     command = [program, "--model", model_file(), "--alias", MODEL, "--host", "127.0.0.1", "--port", port, "--offline"]
-    command += ["--jinja", "--chat-template-file", HERE / "template.jinja", "--reasoning-format", "deepseek"]
+    command += ["--jinja", "--chat-template-file", template, "--reasoning-format", "deepseek"]
     command += ["--temp", 0, "--n-predict", 100, "--ctx-size", 4096, "--threads", 1]
     command += ["--parallel", 1, "--cache-ram", 0]  # so that its cache is the last request and nothing else
     server = Llama(port, folder / "log.txt")

@@ -28,6 +28,8 @@ from ..wire.limits import Unreadable
 from .repair import with_valid_calls, with_whole_steps
 from .settings import with_settings_fitted, without_thinking_if_it_clashes
 
+PROBE_AGENT = "reasoning-relay-probe"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -52,6 +54,8 @@ class Plan:
 def parse(request: Request) -> tuple[Dialect, Document] | None:
     """None if this is no chat request. Raises Unreadable for one that must pass untouched."""
     if not (dialect := dialect_for(request.path)):
+        return None
+    if request.headers.get("user-agent") == PROBE_AGENT:  # a relay that is its proxy must not change what it measures
         return None
     if request.headers.get("authorization", "").startswith("AWS4-") or "x-amz-signature=" in request.target.lower():
         raise Unreadable("it is signed with AWS SigV4, which covers its headers and body")

@@ -301,6 +301,7 @@ class RuleFile:
     rules: tuple[Rule, ...] = ()
     errors: tuple[ErrorPattern, ...] = ()
     keys: Mapping[str, Key[Any]] = field(default_factory=dict)  # all that it could have used, by name
+    template_flags: Mapping[str, Json] = field(default_factory=dict)  # request fields for `probe` to try
 
 
 class RuleBook:

@@ -54,11 +54,12 @@ def parse_rules(data: bytes, name: str) -> RuleFile:
         if root is None:
             return RuleFile()
         _check_extent(root)
-        top = parsers.fields(root, ("rules", "errors"), "the file, which starts with `rules:`,")
+        top = parsers.fields(root, ("rules", "errors", "template_flags"), "the file, which starts with `rules:`,")
         return RuleFile(
             tuple(_rule(node, Path(name).name) for node in parsers.entries(top.get("rules"))),
             tuple(map(_error_pattern, parsers.entries(top.get("errors")))),
             all_keys(),
+            parsers.request_fields(top["template_flags"]) if "template_flags" in top else {},
         )
     except (Invalid, yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         line, cause = _explain(error, data)
