@@ -224,3 +224,12 @@ def test_a_refusal_that_the_user_saw_is_healed_only_once(doctor, start_proxy, up
     for _ in range(4):
         proxy.chat(f"http://strict.test{CHAT}", HISTORY, headers)
     assert row_of("model-a", doctor(proxy.port)[1])[4] == "1"
+
+
+def test_two_connections_to_one_host_can_be_told_apart(doctor, start_proxy, upstream):
+    proxy = start_proxy(via=upstream)
+    for key, brings in (("sk-first-account", True), ("sk-second-account", False)):
+        talk(proxy, upstream, 2, OPEN_WEBUI | {"Authorization": f"Bearer {key}"}, brings=brings)
+    said = doctor(proxy.port)[1]
+    assert "llm.test:80/v1, API key 1 (model-a): Open WebUI brings its thoughts." in said
+    assert "llm.test:80/v1, API key 2 (model-a): " in said and "-account" not in said

@@ -73,14 +73,14 @@ def test_trouble_is_marked(proxy, upstream):
         ("step 2 · lost 1", "🔶"),
         ("step 2 · lost 1 · refused, healing", "🩹"),
         ("step 2 · lost 1 · healed retry · filled 1", "🩹"),
-        ("step 1 · refused with 401", "❌"),
+        ("step 1 · refused with 401: no", "❌"),
         ("step 1 · reply broke off", "❌"),
         ("not relayed", "🔶"),
         ("step 1 · no response", "❌"),
     ]
     cut = view(proxy, flows(proxy)[4], "response")
     assert cut.startswith("INTERRUPTED") and cut.endswith("reasoning   Let me")
-    assert view(proxy, flows(proxy)[5]) == "not JSON"
+    assert view(proxy, flows(proxy)[5]).startswith("This request cannot be read: ")
 
 
 def test_compressed_and_repaired_responses_are_read(proxy, upstream):
@@ -123,7 +123,9 @@ def test_replay_sends_the_same_bytes_and_teaches_nothing(kind, proxy, upstream):
     assert view(proxy, duplicate) == view(proxy, original)
     for flow in (original, duplicate):
         upstream.script(loop(kind, thought="A second opinion.").streams[1])
+        count = len(upstream.received)
         proxy.web("POST", f"/flows/{flow['id']}/replay")
+        until(lambda count=count: len(upstream.received) > count, "the replay")
         flows(proxy)
         assert upstream.received[-1].raw == upstream.received[1].raw
         assert "A second opinion." in view(proxy, flow, "response")
@@ -136,6 +138,7 @@ def test_replay_of_a_request_that_came_by_base_url_goes_to_its_provider(proxy, u
     upstream.respond = lambda _: chat_stream()
     proxy.chat(f"/{URL}", [user("a")])
     proxy.web("POST", f"/flows/{flows(proxy)[0]['id']}/replay")
+    until(lambda: len(upstream.received) == 2, "the replay")
     assert flows(proxy)[0]["response"]["status_code"] == 200
     assert [(received.host, received.target) for received in upstream.received] == [("llm.test", CHAT)] * 2
 
@@ -214,7 +217,7 @@ def opened(tmp_path, *arguments):
 
 def test_view_opens_a_fixture(tmp_path, confdir):
     path = record(tmp_path / "a.flow.json", loop("bridged").captures())
-    with opened(tmp_path, "view", path, "--set", f"confdir={confdir}") as page:
+    with opened(tmp_path, "view", path, "--set", f"confdir={confdir}", "--set", f"reasoning_store={tmp_path}/a.db") as page:
         assert rows(page) == [("step 1 · calls lookup", ""), ("step 2 · restored 1", "")]
         assert "RESTORED" in view(page, flows(page)[1]) and ANSWER in view(page, flows(page)[1], "response")
     path.write_text("{")
@@ -222,8 +225,8 @@ def test_view_opens_a_fixture(tmp_path, confdir):
     assert refused.returncode == 2 and "damaged" in refused.stderr
 
 
-def test_the_demo_fails_directly_and_passes_through_the_relay():
-    ran = cli("demo")
+def test_the_demo_fails_directly_and_passes_through_the_relay(confdir):
+    ran = cli("demo", "--set", f"confdir={confdir}")
     directly, through = ran.stdout.split("Through reasoning-relay")
     assert ran.returncode == 0 and "step 2: 400" in directly
     assert "step 3: 200" in through and "restored from step 2: The meeting is in Lisbon" in through

@@ -17,7 +17,7 @@ from tests.support.bench import rule_book
 from tests.support.loops import KINDS, QUESTION, RESULT, THOUGHT, loop
 from tests.support.proxy import ROOT, Proxy, read_until, until
 from tests.support.upstream import Answer, Upstream, held
-from tests.support.web import command, flows, open_file, view
+from tests.support.web import command, download, flows, open_file, view
 from tests.support.wire import assistant, call, chat_stream, deltas, error, result, system, typed, user
 
 RESPONSES, MESSAGES = "http://llm.test/v1/responses", "http://llm.test/v1/messages"
@@ -211,7 +211,7 @@ def test_a_model_list_is_marked_only_while_it_fails(proxy, upstream):
     rows = [(flow["comment"], flow["marked"]) for flow in flows(proxy)]
     assert rows == [("model list", ""), ("model list · refused with 401", "❌")]
     proxy.web("POST", f"/flows/{last(proxy)['id']}/replay")
-    assert (last(proxy)["comment"], last(proxy)["marked"]) == rows[0]
+    until(lambda: (last(proxy)["comment"], last(proxy)["marked"]) == rows[0], "the replay to clear the marker")
     upstream.respond = lambda _: 1 / 0  # hangs up
     proxy.send("http://llm.test/api/tags")
     assert (last(proxy)["comment"], last(proxy)["marked"]) == ("model list · no response", "❌")
@@ -298,8 +298,10 @@ def test_each_thought_says_where_it_came_from(proxy, upstream):
     sources = []
     for brought in ({}, {"reasoning_content": "Hm."}):
         proxy.chat(URL, [user("Whence?"), assistant("", made, **brought), result(made)], wire.OPEN_WEBUI)
-        sources += re.findall("RESTORED .* · (.*) · rule", view(proxy, last(proxy)))
-    assert sources[0] == "from the store, by: call id"
+        sources += re.findall(r"✅ (\w+) .* · (.*) · rule", view(proxy, last(proxy)))
+    assert sources == [("RESTORED", "from the store, by: call id"), ("BROUGHT", "brought by Open WebUI")]
+    assert re.search("changed +nothing", view(proxy, last(proxy))) and last(proxy)["comment"].endswith("brought 1")
+    assert "The body is the same." in view(proxy, last(proxy), name="diff")
 
 
 def test_a_thought_that_stayed_behind_or_was_not_sent_is_explained(proxy, upstream):
@@ -344,3 +346,117 @@ def test_a_login_page_that_answers_replay_is_not_called_a_cut(proxy, upstream):
     proxy.web("POST", f"/flows/{last(proxy)['id']}/replay")
     until(lambda: "replayed" in last(proxy)["comment"], "the replay")
     assert "no reply in the response" in last(proxy)["comment"]
+
+
+@pytest.mark.parametrize(
+    ("stream", "said"),
+    [
+        (
+            deltas({"tool_calls": [{"index": 0, **call(arguments='{"q": "ra')}]}, finish="length"),
+            "call cut off: length",
+        ),
+        (chat_stream("Let me think.", ""), "no answer: only a thought"),
+    ],
+)
+def test_a_reply_that_is_of_no_use_is_marked(proxy, upstream, stream, said):
+    upstream.script(stream)
+    ask(proxy, URL)
+    assert said in last(proxy)["comment"] and last(proxy)["marked"] == "❌"
+
+
+def test_when_every_retry_is_refused_the_error_comes_first(proxy, upstream):
+    made = call()
+    upstream.script(chat_stream("Hm.", "", made))
+    proxy.chat(URL, [user("Refused?")])
+    upstream.respond = lambda _: Answer(error("This model\ntakes no images."), 400)
+    proxy.chat(URL, [user("Refused?"), assistant("", made), result(made)], follow=True)
+    assert " · step 2 · refused with 400: This model takes no images. · lost 1 · " in last(proxy)["comment"]
+    assert view(proxy, last(proxy)).splitlines()[1].split(maxsplit=1) == ["REFUSED", "This model takes no images."]
+
+
+def test_a_long_name_is_in_the_row_whole(proxy, upstream):
+    name = "María de los Ángeles Fernández Quintanilla"
+    upstream.script(chat_stream("Hm.", "Yes."))
+    proxy.chat(URL, [user("a")], {"X-OpenWebUI-User-Name": quote(name)})
+    assert last(proxy)["comment"].endswith(f" · {name}")
+
+
+def test_the_running_turns_question_is_never_folded(proxy, upstream):
+    calls = [call() for _ in range(200)]
+    steps = [message for made in calls for message in (assistant("", made), result(made))]
+    upstream.script(chat_stream("Hm.", "Yes."))
+    proxy.chat(URL, [user("hi"), assistant("Hello."), user("Count the stars."), *steps])
+    shown = view(proxy, last(proxy))
+    assert "Count the stars." in shown and "older messages" in shown and len(shown.splitlines()) <= 512
+
+
+@pytest.mark.parametrize(("url", "model"), [(GPT, "gpt-5.6"), (CLAUDE, "claude-opus-5")])
+def test_tools_that_a_bridge_has_only_spelt_anew_are_folded_in_the_diff(proxy, upstream, url, model):
+    schema = {"type": "object", "properties": {"query": {"type": "string"}}}
+    tools = [
+        {"type": "function", "function": {"name": f"tool_{n}", "description": "Finds.", "parameters": schema}}
+        for n in range(30)
+    ]
+    upstream.script(LOGIN)
+    proxy.chat(url, [user("a")], model=model, tools=tools)
+    shown = view(proxy, last(proxy), name="diff")
+    assert "30 unchanged" in shown and "tool_7" not in shown and len(shown.splitlines()) < 50
+
+
+def stopped_at_an_intercept(proxy, pool, *chat, **fields):
+    proxy.web("PUT", "/options", {"intercept": "~q"})
+    sent = pool.submit(proxy.chat, *chat, **fields)
+    [flow] = until(lambda: [one for one in proxy.web("GET", "/flows") if one["intercepted"]], "the intercept")
+    proxy.web("PUT", "/options", {"intercept": None})
+    return sent, flow
+
+
+@pytest.mark.parametrize("edited", ['{"messages": [', "[]", "{}", '{"messages": 3}'])
+def test_a_mistyped_edit_breaks_neither_save_nor_revert(proxy, upstream, edited):
+    upstream.script(Answer(error("Invalid JSON."), 400))
+    with ThreadPoolExecutor() as pool:
+        sent, flow = stopped_at_an_intercept(proxy, pool, URL, [user("Mistyped?")])
+        proxy.web("PUT", f"/flows/{flow['id']}", {"request": {"content": edited}})
+        proxy.web("POST", f"/flows/{flow['id']}/resume")
+        assert sent.result().status == 400
+    for name in ("auto", "diff"):
+        assert "failed to parse" not in json.dumps(proxy.web("GET", f"/flows/{flow['id']}/request/content/{name}.json"))
+    saved = download(proxy)
+    proxy.web("POST", f"/flows/{flow['id']}/revert")
+    assert "Mistyped?" in view(proxy, last(proxy))
+    open_file(proxy, saved)
+    assert "refused with 400" in last(proxy)["comment"]
+
+
+def test_the_refusal_of_an_edit_teaches_nothing(proxy, upstream):
+    made, block = call(), {"type": "thinking", "thinking": "As signed.", "signature": "SIGNED"}
+    used = {"type": "tool_use", "id": made["id"], "name": "lookup", "input": {}}
+    refusal = Answer(error("messages.1.content.0: Invalid `signature` in `thinking` block"), 400)
+    upstream.respond = lambda got: refusal if b"Edited." in got.raw else wire.messages_stream(block, used)
+    history, options = [user("Edit?"), assistant("", made), result(made)], {"model": "claude-opus-5", "follow": True}
+    proxy.chat(CLAUDE, history[:1], **options)
+    with ThreadPoolExecutor() as pool:
+        sent, flow = stopped_at_an_intercept(proxy, pool, CLAUDE, history, **options)
+        edited = proxy.web("GET", f"/flows/{flow['id']}/request/content.data").decode()
+        proxy.web("PUT", f"/flows/{flow['id']}", {"request": {"content": edited.replace("As signed.", "Edited.")}})
+        proxy.web("POST", f"/flows/{flow['id']}/resume")
+        assert sent.result().status == 400
+    proxy.chat(CLAUDE, history, **options)
+    assert len(upstream.received) == 3 and b"As signed." in upstream.received[-1].raw
+
+
+def test_a_key_that_an_error_quotes_only_in_part_is_masked_everywhere(proxy, upstream, tmp_path):
+    key = "sk-4be1c07a9d3f62e85b1a7c90d4e6f"
+    upstream.script(Answer(error(f"Incorrect API key provided: {key[:28]}..."), 401))
+    proxy.chat(URL, [user("a")], {"Authorization": f"Bearer {key}"})
+    command(proxy, "save.har", "@all", tmp_path / "a.har")
+    command(proxy, "reasoning.save", "@all", tmp_path / "a")
+    fixture = until(lambda: (tmp_path / "a.flow.json").exists() and (tmp_path / "a.flow.json").read_text(), "the file")
+    shown = [view(proxy, last(proxy), "response", name) for name in ("auto", "raw")]
+    shown += [last(proxy)["comment"], view(proxy, last(proxy)), (tmp_path / "a.har").read_text(), fixture]
+    assert all("Incorrect API key" in text and key[4:16] not in text for text in shown)
+
+
+def test_file_open_takes_a_fixture(proxy):
+    open_file(proxy, (ROOT / "flows" / "sequential-loop.flow.json").read_bytes())
+    assert len(flows(proxy)) == 3 and "step 3" in view(proxy, last(proxy))

@@ -309,12 +309,12 @@ def test_a_running_reply_is_shown_as_it_comes_and_keeps_a_typed_comment(page, pr
 
 
 def test_a_long_model_name_leaves_the_trouble_in_sight(page, proxy, upstream):
-    upstream.script(Answer(error("Rate limit reached."), 429))
+    upstream.script(Answer(error("Wait."), 429))
     old, model = [user("a"), assistant("b"), user("c")], "accounts/fireworks/models/deepseek-v4-pro"
-    proxy.chat(URL, old, KEY | {"X-OpenWebUI-User-Name": "Ada Lovelace"}, model=model)
+    proxy.chat(URL, old, KEY, model=model)
     page.set_viewport_size({"width": 1024, "height": 768})
     row = page.locator("td.col-comment").last
-    expect(row).to_contain_text("step 2 · lost 1 · refused with 429 · …/deepseek-v4-pro")
+    expect(row).to_contain_text("step 2 · refused with 429: Wait. · lost 1 · …/deepseek-v4-pro")
     row.click()
     expect(page.locator(".contentview pre")).to_contain_text("step 2 · lost 1")
     assert cut_off(row) == []
@@ -522,3 +522,56 @@ def test_the_diff_of_a_bridged_chat_reads_message_by_message(page, proxy, upstre
     page.get_by_text("diff", exact=True).click()
     expect(pane).to_contain_text(re.compile(f"user +Where.*assistant[+] +reasoning .*{THOUGHT} +call +lookup.* tool "))
     photograph(page, "diff")
+
+
+@pytest.mark.parametrize("last_key", ["Enter", "Tab", "Escape"])
+def test_two_patterns_typed_on_two_lines_stay_two(page, proxy, last_key):
+    page.get_by_text("Options", exact=True).click()
+    page.get_by_text("Edit Options").click()
+    field, patterns = page.locator("[name=reasoning_redact]"), [r"ghp_\w+", r"AKIA\w+"]
+    field.press_sequentially(patterns[0])
+    with page.expect_response("**/options"):
+        field.press("Enter")
+    field.press_sequentially(patterns[1], delay=30)
+    assert proxy.web("GET", "/options")["reasoning_redact"]["value"] == patterns[:1]
+    with page.expect_response("**/options"):
+        field.press(last_key)
+    assert proxy.web("GET", "/options")["reasoning_redact"]["value"] == patterns
+
+
+def choose_file(page, path):
+    page.get_by_text("File", exact=True).click()
+    page.locator("input[type=file]").set_input_files(path)
+
+
+def test_file_open_shows_a_fixture_and_keeps_the_list_for_any_other_file(page, tmp_path):
+    (tmp_path / "notes.txt").write_text("Not a recording.")
+    with page.expect_event("dialog") as shown:
+        choose_file(page, tmp_path / "notes.txt")
+    assert "neither saved flows nor a fixture" in shown.value.message
+    shown.value.dismiss()
+    page.reload()
+    expect(page.locator("td.col-comment")).to_have_count(8)
+    choose_file(page, ROOT / "flows" / "sequential-loop.flow.json")
+    expect(page.locator("td.col-comment")).to_have_text([re.compile("sequential-loop.flow.json")] * 3)
+
+
+def test_a_search_finds_the_surname_in_a_long_name(page, proxy, upstream):
+    upstream.script(chat_stream("Hm.", "Yes."))
+    proxy.chat(URL, [user("a")], KEY | {"X-OpenWebUI-User-Name": "Maria de los Angeles Fernandez Quintanilla"})
+    page.get_by_text("Flow List", exact=True).click()
+    page.get_by_placeholder("Search").fill("~comment Quintanilla")
+    expect(page.locator("td.col-comment")).to_have_count(1)
+
+
+@pytest.mark.parametrize("block", ["start", "end"])
+def test_the_view_menu_opens_on_the_screen_wherever_its_button_is(page, proxy, upstream, block):
+    upstream.script(chat_stream("Hm.", "Yes."))
+    proxy.chat(URL, [user("a"), assistant("b")] * 60, KEY | {f"X-Header-{n}": "1" for n in range(40)})
+    page.set_viewport_size({"width": 1280, "height": 800})
+    expect(page.locator("td.col-comment")).to_have_count(9)
+    page.locator("td.col-comment").last.click()
+    expect(page.locator(".contentview pre")).to_contain_text("step 60")
+    page.get_by_text("View:").evaluate(f"button => button.scrollIntoView({{block: '{block}'}})")
+    page.get_by_text("View:").click()
+    expect(page.locator(".contentview .dropdown-menu")).to_be_in_viewport(ratio=0.98)

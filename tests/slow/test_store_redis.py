@@ -9,7 +9,7 @@ from reasoning_relay.cli import main
 from reasoning_relay.store.backend import Selection, StoreUnavailable
 from reasoning_relay.store.encoding import FORMAT
 from tests.support.proxy import free_port
-from tests.support.redis_server import RedisServer
+from tests.support.redis_server import Forwarder, RedisServer
 from tests.support.stores import record, stats
 from tests.unit.test_store_contract import Contract
 
@@ -92,3 +92,15 @@ def test_the_options_of_mitmweb_show_the_store_without_its_password(start_proxy)
     options = start_proxy(web=True, reasoning_store=location).web("GET", "/options")
     assert "store-secret" not in str(options)
     assert options["reasoning_store"]["value"].endswith(location.partition("@")[2])
+
+
+def test_after_a_failover_behind_one_address_it_writes_to_the_new_primary(tmp_path):
+    with RedisServer(tmp_path) as old, RedisServer(tmp_path) as new, Forwarder(old.port) as address:
+        with closing(store.connect(f"redis://127.0.0.1:{address.server_address[1]}")) as backend:
+            backend.put([record("a")], 1)
+            old.client.replicaof("127.0.0.1", new.port)
+            address.port = new.port
+            with pytest.raises(StoreUnavailable, match=r"(?i)read ?only"):
+                backend.put([record("b")], 1)
+            backend.put([record("b")], 1)
+        assert new.client.zcard("reasoning-relay:uses") == 1

@@ -1,7 +1,11 @@
 """A Redis or Valkey server of a test's own."""
 
+import select
 import signal
+import socket
 import subprocess
+import threading
+from socketserver import ThreadingTCPServer
 
 import redis
 from redis.backoff import NoBackoff
@@ -50,3 +54,24 @@ class RedisServer:
     def __exit__(self, *_):
         self.client.close()
         self.stop()
+
+
+class Forwarder(ThreadingTCPServer):
+    """One address before several servers. A new connection goes to `port`, and an open one stays where it is."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), None)
+        self.port = port
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def finish_request(self, client, _):
+        with socket.create_connection(("127.0.0.1", self.port)) as server:
+            other = {client: server, server: client}
+            while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()

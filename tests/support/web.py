@@ -30,8 +30,17 @@ def command(proxy, name, *arguments):
 
 
 def open_file(proxy, data):
-    """File > Open, which clears the list first."""
+    """File > Open, which replaces the list."""
     headers = {"Authorization": f"Bearer {WEB_PASSWORD}", "Cookie": "_mitmproxy_xsrf=00", "X-XSRFToken": "00"}
     with closing(HTTPConnection("127.0.0.1", proxy.web_port, timeout=60)) as connection:
         connection.request("POST", "/flows/dump", data, headers)
         assert connection.getresponse().status == 200
+
+
+def download(proxy):
+    """File > Save."""
+    with closing(HTTPConnection("127.0.0.1", proxy.web_port, timeout=60)) as connection:
+        connection.request("GET", "/flows/dump", headers={"Authorization": f"Bearer {WEB_PASSWORD}"})
+        response = connection.getresponse()
+        assert response.status == 200
+        return response.read()

@@ -33,8 +33,16 @@ def view(arguments: Namespace) -> int:
     for path in find_fixtures([arguments.path]):
         read_fixture(path)
     with tempfile.TemporaryDirectory() as folder:
-        settings = ["--set", f"reasoning_view={arguments.path}", "--set", f"reasoning_store={folder}/store.db"]
-        return _mitmproxy(True, ["--no-server", *settings, *arguments.rest])
+        options = with_defaults(
+            arguments.rest, reasoning_view=str(arguments.path), reasoning_store=f"{folder}/store.db"
+        )
+        return _mitmproxy(True, ["--no-server", *options])
+
+
+def with_defaults(options: list[str], **defaults: str) -> list[str]:
+    """mitmproxy's options, with a `--set` for each default that they lack. It refuses an option that is set twice."""
+    given = {option.removeprefix("--set=").partition("=")[0] for option in options}
+    return [*(f"--set={name}={value}" for name, value in defaults.items() if name not in given), *options]
 
 
 def _mitmproxy(web: bool, options: list[str]) -> int:

@@ -19,6 +19,7 @@ from typing import Self
 from ..core.dialects import DIALECTS
 from ..core.model import Object
 from ..core.responses.reader import Reading, read_body
+from .commands import with_defaults
 
 MODEL = "demo-strict"
 QUESTION = "Do I need an umbrella for tomorrow's meeting?"
@@ -100,7 +101,7 @@ def _show(upstream: StrictUpstream, folder: str, web: bool, options: list[str]) 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "reasoning_relay", "run", "--listen-host", "127.0.0.1", "-p", str(port)]
-    command += ["--set", f"confdir={folder}", "--set", f"reasoning_store={folder}/store.db"]
+    options = with_defaults(options, confdir=folder, reasoning_store=f"{folder}/store.db")
     with subprocess.Popen([*command, "--web" if web else "-q", *options]) as proxy:
         try:
             if not _listens(proxy, port):

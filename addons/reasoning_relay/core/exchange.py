@@ -65,11 +65,11 @@ class Exchange:
     def as_edited(self, request: Request) -> "Exchange":
         """The exchange after someone has changed `forwarded` in mitmweb. A reply belongs to what was really sent."""
         plan, dialect, old = self.plan, self.plan.provider_dialect, self.history
-        edited = replace(self, forwarded=request, edited=True)
         try:
             body = document_of(request).value
-        except Unreadable:
-            body = {}
+        except Unreadable:  # `forwarded` stays, as all that shows or saves an exchange must be able to read it
+            return replace(self, edited=True, learns=False)
+        edited = replace(self, forwarded=request, edited=True)
         goes_elsewhere = request.path != self.forwarded.path or Scope.of(request) != Scope.of(self.forwarded)
         if goes_elsewhere or dialect.items(body) is None:
             return replace(edited, learns=False)

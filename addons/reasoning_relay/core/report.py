@@ -17,6 +17,7 @@ class Verdict(NamedTuple):
     rule: str
     size: int = 0  # bytes of reasoning put back
     lost: bool = False  # the model could have used reasoning that did not go back, whether or not a filler stands in
+    is_unchanged: bool = False  # the message goes with the very reasoning that the client has sent on it
 
 
 @dataclass(frozen=True, slots=True)

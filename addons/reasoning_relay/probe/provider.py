@@ -11,7 +11,6 @@ from urllib.request import Request as UrlRequest
 import certifi
 
 from ..base_url import BadUrl, provider_url_in
-from ..core.bridges.chat import chat_error
 from ..core.bridges.messages import API_VERSION
 from ..core.dialects import DIALECTS, Dialect
 from ..core.model import Json, Request, Response
@@ -20,7 +19,7 @@ from ..core.requests.plan import PROBE_AGENT
 from ..core.text import printable
 from ..core.wire import limits
 from ..core.wire.jsontext import loads, mapping, objects, string
-from ..fixtures.secrets import hide_quotes, secrets_in
+from ..fixtures.secrets import words_of
 from . import CannotTell
 
 MOST_REQUESTS = 20
@@ -82,19 +81,16 @@ class Provider:
                 return Response(response.status, received, response.read(limits.BODY))
         except (OSError, HTTPException, UnicodeError) as error:
             cause = error.reason if isinstance(error, URLError) else error
-            raise CannotTell(f"the connection to {self.address.origin} failed: {self._safe(str(cause))}") from None
+            raise CannotTell(
+                f"the connection to {self.address.origin} failed: {self._safe(str(cause).encode())}"
+            ) from None
 
     def complaint_in(self, response: Response) -> str:
         """Its status and its words, on one line."""
-        body = _json_in(response)
-        error = mapping(body).get("error") or body
-        words = chat_error(error)["error"]["message"] if error else response.body.decode(errors="replace")
-        return f"HTTP {response.status}, {self._safe(words) or 'with no explanation'}"
+        return f"HTTP {response.status}, {self._safe(response.body) or 'with no explanation'}"
 
-    def _safe(self, text: str) -> str:
-        request = self.request("")
-        secrets = secrets_in(request.target, request.headers.items(), quoted_in=text)
-        return printable(" ".join(hide_quotes(text, secrets, lambda _: "[key]").split()), 300)
+    def _safe(self, error: bytes) -> str:
+        return printable(words_of(error, self.request("")), 300)
 
 
 def _opener() -> OpenerDirector:

@@ -260,6 +260,8 @@ class RedisBackend:
         except (redis.RedisError, OSError) as error:
             if str(error).startswith("NEWER "):
                 raise newer_format(self.where, int(str(error).split()[1])) from None
+            if isinstance(error, redis.ReadOnlyError) or re.search("READONLY|MASTERDOWN", str(error)):
+                self._client.connection_pool.disconnect()  # after a failover, the name leads to the new primary
             # An unknown-command error repeats the command's arguments, which may be the password.
             raise StoreUnavailable(str(error).partition(", with args")[0][:200]) from None
 

@@ -10,7 +10,7 @@ from ..core.model import Json, Message, Object
 from ..core.open_webui.thoughts import brought_in
 from ..core.report import Verdict
 from ..core.text import format_size
-from ..core.wire.jsontext import dumps, encode, parse_at_any_depth
+from ..core.wire.jsontext import dumps, encode, mapping, objects, parse_at_any_depth
 from ..fixtures.differences import ABSENT, differences
 from ..fixtures.exchanges import bodies_of
 from .lines import content_of, counted, entry, reasoning_of
@@ -31,12 +31,16 @@ def is_bridged(capture: Capture) -> bool:
 
 def messages_of(capture: Capture) -> tuple[list[Message], list[Message]]:
     """As sent, and as forwarded."""
-    (sent, forwarded), policy = bodies_of(capture), capture.policy
-    return clients_dialect(capture).read(sent, policy), DIALECTS[capture.report.dialect].read(forwarded, policy)
+    (sent, forwarded), policy, providers = bodies_of(capture), capture.policy, DIALECTS[capture.report.dialect]
+    has_any = providers.items(forwarded) is not None  # an edit may have taken them out
+    return clients_dialect(capture).read(sent, policy), providers.read(forwarded, policy) if has_any else []
 
 
 def changes(capture: Capture) -> list[str]:
+    """A line for each kind of change. Empty only if the provider got the body that the client sent."""
     sent, forwarded = bodies_of(capture)
+    if sent == forwarded and not is_bridged(capture):
+        return []
     found = [f"sent to {capture.forwarded.path} in place of {capture.sent.path}"] if is_bridged(capture) else []
     found += _of_reasoning(capture.report.verdicts)
     if count := sum(len(one.tickets) for one in brought_in(clients_dialect(capture).items(sent) or [])):
@@ -44,30 +48,38 @@ def changes(capture: Capture) -> list[str]:
     found += capture.report.notes
     if b"cache_control" in capture.forwarded.body and b"cache_control" not in capture.sent.body:
         found.append("marked the prompt cache")
-    if paths := [one.path for one in differences(_settings_in(sent), _settings_in(forwarded))]:
-        found.append(f"{', '.join(dict.fromkeys(path.partition('[')[0] for path in paths))} (see the view “Diff”)")
+    paths = [one.path.partition("[")[0] for one in differences(*_settings_of(capture)[:2])]
+    if paths or not found:
+        found.append(f"{', '.join(dict.fromkeys(paths)) or 'messages'} (see the view “Diff”)")
     return found
 
 
-def _settings_in(body: Object) -> Object:
-    return {name: value for name, value in body.items() if name not in _PROMPT}
+def _settings_of(capture: Capture) -> tuple[Object, Object, int]:
+    """Both bodies without their prompts, and without the tools that a bridge has only spelt anew. Those are counted."""
+    sent, forwarded = ({name: body[name] for name in body if name not in _PROMPT} for body in bodies_of(capture))
+    if not is_bridged(capture):
+        return sent, forwarded, 0
+    alike = set(map(_meaning_of, objects(sent.get("tools")))) & set(map(_meaning_of, objects(forwarded.get("tools"))))
+    for body in (sent, forwarded):
+        body["tools"] = [tool for tool in objects(body.get("tools")) if _meaning_of(tool) not in alike]
+    return sent, forwarded, len(alike)
+
+
+def _meaning_of(tool: Object) -> str:
+    own = mapping(tool.get("function")) or tool
+    return dumps([own.get("name"), own.get("description") or "", own.get("parameters") or own.get("input_schema")])
 
 
 def _of_reasoning(verdicts: list[Verdict]) -> Iterator[str]:
+    changed = [(step, verdict) for step, verdict in enumerate(verdicts, 1) if not verdict.is_unchanged]
+    size = format_size(sum(verdict.size for _, verdict in changed))
+    wordings = {"restored": f"restored {size} of reasoning to", "filled": "added a filler to"}
     steps: dict[str, list[int]] = defaultdict(list)
-    for step, verdict in enumerate(verdicts, 1):
-        if verdict.action in ("restored", "filled", "stripped"):
-            steps[verdict.action].append(step)
-        if "moved to" in verdict.reason:
-            steps[verdict.reason.partition("moved ")[2]].append(step)
-    size = format_size(sum(verdict.size for verdict in verdicts))
-    wordings = {
-        "restored": f"restored {size} of reasoning to",
-        "filled": "added a filler to",
-        "stripped": "removed reasoning from",
-    }
-    for what, numbers in steps.items():
-        yield f"{wordings.get(what, f'moved reasoning {what} in')} {name_steps(numbers)}"
+    for step, verdict in changed:
+        field = verdict.reason.partition("moved to ")[2]
+        wording = f"moved reasoning to {field} in" if field else wordings.get(verdict.action, "removed reasoning from")
+        steps[wording].append(step)
+    return (f"{wording} {name_steps(numbers)}" for wording, numbers in steps.items())
 
 
 def name_steps(numbers: list[int]) -> str:
@@ -92,7 +104,8 @@ def diff(capture: Capture) -> str:
         return "\n".join([*lines, "", "The body is the same."])
     if is_bridged(capture):  # the two APIs spell every message differently, so compare what they say
         lines += ["", "messages", *_compared(*(list(_parts(side)) for side in messages_of(capture)))]
-        old_body, new_body = _settings_in(old_body), _settings_in(new_body)
+        old_body, new_body, tools = _settings_of(capture)
+        lines += ["", "tools", f"  {tools} unchanged, but for the other API's spelling"] if tools else []
     for path, old, new in differences(old_body, new_body):
         if isinstance(old, str) and isinstance(new, str) and (start := len(commonprefix([old, new])) - _SHORT) > 0:
             old, new = f"…{old[start:]}", f"…{new[start:]}"  # or the cut could come before the difference

@@ -1,7 +1,7 @@
 """The flow list: which capture belongs to which flow, what its row says, and how long it stays."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -14,7 +14,7 @@ from ..core.exchange import Capture
 from ..core.outcome import Outcome
 from ..core.rules.reader import LiveRules
 from ..core.wire import limits
-from ..fixtures.format import FixtureError
+from ..fixtures.format import FixtureError, parse_fixture
 from ..fixtures.record import Recorder
 from ..internals import hang_up_on, renew_backup
 from . import recorded
@@ -51,12 +51,21 @@ class FlowList:
         if not ctx.options.reasoning_view or self.captures:  # those of a reloaded script stay
             return
         try:
-            for flow, capture in recorded.load_flows(Path(ctx.options.reasoning_view), self._settings.rules.current()):
-                self._view.add([flow])
-                self.show(flow, capture)
-                self._view.update([flow])
+            self._add(recorded.load_flows(Path(ctx.options.reasoning_view), self._settings.rules.current()))
         except FixtureError as error:
             log.error("%s", error)
+
+    def open_fixture(self, data: bytes, name: str) -> None:
+        """Shows it in place of the list. Raises FixtureError, and then the list stays."""
+        flows = list(recorded.flows_in(parse_fixture(data, name), name, self._settings.rules.current()))
+        self._view.clear()
+        self._add(flows)
+
+    def _add(self, flows: Iterable[tuple[http.HTTPFlow, Capture]]) -> None:
+        for flow, capture in flows:
+            self._view.add([flow])
+            self.show(flow, capture)
+            self._view.update([flow])
 
     def show(self, flow: http.HTTPFlow, capture: Capture) -> None:
         if self._view.get_by_id(flow.id):

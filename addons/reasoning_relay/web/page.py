@@ -9,17 +9,20 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any, ClassVar
 from weakref import WeakSet
 
-from mitmproxy import ctx, http, optmanager
+from mitmproxy import ctx, exceptions, http, io, optmanager
 from mitmproxy.flow import Flow
 from mitmproxy.tools.web import app
 
+from ..core.text import printable
 from ..core.wire.jsontext import encode, loads, mapping, transformed
 from ..core.wire.limits import Unreadable
 from ..fixtures.exchanges import as_bytes, as_text
+from ..fixtures.format import FixtureError
 from ..fixtures.secrets import hide_in_url
 from .flow_list import FlowList
 from .masks import FlowMasks, Masks, unmask, unmask_body
@@ -28,6 +31,7 @@ from .story import is_chat, tell_again
 _REFRESH = 0.5  # seconds
 _PASSWORD_OPTIONS = ("proxyauth", "upstream_auth", "web_password", "cert_passphrase")
 # mitmweb gives a comment 150 pixels and one line, and lets a long line of a view run out of its pane.
+# Its View menu opens upwards, where there may be no room.
 _HEAD = b"""<style>
 .flow-table .col-comment { width: auto; }
 .flow-table .col-path { width: 24%; }
@@ -41,6 +45,8 @@ _HEAD = b"""<style>
 .contentview pre > div { white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; }
 .contentview pre > div { padding-left: 12ch; text-indent: -12ch; }
 .contentview .cm-editor .cm-content { white-space: break-spaces; overflow-wrap: anywhere; flex-shrink: 1; }
+.contentview .controls { position: relative; }
+.contentview .controls .dropdown-menu { inset: 100% 0 auto auto !important; transform: none !important; }
 .has-error[data-refusal]::after { content: attr(data-refusal); color: var(--mitmweb-text-danger); }
 </style><script src="./reasoning-relay.js"></script>"""
 
@@ -103,6 +109,30 @@ class _Content(_Handler, app.FlowContent):
             return uploaded
         message = getattr(flow, self.path_kwargs["message"])
         return as_bytes(unmask_body(as_text(uploaded), message, self._masks.secrets_of(flow)))
+
+
+class _Open(_Handler, app.DumpFlows):
+    """File > Open. It takes a fixture too, and keeps the list if it cannot read the file."""
+
+    async def post(self) -> None:
+        data = self.filecontents
+        uploads = [upload for several in self.request.files.values() for upload in several]
+        name = printable(uploads[0].filename) if uploads else "the file"
+        try:
+            if _holds_flows(data):
+                await super().post()  # type: ignore[no-untyped-call]
+            else:
+                self._list.open_fixture(data, name)
+        except FixtureError as error:
+            self.set_status(400)
+            self.set_header("Content-Type", "text/plain; charset=utf-8")
+            self.write(f"It holds neither saved flows nor a fixture. {error}")
+
+
+def _holds_flows(data: bytes) -> bool:
+    with suppress(exceptions.FlowReadException):
+        return bool(list(io.FlowReader(BytesIO(data)).stream()))
+    return False
 
 
 class _ContentView(_Handler, app.FlowContentView):
@@ -199,6 +229,7 @@ def install(application: app.Application, flow_list: FlowList, masks: Masks) -> 
     ours: dict[object, tuple[Any, ...]] = {
         app.IndexHandler: (_Index,),
         app.FlowHandler: (_Edit, given),
+        app.DumpFlows: (_Open, given),
         app.FlowContent: (_Content, given),
         app.FlowContentView: (_ContentView, given),
     }

@@ -14,14 +14,16 @@ from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 from ..core.dialects import dialect_for
 from ..core.exchange import Capture
 from ..core.lessons import Lesson
-from ..core.model import Object
+from ..core.model import NO_THOUGHTS, Object
 from ..core.open_webui.headers import name_of
 from ..core.open_webui.prompts import background_task
+from ..core.report import Verdict
 from ..core.responses.reader import Reading, read_body
 from ..core.rules.policy import RuleBook, Target
 from ..fixtures.exchanges import body_of, read_exchange, url_of, write_exchange
-from ..fixtures.format import find_fixtures, read_fixture
+from ..fixtures.format import Fixture, find_fixtures, read_fixture
 from ..internals import backup_of
+from .changes import is_bridged, messages_of
 from .story import NOT_SENT
 
 SAVED, _FROM_A_FIXTURE = "reasoning-capture", "reasoning-fixture"  # in flow.metadata
@@ -31,12 +33,15 @@ _KEPT = ("edited", "replayable", "user", "source")  # of a capture, beside what 
 
 def load_flows(path: Path, book: RuleBook) -> Iterator[tuple[http.HTTPFlow, Capture]]:
     for file in find_fixtures([path.expanduser()]):
-        fixture = read_fixture(file)
-        captures = list(fixture.captures)
-        for capture, following in zip_longest(captures, captures[1:]):
-            lesson = following.lesson if following and following.retry else None
-            capture = replace(_completed(capture, book, lesson), source=f"{file.name}\n{fixture.about}")
-            yield _flow_of(capture), capture
+        yield from flows_in(read_fixture(file), file.name, book)
+
+
+def flows_in(fixture: Fixture, name: str, book: RuleBook) -> Iterator[tuple[http.HTTPFlow, Capture]]:
+    captures = list(fixture.captures)
+    for capture, following in zip_longest(captures, captures[1:]):
+        lesson = following.lesson if following and following.retry else None
+        capture = replace(_completed(capture, book, lesson), source=f"{name}\n{fixture.about}")
+        yield _flow_of(capture), capture
 
 
 def _completed(capture: Capture, book: RuleBook, next_lesson: Lesson | None) -> Capture:
@@ -46,9 +51,21 @@ def _completed(capture: Capture, book: RuleBook, next_lesson: Lesson | None) -> 
     if outcome.status == 200 and (dialect := dialect_for(capture.forwarded.path)):
         read = read_body(Reading(dialect, policy), b"".join(outcome.chunks))
         outcome = replace(outcome, **{name: getattr(read, name) for name in _READ})
-    return replace(
-        capture, policy=policy, outcome=outcome, user=name_of(sent.headers), task=background_task(body_of(sent))
-    )
+    capture = replace(capture, policy=policy, outcome=outcome)
+    report = replace(capture.report, verdicts=_with_what_is_unchanged(capture))
+    return replace(capture, report=report, user=name_of(sent.headers), task=background_task(body_of(sent)))
+
+
+def _with_what_is_unchanged(capture: Capture) -> list[Verdict]:
+    sent, forwarded = ([one for one in side if one.role == "assistant"] for side in messages_of(capture))
+    if len(sent) != len(forwarded):
+        sent = [one for one in sent if one.says_something]
+    verdicts = capture.report.verdicts
+    if not len(sent) == len(forwarded) == len(verdicts):
+        return verdicts
+    before = [NO_THOUGHTS if is_bridged(capture) else one.thoughts for one in sent]  # a bridge carries none by itself
+    steps = zip(verdicts, before, forwarded, strict=True)
+    return [verdict._replace(is_unchanged=old == new.thoughts) for verdict, old, new in steps]
 
 
 def as_saved(capture: Capture) -> Object:

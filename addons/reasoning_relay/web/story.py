@@ -1,6 +1,7 @@
 """What a flow's row says: its comment and its marker."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 
 from mitmproxy import http
@@ -9,17 +10,19 @@ from mitmproxy.flow import Error, Flow
 from ..core.dialects import dialect_for
 from ..core.exchange import Capture
 from ..core.outcome import Outcome
-from ..core.report import Report
+from ..core.report import Report, Verdict
 from ..core.responses.reader import Reading, read_body
 from ..core.rules.policy import Policy
 from ..core.text import printable
+from ..fixtures.secrets import words_of
 from .reply import answer_in
 
 MISS, FAILURE, HEALED = ":large_orange_diamond:", ":x:", ":adhesive_bandage:"
 # In flow.metadata.
 _TOLD, _ABORTED = "reasoning-comments", "reasoning-aborted"
 NOT_SENT = "reasoning-not-sent"
-_LONGEST_MODEL = 32  # characters
+_COUNTED = ("restored", "brought", "kept", "filled", "stripped", "skipped")  # what is missed is lost, or of no use
+_LONGEST_MODEL, _USUAL_NAME = 32, 24  # characters
 _PART_OF_A_NAME = re.compile("[\xa0\u2000-\u200a\u200c\u200d\u202f\u3000]")  # spaces and joiners, though not printable
 _STOPPED_EARLY = ("length", "max_tokens", "model_context_window_exceeded", "content_filter")  # finish reasons
 
@@ -83,11 +86,28 @@ def _lost(report: Report) -> list[str]:
 
 
 def _other_counts(report: Report) -> list[str]:
-    return [count for count in report.counts() if not count.startswith("missed")]  # it is lost, or of no use
+    tally = Counter(map(what_became_of, report.verdicts))
+    return [f"{name} {tally[name]}" for name in _COUNTED if tally[name]]
+
+
+def what_became_of(verdict: Verdict) -> str:
+    """Its action, except that reasoning which has passed as it came is called `brought`."""
+    return "brought" if verdict.action == "restored" and verdict.is_unchanged else verdict.action
+
+
+def refusal_in(capture: Capture) -> str:
+    """The words of the error that the client got in place of a reply. Empty if it got none."""
+    outcome = capture.outcome
+    if (outcome.delivered or outcome).status < 400:
+        return ""
+    error = outcome.delivered.body if outcome.delivered else b"".join(outcome.chunks)
+    return words_of(error, capture.sent)
 
 
 def story(flow: http.HTTPFlow, capture: Capture, is_streaming: bool = False) -> tuple[str, str]:
     trouble, marker = _trouble(flow, capture.outcome, capture.policy)
+    if marker == FAILURE and (words := refusal_in(capture)):
+        trouble += f": {_short(words, 70)}"
     if not trouble and capture.retry:
         trouble, marker = "healed retry" if capture.outcome.status else "retry", HEALED
     events = ["edited"] if capture.edited else []
@@ -121,8 +141,11 @@ def _row(capture: Capture, trouble: str, events: list[str], marker: str) -> tupl
     """Trouble comes before the names, as a narrow column cuts the end."""
     report, lost = capture.report, _lost(capture.report)
     what = f"background task: {capture.task}" if capture.task else f"step {report.step}"
-    who = _model_name(report.model), _short(capture.user, 24), _short(capture.source.partition("\n")[0], 40)
-    parts = [f"loop {report.loop[:4]}", what, *lost, trouble, *who, *_other_counts(report), *events]
+    troubles = [trouble, *lost] if marker == FAILURE else [*lost, trouble]
+    user, file = _short(capture.user, 200), _short(capture.source.partition("\n")[0], 40)
+    usual_name, long_name = (user, "") if len(user) <= _USUAL_NAME else ("", user)  # whole, so that a search finds it
+    who = _model_name(report.model), usual_name, file
+    parts = [f"loop {report.loop[:4]}", what, *troubles, *who, *_other_counts(report), *events, long_name]
     return " · ".join(filter(None, parts)), marker or (MISS if lost else "")
 
 
@@ -149,10 +172,20 @@ def _trouble(flow: http.HTTPFlow, outcome: Outcome, policy: Policy) -> tuple[str
         return "no reply in the response", FAILURE
     if outcome.broke_off:
         return "reply broke off", FAILURE
-    why = outcome.why_incomplete or next((one.finish for one in outcome.replies if one.finish in _STOPPED_EARLY), "")
-    if why and not any(reply.calls or answer_in(reply, policy) for reply in outcome.replies):
+    return _trouble_with_the_reply(outcome, policy)
+
+
+def _trouble_with_the_reply(outcome: Outcome, policy: Policy) -> tuple[str, str]:
+    replies = outcome.replies
+    why = outcome.why_incomplete or next((reply.finish for reply in replies if reply.finish in _STOPPED_EARLY), "")
+    if any(reply.calls for reply in replies):
+        return (f"call cut off: {_short(why, 30)}", FAILURE) if why else ("", "")
+    if any(answer_in(reply, policy) for reply in replies):
+        return "", ""
+    if why:
         return f"no answer: {_short(why, 30)}", FAILURE
-    return "", ""
+    has_only_thought = outcome.ended and not outcome.refusal and any(reply.has_reasoning for reply in replies)
+    return ("no answer: only a thought", FAILURE) if has_only_thought else ("", "")
 
 
 def _trouble_in_transit(flow: http.HTTPFlow, status: int) -> tuple[str, str]:

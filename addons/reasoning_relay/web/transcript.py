@@ -1,8 +1,10 @@
 """A request as a transcript."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
 
 from ..core.dialects import inline
 from ..core.dialects.chat.forms.details import Mirror
@@ -18,40 +20,53 @@ from ..fixtures.format import SUFFIX
 from .advice import lessons, losses, unknown_thoughts
 from .changes import changes
 from .lines import content_of, entry, reasoning_of, unescaped
-from .story import headline
+from .story import headline, refusal_in, what_became_of
 
 _OLDER, _NEWEST = 300, 2000  # characters shown of a text
-_OPENING = 2  # messages that are never folded: the system prompt and the question
+_OPENING = 2  # messages that are never folded: the system prompt and the first question
+_FOR_NOTES = 5  # lines
+
+
+class _Section(NamedTuple):
+    """A message, or a step with its results."""
+
+    lines: list[str]
+    verdict: Verdict | None = None
+    is_a_question: bool = False
 
 
 def transcript(
     messages: Sequence[Message], model: str, report: Report | None, max_lines: int | None, opening: Sequence[str] = ()
 ) -> str:
     """With `max_lines`, each text takes one line, and the oldest steps are folded if it still does not fit."""
-    replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
-    verdicts = report.verdicts if report and len(report.verdicts) == len(replies) else []
     title = [printable(model) or "unnamed model", *([report.dialect, *headline(report)] if report else [])]
     head = [" · ".join(title), *opening]
-    sections: list[tuple[list[str], Verdict | None]] = []
-    shown: set[int] = set()
-    steps = {at: step for step, at in enumerate(replies)}
-    for at, message in enumerate(messages):
-        most = None if max_lines is None else _NEWEST if at >= (replies[-1] if replies else 0) else _OLDER
-        if message.role == "assistant":
-            verdict = verdicts[steps[at]] if verdicts else None
-            sections.append((_step(messages, at, steps[at] + 1, verdict, most, shown), verdict))
-        elif at not in shown:
-            sections.append(
-                (["", *entry(message.role, content_of(_question(message) if most else message), most)], None)
-            )
+    sections = list(_sections(messages, report.verdicts if report else [], is_shortened=max_lines is not None))
     return "\n".join(head + _fit(sections, max_lines and max_lines - len(head)))
+
+
+def _sections(messages: Sequence[Message], verdicts: list[Verdict], is_shortened: bool) -> Iterator[_Section]:
+    steps = {at: step for step, at in enumerate(at for at, one in enumerate(messages) if one.role == "assistant")}
+    newest = max(steps, default=0)
+    shown: set[int] = set()  # the results that stand under their calls
+    for at, message in enumerate(messages):
+        most = (_NEWEST if at >= newest else _OLDER) if is_shortened else None
+        if at in steps:
+            verdict = verdicts[steps[at]] if len(verdicts) == len(steps) else None
+            yield _Section(_step(messages, at, steps[at] + 1, verdict, most, shown), verdict)
+        elif at not in shown:
+            lines = ["", *entry(message.role, content_of(_question(message) if most else message), most)]
+            follows_a_tool = at > 0 and messages[at - 1].role == "tool"  # as a tool's image does
+            yield _Section(lines, is_a_question=message.role == "user" and not follows_a_tool)
 
 
 def opening_of(capture: Capture) -> list[str]:
     """What the relay did, what to do about it, and how to save the conversation."""
     name, _, about = capture.source.partition("\n")
     lines = (entry("fixture", name) if name else []) + (entry("about", about) if about else [])
-    lines += entry("changed", "\n".join(changes(capture)) or "nothing")
+    lines += entry("REFUSED", words, _NEWEST) if (words := refusal_in(capture)) else []
+    found = changes(capture)
+    lines += entry("changed", "\n".join(found) or "; ".join(["nothing", *capture.report.notes]))
     lines += losses(capture) + unknown_thoughts(capture) + lessons(capture)
     if name or capture.task or is_temporary(capture.sent.headers):
         return lines
@@ -64,8 +79,9 @@ def _heading(message: Message, verdict: Verdict | None) -> str:
     if not verdict:
         return f"assistant, with {form}" if form else "assistant"
     sign = "🔶 " if verdict.lost else "✅ " if verdict.action == "restored" else ""
-    what = [sign + verdict.action.upper(), verdict.size and format_size(verdict.size), form and f"as {form}"]
-    source = "brought by Open WebUI" if verdict.reason == BROUGHT else f"from the store, by: {verdict.reason}"
+    what = [sign + what_became_of(verdict).upper(), verdict.size and format_size(verdict.size), form and f"as {form}"]
+    is_brought = verdict.is_unchanged or verdict.reason == BROUGHT
+    source = "brought by Open WebUI" if is_brought else f"from the store, by: {verdict.reason}"
     why = source if verdict.action == "restored" else f"why: {verdict.reason}"
     return f"{' '.join(word for word in what if word)} · {why} · rule: {printable(verdict.rule)}"
 
@@ -100,15 +116,22 @@ def _step(
     return lines
 
 
-def _fit(sections: list[tuple[list[str], Verdict | None]], max_lines: int | None) -> list[str]:
-    size = sum(len(lines) for lines, _ in sections)
-    folded: list[Verdict | None] = []
-    while max_lines and size > max_lines - 3 and len(sections) - len(folded) > _OPENING + 1:
-        lines, verdict = sections[_OPENING + len(folded)]
-        folded.append(verdict)
-        size -= len(lines)
-    if folded:
-        tally = ", ".join(f"{name} {count}" for name, count in Counter(v.action for v in folded if v).items())
-        note = f"… {len(folded)} older messages{f' ({tally})' if tally else ''}; the view “Transcript in full” has them"
-        sections = [*sections[:_OPENING], (["", note], None), *sections[_OPENING + len(folded) :]]
-    return [line for lines, _ in sections for line in lines]
+def _fit(sections: list[_Section], max_lines: int | None) -> list[str]:
+    """Folds the oldest sections until the rest fit. The opening, the last question and the last section stay."""
+    last_question = max((at for at, section in enumerate(sections) if section.is_a_question), default=0)
+    size, folded = sum(len(section.lines) for section in sections), set[int]()
+    for at in range(_OPENING, len(sections) - 1):
+        if max_lines and size > max_lines - _FOR_NOTES and at != last_question:
+            folded.add(at)
+            size -= len(sections[at].lines)
+    lines = []
+    for is_folded, run in groupby(range(len(sections)), folded.__contains__):
+        some = [sections[at] for at in run]
+        lines += ["", _note_on(some)] if is_folded else [line for section in some for line in section.lines]
+    return lines
+
+
+def _note_on(folded: list[_Section]) -> str:
+    counts = Counter(what_became_of(section.verdict) for section in folded if section.verdict)
+    tally = ", ".join(f"{name} {count}" for name, count in counts.items())
+    return f"… {len(folded)} older messages{f' ({tally})' if tally else ''}; the view “Transcript in full” has them"

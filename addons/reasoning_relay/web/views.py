@@ -11,6 +11,7 @@ from ..core.exchange import Capture
 from ..core.model import Object
 from ..core.rules.policy import Policy
 from ..core.wire.jsontext import Document, encode
+from ..core.wire.limits import Unreadable
 from ..fixtures.exchanges import bodies_of
 from .advice import lessons
 from .changes import diff
@@ -49,7 +50,10 @@ class _View(contentviews.Contentview):
         # A view cuts long texts, and half a key could not be found afterwards.
         if capture and self.side is http.Request:
             capture = masks.capture(capture)
-        text = self.render(masks.data(data), flow, dialect, capture)
+        try:
+            text = self.render(masks.data(data), flow, dialect, capture)
+        except Unreadable as error:
+            text = f"This request cannot be read: {error}. The view “Raw” shows it."
         return encode(text).decode()  # `encode`, as mitmweb cannot send a lone surrogate
 
     def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
@@ -71,12 +75,14 @@ class FullTranscriptView(_View):
 
     def render(self, data: bytes, flow: http.HTTPFlow, dialect: Dialect, capture: Capture | None) -> str:
         body = Document(data).value
-        report, policy, opening = (
-            (capture.report, capture.policy, opening_of(capture)) if capture else (None, Policy(), [])
-        )
-        model = dialect.model(body, flow.request.path)
-        text = transcript(dialect.read(body, policy), model, report, self._max_lines(), opening)
-        return _EDITED + text if capture and _as_it_stands(capture, flow.request.path, body).edited else text
+        if dialect.items(body) is None:
+            raise Unreadable(f"it has no list of `{dialect.history_key}`")
+        model, max_lines = dialect.model(body, flow.request.path), self._max_lines()
+        if not capture:
+            return transcript(dialect.read(body, Policy()), model, None, max_lines)
+        capture = _as_it_stands(capture, flow.request.path, body)
+        text = transcript(dialect.read(body, capture.policy), model, capture.report, max_lines, opening_of(capture))
+        return _EDITED + text if capture.edited else text
 
 
 class TranscriptView(FullTranscriptView):

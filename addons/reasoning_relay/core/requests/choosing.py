@@ -67,8 +67,9 @@ class Chooser:
         chosen = self._better_of(clients, relays, case, may_move=not limit)
         if filled := self._filled(chosen.thoughts, message):
             chosen = self._as_filled(chosen, relays)._replace(thoughts=filled)
-        rule = self._rule_for(chosen.key)
-        return chosen.thoughts, Verdict(message.start, chosen.action, chosen.reason, rule, chosen.size, chosen.lost)
+        action, reason, key, is_lost, thoughts, size = chosen
+        is_unchanged = thoughts == message.thoughts
+        return thoughts, Verdict(message.start, action, reason, self._rule_for(key), size, is_lost, is_unchanged)
 
     def _rule_for(self, key: str) -> str:
         return self._usual_rule if not key else key if key == _LEARNED else self._policy.rule_for(key)

@@ -47,7 +47,7 @@ def restore(plan: Plan, history: History, recall: Recall) -> Restored:
         thoughts, verdict = chooser.choose(case, prefix)
         if prefix:
             prefix.add_reply(message, thoughts)
-        if thoughts != message.thoughts:
+        if not verdict.is_unchanged:
             own = dialect.write(items[message.start : message.end], message, thoughts, policy)
             written[message.start + shift : message.end + shift] = own
             is_changed = True
@@ -57,9 +57,8 @@ def restore(plan: Plan, history: History, recall: Recall) -> Restored:
         prefix.advance_to(None)
     if is_changed:
         body = body | {dialect.history_key: written}
-    body, _ = without_thinking_if_it_clashes(
-        dialect, with_rule_fields(body, policy), policy
-    )  # a rule may set an effort
+    body = with_rule_fields(body, policy)
+    body, _ = without_thinking_if_it_clashes(dialect, body, policy)  # again, as a rule may have set an effort
     body, switched_off = without_thinking_if_lost(dialect, body, verdicts, policy)
     body, adjustments = dialect.adjust(body, policy)
     body, left_out = without_members_of_items(dialect, body, policy)

@@ -31,7 +31,8 @@ class AsSent:
         is_lost = self._may_be_lost and not kept and case.status not in (Status.DELETED, Status.FOREIGN)
         without_any: Action = "stripped" if sent else "missed" if is_lost else "skipped"
         action: Action = "filled" if filled else "kept" if kept else without_any
-        return filled or kept, Verdict(message.start, action, AS_SENT, policy.rule_for(UNTOUCHED.name), 0, is_lost)
+        thoughts, rule = filled or kept, policy.rule_for(UNTOUCHED.name)
+        return thoughts, Verdict(message.start, action, AS_SENT, rule, 0, is_lost, thoughts == message.thoughts)
 
     def _not_held_back(self, case: Case) -> Thoughts:
         """A retry must not hold a thought that the first try has kept from the provider."""
