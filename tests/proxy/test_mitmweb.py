@@ -217,7 +217,9 @@ def opened(tmp_path, *arguments):
 
 def test_view_opens_a_fixture(tmp_path, confdir):
     path = record(tmp_path / "a.flow.json", loop("bridged").captures())
-    with opened(tmp_path, "view", path, "--set", f"confdir={confdir}", "--set", f"reasoning_store={tmp_path}/a.db") as page:
+    with opened(
+        tmp_path, "view", path, "--set", f"confdir={confdir}", "--set", f"reasoning_store={tmp_path}/a.db"
+    ) as page:
         assert rows(page) == [("step 1 · calls lookup", ""), ("step 2 · restored 1", "")]
         assert "RESTORED" in view(page, flows(page)[1]) and ANSWER in view(page, flows(page)[1], "response")
     path.write_text("{")

@@ -261,7 +261,7 @@ def test_a_client_that_left_is_not_taken_for_a_providers_cut(proxy, upstream, ha
     assert not has_begun or view(proxy, flow, "response").startswith("THE CLIENT LEFT")
 
 
-def test_nor_is_it_in_a_recording(proxy, upstream, tmp_path):
+def test_a_client_that_left_is_not_taken_for_a_cut_in_a_recording(proxy, upstream, tmp_path):
     gate, stream, path = threading.Event(), chat_stream("Let me think.", "Hi."), tmp_path / "stopped.flow.json"
     upstream.respond = lambda _: held(stream[:3], stream[3:], gate)
     body = {"model": "m", "stream": True, "messages": [user("a")]}

@@ -97,7 +97,7 @@ def test_secrets_are_masked_and_replay_still_has_them(proxy, upstream):
     assert "secret-" not in all_that_is_shown(proxy)
 
 
-def test_so_are_those_of_other_traffic_of_refused_requests_and_tickets(proxy, upstream):
+def test_secrets_of_other_traffic_of_refused_requests_and_tickets_are_masked(proxy, upstream):
     upstream.script(b"{}", chat_stream())
     proxy.send("http://search.test/?q=cats&token=secret-7", headers=SECRETS)
     assert proxy.send("/v1/models", headers=SECRETS).status >= 400

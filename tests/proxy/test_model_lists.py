@@ -24,14 +24,14 @@ ADVICE = "set its Provider to llama.cpp"
     ],
     ids=["whole", "chunked", "compressed"],
 )
-def test_open_webui_gets_it_by_proxy_and_by_base_url(shared, url, answer):
+def test_open_webui_gets_the_label_by_proxy_and_by_base_url(shared, url, answer):
     proxy, upstream = shared
     upstream.script(answer)
     got = proxy.send(f"{url}/v1/models", headers=OPEN_WEBUI)
     assert got.json == LABELLED and "content-encoding" not in got.headers
 
 
-def test_and_in_reverse_mode(start_proxy, upstream):
+def test_open_webui_gets_the_label_in_reverse_mode(start_proxy, upstream):
     upstream.script(Answer(LISTING))
     assert start_proxy("--mode", f"reverse:{upstream.url}").send("/v1/models", headers=OPEN_WEBUI).json == LABELLED
 

@@ -206,7 +206,7 @@ def test_a_bridged_request_has_the_anthropic_sdks_type(name, model):
 
 
 @pytest.mark.parametrize("model", [MANUAL, EITHER, BOUND])
-def test_so_has_one_with_restored_blocks(model):
+def test_a_bridged_request_with_restored_blocks_has_the_anthropic_sdks_type(model):
     bench, made = Bench(host=HOST, model=model), call()
     use = {"type": "tool_use", "id": made["id"], "name": "lookup", "input": {}}
     bench.chat([user("Hi")], messages_stream(*SIGNED, use), reasoning_effort="high")

@@ -18,7 +18,7 @@ FIXTURES = sorted((ROOT / "flows").glob("*.flow.json"))
 
 
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.name)
-def test_they_name_the_same_steps(path):
+def test_row_transcript_and_diff_name_the_same_steps(path):
     for flow, capture in load_flows(path, rule_book()):
         row, in_diff, changed = story(flow, capture)[0], diff(capture), "\n".join(changes(capture))
         text = transcript(messages_of(capture)[1], "", capture.report, None, opening_of(capture))

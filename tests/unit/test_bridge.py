@@ -397,12 +397,12 @@ def test_an_overflow_costs_a_bound_model_only_its_oldest_blocks():
 
 
 @pytest.mark.parametrize(("budget", "kept"), [("1kB", ["S4"]), ("11kB", ["S2", "S3", "S4"])])
-def test_and_so_does_a_budget(budget, kept):
+def test_a_budget_costs_a_bound_model_only_its_oldest_blocks(budget, kept):
     bench = Bench(f"rules: [{{budget: {budget}}}]", host="api.anthropic.com", model="claude-opus-5-5")
     assert signatures_in(bench.chat(bound_chat(bench, 4))) == kept
 
 
-def test_but_no_block_goes_after_a_gap():
+def test_no_block_of_a_bound_model_goes_after_a_gap():
     history = bound_chat(bench := anthropic("claude-opus-5-5"), 3)
     history = [one | {"reasoning_content": str(at // 2) * 5000} if at % 2 else one for at, one in enumerate(history)]
     history[3]["reasoning_content"] = "Edited."

@@ -97,7 +97,7 @@ def test_a_fixture_made_under_ones_own_rules_fails_with_a_word_about_them(run, t
     assert run("--rules", rules, path) == (0, f"passed  {path}\n1 passed\n")
 
 
-def test_so_does_one_made_without_the_bridge(run, tmp_path):
+def test_a_fixture_made_without_the_bridge_fails_with_a_word_about_the_rules(run, tmp_path):
     steps = loop()
     steps.url, steps.bodies = loop("bridged").url, loop("bridged").bodies
     status, said = run(record(tmp_path / "a.flow.json", steps.captures("rules: [{bridge: false}]")))

@@ -45,7 +45,7 @@ def test_a_blank_field_of_the_clients_hides_no_text(host, is_stored, blank):
     assert sent_back(bench, reasoning="R", reasoning_content=blank)["reasoning_content"] == "R"
 
 
-def test_nor_does_one_of_the_providers():
+def test_a_blank_field_of_the_providers_hides_no_text():
     (bench := Bench()).chat([user("a")], deltas({"reasoning_content": " ", "reasoning": "R"}, CALLED))
     assert sent_back(bench)["reasoning"] == "R"
 
@@ -163,7 +163,7 @@ def test_nothing_that_was_held_back_is_lost(text, thought, answer, ending):
     assert body.endswith(DONE) == bool(ending)
 
 
-def test_such_a_block_is_a_thought_comes_in_a_whole_body_and_from_ollama_and_goes_back_as_it_came():
+def test_a_block_in_a_models_own_tags_is_a_thought_in_a_whole_body_and_from_ollama_and_goes_back_as_it_came():
     bench, text = Bench(model="gemma4:31b"), "<|channel>thought\nAdd.<channel|>"
     assert bench.chat([user("a")], chat_stream(None, text, MADE)).outcome.replies[0].shown.strip() == "Add."
     assert sent_back(bench)["content"] == text
@@ -225,7 +225,7 @@ def test_on_responses_any_item_may_stand_inside_a_reply(inner):
         [{"type": "tool_search_call", "execution": "client"}, {"type": "tool_search_output", "execution": "client"}],
     ],
 )
-def test_but_what_the_client_has_run_ends_one(between):
+def test_on_responses_the_result_of_what_the_client_has_run_ends_a_reply(between):
     assert (
         len(Bench(path="/v1/responses").chat([{"type": "compaction"}, user("a"), *between, said("Hi.")]).outcomes) == 2
     )

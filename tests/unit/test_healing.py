@@ -117,7 +117,7 @@ def test_if_no_retry_passes_nothing_is_learned():
     assert bench.chat(HISTORY).untouched
 
 
-def test_but_a_rate_limit_that_meets_the_retry_passes_as_it_is():
+def test_a_rate_limit_that_meets_a_retry_passes_as_it_is():
     refuse(bench := Bench(), MISSING)
     assert refuse(bench, error("Slow down."), status=429).status == 429
 

@@ -120,7 +120,7 @@ def test_a_finish_reason_on_every_token_does_not_store_the_reply_each_time(monke
     assert bench.chat([user("a"), assistant("Hi."), user("b")]).reasoning() == ["R" * 500]
 
 
-def test_nor_does_an_error_in_mid_stream_make_it_read_again_at_each_token(monkeypatch):
+def test_an_error_in_mid_stream_does_not_make_the_reply_be_read_again_at_each_token(monkeypatch):
     assembled, tokens = spy(monkeypatch, ChatAssembler, "replies"), [delta({"content": "a"}, "null")] * 200
     Bench().chat([user("a")], [*tokens, b'data: {"error": "hiccup"}\n\n', *tokens])
     assert len(assembled) < 5

@@ -45,13 +45,13 @@ def test_a_stock_answer_is_no_secret(bench, size):
     assert bob_gets(bench, [memory("his"), user("Help?"), assistant(CANNED[size])]) is None
 
 
-def test_an_id_that_is_a_hash_of_the_call_after_another_question(bench):
+def test_an_id_that_is_a_hash_of_the_call_leaks_nothing_after_another_question(bench):
     made = call("call_9f3a7b2c81d4e6f0")
     bench.chat([user("When is my treatment?")], chat_stream(SECRET, "", made))
     assert bob_gets(bench, [user("What is on today?"), assistant("", made), result(made)]) is None
 
 
-def test_or_after_the_same_question_if_a_filter_had_changed_his(bench):
+def test_an_id_that_is_a_hash_of_the_call_leaks_nothing_if_a_filter_had_changed_his_question(bench):
     made = call("call_9f3a7b2c81d4e6f0")
     bench.chat([memory("hers"), user("Help?")], chat_stream(SECRET, "", made))
     bench.chat([memory("his"), user("Be brief: Help?")], chat_stream("his", "", made))
@@ -207,7 +207,7 @@ def test_her_prompt_had_more_than_its_texts(bench, asked, fields):
 
 
 @pytest.mark.parametrize("fixed", ["Support is open 09:00-17:00.", "We are open Monday to Friday."])
-def test_but_a_fixed_time_that_happens_to_be_now_costs_him_nothing(bench, fixed):
+def test_a_fixed_time_that_happens_to_be_now_costs_no_reasoning(bench, fixed):
     def asked(now):
         return [system(time.strftime(f"It is %Y-%m-%d %H:%M.\n{fixed}", time.gmtime(now))), user("hi")]
 

@@ -86,7 +86,7 @@ def jwt(subject, minted):
         ({"model": "a"}, {"model": "a"}, {"model": "b"}),
     ],
 )
-def test_even_a_call_id_does_not_cross_a_scope(new_bench, mine, again, theirs):
+def test_a_call_id_does_not_cross_a_scope(new_bench, mine, again, theirs):
     bench, made = new_bench(kind=WideBench), call()
     bench.chat([user(made["id"])], chat_stream("R", "", made), **mine)
     history = [user(made["id"]), assistant("", made), result(made)]

@@ -127,7 +127,7 @@ def test_thinking_is_off_for_a_forced_call(path, choice, sent, off):
 
 
 @pytest.mark.parametrize(("host", "model"), [("api.deepseek.com", "deepseek-v4-pro"), ("api.kimi.com", "kimi-k2.6")])
-def test_and_only_for_that(host, model):
+def test_thinking_stays_on_if_no_call_is_forced(host, model):
     bench = Bench(host=host, model=model)
     assert bench.chat([user("a")], tool_choice="required").body["thinking"] == {"type": "disabled"}
     for choice in ("auto", "none", {"type": "allowed_tools", "allowed_tools": {"mode": "auto"}}):

@@ -203,7 +203,7 @@ class OlderStores:
         assert bench.chat(history).reasoning() == ["with code"]
 
     @ONLY_2
-    def test_and_so_may_a_document(self, bench):
+    def test_a_document_may_have_moved_on_to_the_next_question(self, bench):
         assert bench.chat([user("Safe?"), assistant("Yes."), cited("Why?")]).reasoning() == ["her file"]
 
     @pytest.mark.parametrize(("version", "expected"), [(1, "page 2"), (2, "page 1\npage 2")])
@@ -230,7 +230,7 @@ class OlderStores:
             assert turn.reasons == ["ticket"]
 
     @ONLY_2
-    def test_but_not_beside_a_thought_that_was_edited(self, bench, ticket):
+    def test_a_ticket_gives_nothing_back_beside_a_thought_that_was_edited(self, bench, ticket):
         for _ in range(2):
             turn = cloned(bench, reasoning_details=ticket, reasoning_content="redacted")
             assert turn.body["messages"][1] == assistant("Edited.", reasoning_content="redacted")
@@ -258,7 +258,7 @@ class OlderStores:
         assert opened_by_guessing(raw.rows(), guess) == []
 
     @EITHER
-    def test_nor_do_the_guessed_steps_of_a_loop_with_counted_ids(self, backend, raw):
+    def test_guessed_steps_of_a_loop_with_counted_ids_open_nothing_once_it_is_upgraded(self, backend, raw):
         upgrade(backend)
         history, reply, _ = CHATS["page 2"]
         assert opened_by_guessing(raw.rows(), [memory("a stranger's"), *history, assistant(*reply)]) == []

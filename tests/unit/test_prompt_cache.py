@@ -92,7 +92,7 @@ def test_a_clients_own_marks_are_left_alone():
 
 
 @pytest.mark.parametrize("is_on_a_part", [True, False])
-def test_so_is_one_on_a_tools_result(is_on_a_part):
+def test_a_clients_own_mark_on_a_tools_result_is_left_alone(is_on_a_part):
     made, mark = as_call(use({})), {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
     answered = result(made, [text("42") | mark]) if is_on_a_part else result(made) | mark
     body = Bench(host="api.anthropic.com", model=NEW).chat([user("a"), assistant("", made), answered]).body

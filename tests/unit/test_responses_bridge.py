@@ -256,7 +256,7 @@ def test_if_the_endpoint_is_refused_the_request_goes_unbridged(status, complaint
     assert tries == [("responses", 307), ("completions", 200), ("completions", 200)] and last.untouched
 
 
-def test_then_the_user_sees_what_is_really_wrong():
+def test_if_the_unbridged_request_is_refused_too_the_user_sees_what_is_really_wrong():
     tries = openai("gpt-5").ask(
         lambda body: (404, b"") if "input" in body else (400, error("Filtered.")), [user("a")], tools=[TOOL]
     )

@@ -251,7 +251,7 @@ class TestWhatCountsAsLost:
         assert self.lost(bench.chat([*self.OLD, assistant("y"), user("c")])) == [is_lost, False]
 
     @pytest.mark.parametrize("elsewhere", [{"model": "other"}, {"url": "https://other.test/v1/chat/completions"}])
-    def test_not_another_models(self, elsewhere):
+    def test_another_models_reasoning_is_no_loss(self, elsewhere):
         (bench := Bench()).chat([user("a")], chat_stream("R", "From before the relay."))
         turn = bench.chat(list(self.OLD), **elsewhere)
         assert (turn.reasons, self.lost(turn)) == (["another model"], [False])

@@ -68,7 +68,7 @@ def test_kimi_k2_6_gets_no_thinking_object_beside_an_effort():
 
 
 @pytest.mark.parametrize("own", ["set_if_thinking: null", "set: {thinking: null}", "set: {reasoning_effort: high}"])
-def test_nor_after_a_rule_that_cancels_it_or_sets_an_effort(own):
+def test_kimi_k2_6_gets_no_thinking_object_after_a_rule_that_cancels_it_or_sets_an_effort(own):
     assert "thinking" not in Bench(f"rules: [{{{own}}}]", "api.moonshot.ai", model="kimi-k2.6").chat([user("a")]).body
 
 

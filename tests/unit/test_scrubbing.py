@@ -199,7 +199,7 @@ def test_patterns_do_not_reach_into_an_image(path, holder):
 
 @pytest.mark.parametrize("kind", ["responses", "messages", "bridged"])
 @pytest.mark.parametrize("first", [0, 1])
-def test_nor_into_ciphertext(path, kind, first):
+def test_patterns_do_not_reach_into_ciphertext(path, kind, first):
     steps = loop(kind)
     steps.streams = [[chunk.replace(b"c2lnbmVk", ENCODED.encode()) for chunk in one] for one in steps.streams]
     last = read_fixture(record(path, steps.captures()[first:], "zzyzx")).captures[-1]
@@ -210,7 +210,7 @@ def test_nor_into_ciphertext(path, kind, first):
     "holder",
     [{"content": ENCODED}, {"data": "zzyzx"}, {"content": f"BEGIN data:image/png;base64,{'A' * 200} zzyzx END"}],
 )
-def test_but_they_reach_what_only_looks_like_it_or_stands_around_it(path, holder):
+def test_patterns_reach_what_only_looks_like_ciphertext_or_stands_around_it(path, holder):
     steps = loop()
     steps.bodies[0]["messages"][0] |= holder
     assert "zzyzx" not in readable(record(path, steps.captures(), "BEGIN.*END|^zzyzx|/zzyzx"))

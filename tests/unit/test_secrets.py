@@ -64,7 +64,7 @@ def test_a_quote_is_found_however_it_is_escaped(spelt):
     assert hide_quotes(f"bad key {spelt}.", secrets_in("/", [("api-key", KEY)]), hide) == "bad key X."
 
 
-def test_so_is_a_part_of_a_secret_but_no_common_word():
+def test_a_quoted_part_of_a_secret_is_found_but_no_common_word():
     login = base64.b64encode(b"bob:long-password").decode()
     headers = [("Authorization", f"Basic {login}"), ("Cookie", "a=first-cookie; b=2"), ("Api-Key", "ollama")]
     secrets = secrets_in("/?to=a%40b.co", headers)

@@ -140,7 +140,7 @@ class TestOtherErrors:
             *((status, "The context window is exceeded.") for status in (402, 408, 503, 504, 529)),
         ],
     )
-    def test_are_sent_once_and_teach_nothing(self, status, words):
+    def test_an_error_that_is_not_about_the_request_costs_one_request_and_teaches_nothing(self, status, words):
         history = [*long_chat(bench := WideBench(), 2), user("Next.")]
         [turn] = bench.ask(lambda _: (status, error(words)), history)
         assert (turn.delivered.status, turn.delivered.body) == (status, error(words))
@@ -187,7 +187,7 @@ class TestTheOperatorsRules:
         ],
     )
     @pytest.mark.parametrize("status", [400, 404, 500])
-    def test_so_does_all_else_that_they_change(self, rule, holds, status):
+    def test_all_that_the_operators_rules_change_holds_in_every_try(self, rule, holds, status):
         history = [
             *in_a_loop(bench := WideBench(f"rules: [{{{rule}}}]")),
             assistant("c", reasoning="private"),
@@ -197,7 +197,7 @@ class TestTheOperatorsRules:
         assert all(holds(turn.body) for turn in tries)
 
     @pytest.mark.parametrize("rule", ["budget: 1kB", "turns: none", "turns: current", "field: reasoning"])
-    def test_and_their_limits_on_thoughts_that_are_brought(self, rule):
+    def test_the_operators_limits_on_brought_thoughts_hold_in_every_try(self, rule):
         history = [user("a"), assistant("b", reasoning_content="T" * 2600), user("c")]
         tries = WideBench(f"rules: [{{{rule}}}]").ask(lambda _: (400, PUZZLING), history)
         assert not any(has_reasoning(turn.body) for turn in tries)
@@ -222,12 +222,12 @@ def responses_failure(code, message):
 class TestAnErrorInsideA200:
     OVERFLOW = (event({"error": json.loads(TOO_LONG)["error"] | {"code": 400}}), DONE)
 
-    def test_heals_unseen(self):
+    def test_an_error_inside_a_200_heals_unseen(self):
         history = [*long_chat(bench := WideBench(), 8), user("Next.")]
         tries = bench.ask(lambda body: (200, self.OVERFLOW if is_over(15_000)(body) else chat_stream()), history)
         assert statuses_of(tries) == [307, 307, 307, 200]
 
-    def test_is_seen_once_if_the_headers_have_gone(self):
+    def test_an_error_inside_a_200_is_seen_once_if_the_headers_have_gone(self):
         history = [*long_chat(bench := WideBench(), 8), user("Next.")]
 
         def provider(body):
@@ -237,14 +237,14 @@ class TestAnErrorInsideA200:
         assert b"maximum context" in first.delivered.body and b"error" not in second.delivered.body
 
     @pytest.mark.parametrize("failure", [OVERFLOW[0], event({"error": {"message": "No images.", "code": 400}})])
-    def test_teaches_nothing_lasting_if_the_user_takes_the_cause_out(self, failure):
+    def test_an_error_inside_a_200_teaches_nothing_lasting_if_the_user_takes_the_cause_out(self, failure):
         bench, headers = WideBench(), OPEN_WEBUI | {"X-OpenWebUI-Chat-Id": "c1"}
         start = [user("a"), assistant("b", reasoning_content="T" * 4000)]
         bench.chat([*start, user("paste " * 5000)], [KEEP_ALIVE, failure], headers=headers)
         bench.chat([*start, user("Short.")], chat_stream(None, "Fine."), headers=headers)
         assert bench.chat(one_turn_on([*start, user("Short.")]), headers=headers).reasoning()[0]
 
-    def test_passes_as_it_came_if_there_is_nothing_to_try(self):
+    def test_an_error_inside_a_200_passes_as_it_came_if_there_is_nothing_to_try(self):
         turn = WideBench().chat([user("a")], list(self.OVERFLOW))
         assert (turn.delivered.status, turn.delivered.body) == (200, b"".join(self.OVERFLOW))
 
@@ -258,13 +258,13 @@ class TestAnErrorInsideA200:
             ("no_capacity", 503),
         ],
     )
-    def test_has_its_own_status_on_the_bridge(self, code, status):
+    def test_an_error_inside_a_200_gets_its_own_status_on_the_bridge_to_responses(self, code, status):
         [turn] = WideBench(host="api.openai.com", model="gpt-5-pro").ask(
             lambda _: (200, responses_failure(code, "Wait.")), OLD
         )
         assert (turn.delivered.status, json.loads(turn.delivered.body)["error"]["code"]) == (status, code)
 
-    def test_and_on_the_bridge_to_messages(self):
+    def test_an_error_inside_a_200_gets_its_own_status_on_the_bridge_to_messages(self):
         failure = typed({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})
         bench = WideBench(host="api.anthropic.com", model="claude-opus-5")
         assert statuses(bench, lambda _: (200, [messages_stream()[0], *failure]), OLD) == [503]

@@ -253,7 +253,7 @@ class TestDetails:
         return signed(R, "1"), signed(S, "2")
 
     @pytest.mark.parametrize("is_known", [False, True])
-    def test_they_go_only_beside_the_thought_that_they_hold(self, is_known):
+    def test_details_go_only_beside_the_thought_that_they_hold(self, is_known):
         first, second = self.two_turns(bench := Bench(host="openrouter.ai"))
         edited, emptied = thinking("Edited.", reasoning_details=first), assistant("Two.", reasoning_details=second)
         turn = ask(

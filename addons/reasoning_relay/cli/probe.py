@@ -20,7 +20,7 @@ from ..core.text import printable
 from ..fixtures.format import SUFFIX
 from ..fixtures.record import Recorder
 from ..probe import CannotTell
-from ..probe.chat import FOLLOW_UP, HARDER_QUESTION, MOST_TOKENS, QUESTION, Chat, Refused, Step
+from ..probe.chat import FOLLOW_UP, HARDER_QUESTION, MOST_TOKENS, QUESTION, Answered, Chat, Refused
 from ..probe.measuring import ADDED_WORDS, Measurement, Meter, Result
 from ..probe.provider import MOST_REQUESTS, Provider
 
@@ -77,7 +77,7 @@ def _probe(chat: Chat, folder: Path | None) -> int:
     return _conclude(steps, needs_the_relay, is_read, rule)
 
 
-def _play(chat: Chat) -> list[Step]:
+def _play(chat: Chat) -> list[Answered]:
     """The steps of a tool loop, and last that of a second turn."""
     try:
         steps = [_first_call(chat)]
@@ -101,7 +101,7 @@ def _play(chat: Chat) -> list[Step]:
     return steps
 
 
-def _first_call(chat: Chat) -> Step:
+def _first_call(chat: Chat) -> Answered:
     step = chat.start(QUESTION)
     if step.exchange.plan.book.policy(step.exchange.plan.target)[UNTOUCHED]:
         raise CannotTell("your rules switch the relay off for this model, with `untouched`")
@@ -117,7 +117,7 @@ def _first_call(chat: Chat) -> Step:
     return step
 
 
-def _compare_with_no_relay(chat: Chat, steps: list[Step]) -> bool:
+def _compare_with_no_relay(chat: Chat, steps: list[Answered]) -> bool:
     """Whether the model fares worse without it."""
     for step, what in ((steps[-2], "the tool loop"), (steps[-1], "the second turn")):
         if refusal := chat.refusal_without_the_relay(step):
@@ -128,7 +128,7 @@ def _compare_with_no_relay(chat: Chat, steps: list[Step]) -> bool:
     return is_lost
 
 
-def _measure(chat: Chat, steps: list[Step]) -> tuple[bool, Object]:
+def _measure(chat: Chat, steps: list[Answered]) -> tuple[bool, Object]:
     """Whether the running turn is read, and the keys of a rule that would do better."""
     running, finished = Meter(chat, steps[-2], steps[:-2]), Meter(chat, steps[-1], steps[:-1])
     found = running.measure({})
@@ -171,7 +171,7 @@ def _described(found: Measurement, meter: Meter) -> str:
     }[found.result]
 
 
-def _conclude(steps: list[Step], needs_the_relay: bool, is_read: bool, found: Object) -> int:
+def _conclude(steps: list[Answered], needs_the_relay: bool, is_read: bool, found: Object) -> int:
     plan = steps[-1].exchange.plan
     learned = plan.lesson.rule if not plan.lesson.holds_only_once else plan.lesson.settings
     if FIELD.name in found:  # then nothing needs to be taken out any more

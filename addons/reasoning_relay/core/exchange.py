@@ -76,7 +76,9 @@ class Exchange:
         messages, recall = dialect.read(body, plan.policy), self.recall
         unedited = dialect.read(self.restored.body, plan.policy)
         if [one.thoughts for one in messages if one.thoughts] != [one.thoughts for one in unedited if one.thoughts]:
-            recall = replace(recall, prior=[secrets.token_hex(12)])  # no client will hold that reasoning
+            recall = replace(
+                recall, earlier_reasoning_digests=[secrets.token_hex(12)]
+            )  # no client will hold that reasoning
         if messages == unedited:
             messages = list(old.messages)  # as the client will send them again
         target = replace(plan.target, model=dialect.model(body, request.path))
@@ -103,7 +105,10 @@ class Known(NamedTuple):
 
     @property
     def name(self) -> str:
-        """A fixture states each once. One that is stated without its reasoning must be stated again with it."""
+        """What tells it from the others.
+
+        A fixture states each once. One that is stated without its reasoning must be stated again with it.
+        """
         return self.id if self.status is Status.OWN and self.is_open else f"{self.id} {self.status.value}"
 
 

@@ -11,13 +11,14 @@ from .wire.jsontext import integer, mapping
 MAX_RETRIES = 5
 GUESS_LIFETIME = 3600  # seconds. The refusal may have come by chance, so the full request gets another try.
 ONCE = 0  # as the time of a guess: it has lapsed by the next request
+_STORED_NAMES = {"replies_without_room": "given_up"}
 
 
 @dataclass(frozen=True)
 class Lesson:
     settings: Object = field(default_factory=dict)  # a rule's keys
     banned: tuple[str, ...] = ()  # digests of refused signatures
-    given_up: int = 0  # so many replies, from the first on, have no room for their reasoning
+    replies_without_room: int = 0  # so many replies, from the first on, have no room for their reasoning
     chat_size: int = 0  # when there was no room. A chat that is smaller again has room.
     guess: Object = field(default_factory=dict)  # more keys, which no wording has asked for
     guessed_at: int = 0
@@ -25,7 +26,7 @@ class Lesson:
     causes: Object = field(default_factory=dict)  # digests of the client's settings that parts of it depend on
 
     def __bool__(self) -> bool:
-        return bool(self.settings or self.banned or self.given_up or self.guess)
+        return bool(self.settings or self.banned or self.replies_without_room or self.guess)
 
     @property
     def rule(self) -> Object:
@@ -57,20 +58,30 @@ class Lesson:
         return replace(self.without_the_relay(ONCE), keeps_bridge=True)
 
     def as_json(self) -> Object:
-        return {name: value for name, value in vars(self).items() if value}
+        return {_STORED_NAMES.get(name, name): value for name, value in vars(self).items() if value}
 
     @staticmethod
     def from_json(value: Json) -> "Lesson":
-        """Raises ValueError if its settings are not those of a valid rule."""
+        """Reads a lesson as the store and fixtures hold it.
+
+        Raises ValueError if its settings are not those of a valid rule.
+        """
         value = mapping(value)
         rules = [value.get("settings", {}), value.get("guess", {})]
         settings, guess = (
             rule.settings for rule in parse_rules(json.dumps({"rules": rules}).encode(), "`lesson`").rules
         )
         banned = value["banned"] if isinstance(value.get("banned"), list) else []
-        given_up, chat_size, guessed_at = (integer(value.get(name)) for name in ("given_up", "chat_size", "guessed_at"))
-        keeps_bridge, causes = bool(value.get("keeps_bridge")), mapping(value.get("causes"))
-        return Lesson(settings, tuple(map(str, banned)), given_up, chat_size, guess, guessed_at, keeps_bridge, causes)
+        return Lesson(
+            settings,
+            banned=tuple(map(str, banned)),
+            replies_without_room=integer(value.get(_STORED_NAMES["replies_without_room"])),
+            chat_size=integer(value.get("chat_size")),
+            guess=guess,
+            guessed_at=integer(value.get("guessed_at")),
+            keeps_bridge=bool(value.get("keeps_bridge")),
+            causes=mapping(value.get("causes")),
+        )
 
 
 @dataclass(frozen=True)

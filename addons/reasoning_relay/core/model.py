@@ -60,7 +60,7 @@ def by_form(*thoughts: Thought) -> dict[str, Thought]:
 
 
 def without_forms(thoughts: Thoughts, forms: set[str]) -> Thoughts:
-    """The same object if it has none of them."""
+    """The thoughts without these forms. It is the same object if it has none of them."""
     if forms.isdisjoint(thoughts):
         return thoughts
     return {form: thought for form, thought in thoughts.items() if form not in forms}

@@ -33,7 +33,7 @@ class Runner:
 
 
 def let_other_threads_run(position: int) -> None:
-    """Call it at each message of a loop that hashes. Now and then it pauses, so that the event loop gets a turn.
+    """Pauses now and then, so that the event loop gets a turn. Call it at each message of a loop that hashes.
 
     Hashing lets go of Python for a moment. That is too short for a waiting thread to wake, but restarts its wait.
     """

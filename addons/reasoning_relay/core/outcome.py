@@ -44,7 +44,7 @@ class Outcome:
 
     @property
     def holds_a_reply(self) -> bool:
-        """Or at least its beginning, or the reason why there is none."""
+        """Whether it holds a reply, or at least its beginning, or the reason why there is none."""
         return bool(self.replies or self.unfinished or self.refusal or self.why_incomplete)
 
     @property
@@ -58,7 +58,7 @@ class PromptTokens(NamedTuple):
 
 
 def prompt_tokens(usage: Object) -> PromptTokens:
-    """From a usage in any API's words."""
+    """The counts of prompt tokens, from a usage in any API's words."""
     counts = usage | mapping(usage.get("prompt_tokens_details")) | mapping(usage.get("input_tokens_details"))
     total = integer(counts.get("prompt_tokens")) or sum(integer(counts.get(part)) for part in _PARTS)
     cached = [count for name in _CACHED if type(count := counts.get(name)) is int and count >= 0]

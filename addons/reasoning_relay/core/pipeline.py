@@ -79,7 +79,9 @@ class Relay:
     def receive(
         self, exchange: Exchange, status: int, headers: Headers, keep: bool = False, may_redirect: bool | None = None
     ) -> Delivery:
-        """Call it when the response's headers have come. With `keep`, the outcome holds the bodies too.
+        """Begins the delivery of a response.
+
+        Call it when the response's headers have come. With `keep`, the outcome holds the bodies too.
 
         Replay says whether the client of its recording could follow a redirect.
         """
@@ -89,7 +91,7 @@ class Relay:
 
 
 def as_without_the_relay(request: Request) -> bytes | None:
-    """For when `forward` has failed: the body without what the relay has caused. None if it has none of that."""
+    """The body without what the relay has caused, for when `forward` has failed. None if it has none of that."""
     if not may_be_open_webui(request.headers) or not (body := parse_at_any_depth(request.body)):
         return None
     cleaned = without_what_the_label_caused(without_tickets(body, "messages"))
@@ -108,7 +110,10 @@ def _render(plan: Plan, restored: Restored) -> Request:
 
 
 def _loop_of(plan: Plan, matches: list[Match]) -> str:
-    """That of the newest reply which is surely this conversation's: not a twin's, nor from someone else's clone."""
+    """The id of the conversation.
+
+    It is taken from the newest reply which is surely its own, and not a twin's or from someone else's clone.
+    """
     for match in reversed(matches):
         for reply in match.replies[-1:]:
             if (reply.record.user, reply.record.chat) != (plan.scope.user, plan.scope.chat):
@@ -120,7 +125,7 @@ def _loop_of(plan: Plan, matches: list[Match]) -> str:
 
 
 def _fingerprint_in(history: History, found: Recall) -> str:
-    """That of the chat's newest reply from this model."""
+    """The fingerprint of the chat's newest reply from this model."""
     records = (match.record for match in reversed(found.matches))
     return next((record.fingerprint for record in records if record and history.is_from_this_model(record)), "")
 

@@ -8,7 +8,7 @@ SYSTEM_DIFFERS = "the system prompt differs"
 TOOLS_DIFFER = "the tools differ"
 EARLIER_DIFFERS = "an earlier message differs"
 DOCUMENTS_DIFFER = "the documents around the question differ"
-PRIOR_UNPROVEN = "it was made from reasoning that is not proven here"
+EARLIER_REASONING_UNPROVEN = "it was made from reasoning that is not proven here"
 PART_OF_AN_EARLIER = "part of an earlier message"
 ANOTHER_MODEL = "another model"
 NOT_SENT = "Open WebUI did not send it"
@@ -23,7 +23,7 @@ NEVER_REASONS = "the model does not reason"
 
 _IN_DOUBT = (
     *(SAME_CALL_ID, QUESTION_DIFFERS, SYSTEM_DIFFERS, TOOLS_DIFFER),
-    *(EARLIER_DIFFERS, DOCUMENTS_DIFFER, PRIOR_UNPROVEN),
+    *(EARLIER_DIFFERS, DOCUMENTS_DIFFER, EARLIER_REASONING_UNPROVEN),
 )
 UNPROVEN = (NEVER_SEEN, *_IN_DOUBT)  # no key has opened the reply
 

@@ -27,7 +27,7 @@ def printable(text: str, limit: int = 120) -> str:
 
 
 def describe(error: Exception) -> str:
-    """An exception's message may quote a chat, so give only its type and place."""
+    """An exception's type and place, for the log. Its message may quote a chat."""
     if isinstance(error, Unreadable):
         return str(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -34,7 +34,7 @@ _USAGE_OPTIONS = "stream_options"
 
 
 @dataclass(frozen=True)
-class Step:
+class Answered:
     """A request that the provider has answered."""
 
     messages: list[Object]
@@ -65,12 +65,12 @@ class Chat:
         self.refusals: list[str] = []  # those that a retry has followed
         self.prompt_tokens = self.completion_tokens = 0  # spent so far
 
-    def start(self, question: str) -> Step:
+    def start(self, question: str) -> Answered:
         """Begins the chat, or begins it anew."""
         self.captures, self.refusals = [], []
         return self.ask([{"role": "user", "content": question}])
 
-    def ask(self, messages: list[Object]) -> Step:
+    def ask(self, messages: list[Object]) -> Answered:
         """Sends a request through the relay, and follows its redirects."""
         request = self._request(messages, MOST_TOKENS)
         while True:
@@ -93,15 +93,15 @@ class Chat:
         replies = read_body(Reading(self.dialect), delivered.body).replies
         if not replies:
             raise CannotTell("the provider's answer is no chat reply. Check the path of the URL, such as /v1")
-        return Step(messages, exchange, outcome, replies[0])
+        return Answered(messages, exchange, outcome, replies[0])
 
-    def refusal_without_the_relay(self, step: Step) -> str:
+    def refusal_without_the_relay(self, step: Answered) -> str:
         """Sends the step's request as Open WebUI would by itself. Empty if the provider takes it."""
         plan = step.exchange.plan
         body = without_the_label(plan) | self._limit(MOST_TOKENS if plan.bridge else FEW_TOKENS)
         return self.send_aside(replace(plan.request, body=to_bytes(body)), self.dialect)[1]
 
-    def forward_again(self, step: Step, book: RuleBook, most_tokens: int) -> Exchange:
+    def forward_again(self, step: Answered, book: RuleBook, most_tokens: int) -> Exchange:
         """What the provider would get for this step under other rules."""
         return self._forward(self._request(step.messages, most_tokens), book, step.exchange.plan.lesson)
 
@@ -112,7 +112,7 @@ class Chat:
         self._count(outcome)
         return prompt_tokens(outcome.usage).total, self._complaint_in(response, outcome)
 
-    def history_after(self, step: Step) -> list[Object]:
+    def history_after(self, step: Answered) -> list[Object]:
         """The step's messages, its reply, and a result for each of its calls."""
         reply = step.reply
         said: Object = {"role": "assistant", "content": reply.text}

@@ -17,7 +17,7 @@ from ..core.outcome import prompt_tokens
 from ..core.rules.policy import SET, TURNS, UNTOUCHED, Rule, RuleBook
 from ..core.wire.jsontext import all_within, mapping, to_bytes, transformed
 from . import CannotTell
-from .chat import FEW_TOKENS, MOST_TOKENS, Chat, Step
+from .chat import FEW_TOKENS, MOST_TOKENS, Answered, Chat
 
 ADDED_WORDS = 200
 _PADDING = " I will check this again before I go on now." * (ADDED_WORDS // 10)
@@ -42,7 +42,7 @@ class Measurement:
 class Meter:
     """Measures the reasoning in one request of the chat."""
 
-    def __init__(self, chat: Chat, step: Step, earlier: list[Step]) -> None:
+    def __init__(self, chat: Chat, step: Answered, earlier: list[Answered]) -> None:
         """`earlier` are the steps whose replies that request holds."""
         self._chat, self._step = chat, step
         self._usual = prompt_tokens(step.outcome.usage).total

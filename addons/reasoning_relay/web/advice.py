@@ -42,9 +42,8 @@ def unknown_thoughts(capture: Capture) -> list[str]:
 
 def _steps_sent_with_reasoning(capture: Capture) -> set[int]:
     replies = [message for message in messages_of(capture)[0] if message.role == "assistant" and message.says_something]
-    return {
-        step for step, reply in enumerate(replies, 1) if reply.thoughts.keys() - {Tags.name}
-    }  # tags stay in the text
+    # Tags stay in the text.
+    return {step for step, reply in enumerate(replies, 1) if reply.thoughts.keys() - {Tags.name}}
 
 
 def _was_refused(capture: Capture) -> bool:
@@ -71,16 +70,21 @@ def lessons(capture: Capture) -> list[str]:
         )
     if lesson.holds_only_once:
         return entry("HEALED", "This retry passed without the relay's changes. The next request has them again.")
+    return entry("LEARNED", _what_was_learned(capture))
+
+
+def _what_was_learned(capture: Capture) -> str:
+    lesson = capture.lesson
     opening = "This retry passed. Its change holds" if capture.retry else "After an earlier refusal, a change holds"
     sentences = [f"{opening} for this conversation on this model, and for no other."]
     if lesson.guess:
         sentences.append("It is a guess, and lapses after an hour.")
     if lesson.banned:
         sentences.append("Reasoning whose signature was refused stays out.")
-    if lesson.given_up:
-        sentences.append(f"The first {lesson.given_up} steps go without their reasoning, for lack of room.")
-    kept = sum(verdict.size for verdict in capture.report.verdicts[lesson.given_up :])
+    if lesson.replies_without_room:
+        sentences.append(f"The first {lesson.replies_without_room} steps go without their reasoning, for lack of room.")
+    kept = sum(verdict.size for verdict in capture.report.verdicts[lesson.replies_without_room :])
     target = Target(capture.sent.host, capture.sent.port, capture.sent.path, capture.report.model)
     if capture.retry and (rule := lesson_as_rule(lesson, target, kept)):
         sentences.append(f"To keep it for all, add to your rules file:\n{rule}")
-    return entry("LEARNED", " ".join(sentences))
+    return " ".join(sentences)

@@ -106,12 +106,15 @@ def diff(capture: Capture) -> str:
         lines += ["", "messages", *_compared(*(list(_parts(side)) for side in messages_of(capture)))]
         old_body, new_body, tools = _settings_of(capture)
         lines += ["", "tools", f"  {tools} unchanged, but for the other API's spelling"] if tools else []
+    return "\n".join([*lines, *_changed_values(old_body, new_body)])
+
+
+def _changed_values(old_body: Object, new_body: Object) -> Iterator[str]:
     for path, old, new in differences(old_body, new_body):
         if isinstance(old, str) and isinstance(new, str) and (start := len(commonprefix([old, new])) - _SHORT) > 0:
             old, new = f"…{old[start:]}", f"…{new[start:]}"  # or the cut could come before the difference
-        lines += ["", path]
-        lines += [f"{sign} {_spelt(value)}" for sign, value in (("-", old), ("+", new)) if value is not ABSENT]
-    return "\n".join(lines)
+        yield from ("", path)
+        yield from (f"{sign} {_spelt(value)}" for sign, value in (("-", old), ("+", new)) if value is not ABSENT)
 
 
 def _parts(messages: Sequence[Message]) -> Iterator[_Part]:

@@ -37,11 +37,7 @@ def outcome_text(outcome: Outcome, policy: Policy, if_unfinished: str = "") -> s
     """`if_unfinished` says why, if that is not the provider's doing."""
     if not (outcome.holds_a_reply or outcome.error or if_unfinished):
         return "\n".join(["NO REPLY in this response", *body_lines("body", b"".join(outcome.chunks))])
-    finish = outcome.replies[0].finish if outcome.replies else ""
-    state = f"finished: {finish or 'yes'}" if outcome.ended else if_unfinished or "INTERRUPTED"
-    head = ["FAILED" if outcome.error else state, *filter(None, [outcome.why_incomplete])]
-    head += [] if outcome.first_token is None else [f"first token after {outcome.first_token * 1000:.0f} ms"]
-    lines = [" · ".join(head + _cached_share(outcome.usage))]
+    lines = [_headline(outcome, if_unfinished)]
     lines += entry("usage", _usage(outcome.usage)) if outcome.usage else []
     lines += entry("error", dumps(outcome.error)) if outcome.error else []
     for number, reply in enumerate(outcome.replies):
@@ -49,6 +45,14 @@ def outcome_text(outcome: Outcome, policy: Policy, if_unfinished: str = "") -> s
     if outcome.unfinished and not any(reply.thoughts and outcome.ended for reply in outcome.replies):
         lines += ["", *entry("reasoning", f"[unfinished] {outcome.unfinished.strip()}")]
     return "\n".join(lines + (entry("refusal", outcome.refusal) if outcome.refusal else []))
+
+
+def _headline(outcome: Outcome, if_unfinished: str) -> str:
+    finish = outcome.replies[0].finish if outcome.replies else ""
+    state = f"finished: {finish or 'yes'}" if outcome.ended else if_unfinished or "INTERRUPTED"
+    parts = ["FAILED" if outcome.error else state, *filter(None, [outcome.why_incomplete])]
+    parts += [] if outcome.first_token is None else [f"first token after {outcome.first_token * 1000:.0f} ms"]
+    return " · ".join(parts + _cached_share(outcome.usage))
 
 
 def _lines_of(reply: Reply, policy: Policy) -> list[str]:

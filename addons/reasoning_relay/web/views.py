@@ -120,10 +120,16 @@ class ReplyView(_View):
         healing = lessons(own) if own and (own.retry or own.outcome.lesson) else []
         if (status := own.outcome.status if own else flow.response.status_code) >= 300:
             return "\n".join([f"REFUSED with {status}", *body_lines("error", data), *healing])
-        has_left = capture and capture.outcome.client_left and not flow.is_replay
-        if_unfinished = _RUNNING if self._list.is_streaming(flow) else "THE CLIENT LEFT" if has_left else ""
-        text = reply_text(dialect, policy, data, own.outcome.first_token if own else None, if_unfinished)
-        return "\n".join([text, *healing])
+        first_token = own.outcome.first_token if own else None
+        return "\n".join(
+            [reply_text(dialect, policy, data, first_token, self._why_unfinished(flow, capture)), *healing]
+        )
+
+    def _why_unfinished(self, flow: http.HTTPFlow, capture: Capture | None) -> str:
+        """Empty if only the provider can be the cause."""
+        if self._list.is_streaming(flow):
+            return _RUNNING
+        return "THE CLIENT LEFT" if capture and capture.outcome.client_left and not flow.is_replay else ""
 
 
 def add_views(flow_list: FlowList, masks: Masks) -> None:

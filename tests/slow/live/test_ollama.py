@@ -39,7 +39,7 @@ def test_the_running_turns_thoughts_reach_the_prompt(start_chat, api, renderer):
     assert play(*start_chat(api, renderer)) == [[True, True, False], [keeps_all] * 3]
 
 
-def test_without_the_relay_none_does_on_v1(start_chat):
+def test_without_the_relay_no_thought_reaches_the_prompt_on_v1(start_chat):
     assert play(*start_chat("openai", "glm-4.7", has_the_relay=False)) == [[False] * 3] * 2
 
 

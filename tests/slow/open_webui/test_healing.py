@@ -65,7 +65,7 @@ class ErrsAfterAKeepAlive(providers.WantsAnotherField):
         yield event(json.loads(error(complaint))) + DONE
 
 
-def test_one_that_comes_after_a_keep_alive_is_gone_after_regenerate(stage):
+def test_an_error_that_comes_after_a_keep_alive_is_gone_after_regenerate(stage):
     chat = stage.chat(gateway := ErrsAfterAKeepAlive())
     assert answers(chat.play(TURNS[1:]))[1] == ""
     gateway.script(RETURN_FARE.steps)

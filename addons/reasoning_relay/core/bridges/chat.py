@@ -114,7 +114,10 @@ def chat_error(error: Json) -> Object:
 
 
 def chat_error_body(body: bytes) -> bytes | None:
-    """None if it can pass as it is: it is not the provider's own error."""
+    """The body of a provider's error, as a Chat Completions client reads it.
+
+    None if it is not the provider's own error.
+    """
     try:
         error = mapping(loads(body)).get("error")
     except ValueError:
@@ -123,7 +126,10 @@ def chat_error_body(body: bytes) -> bytes | None:
 
 
 def chat_usage(prompt: int, of_prompt: Object, completion: int, of_completion: Object, rest: Object) -> Object:
-    """`rest` is the provider's own usage. What it has beside its counts of tokens, such as a cost, is kept."""
+    """A usage in the words of Chat Completions.
+
+    `rest` is the provider's own usage. What it has beside its counts of tokens, such as a cost, is kept.
+    """
     usage = {name: value for name, value in rest.items() if "_tokens" not in name and value is not None}
     usage |= {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
     usage["prompt_tokens_details"] = {"cached_tokens": 0} | of_prompt
@@ -168,7 +174,7 @@ class ChatWriter:
         return [self.chunk({"tool_calls": [call]})]
 
     def arguments(self, at: int, text: str) -> list[Event]:
-        """Nothing for a hosted tool, whose call was not opened."""
+        """The chunks for more of a call's arguments. A hosted tool's call was never opened, and gets none."""
         if not text or at not in self._calls:
             return []
         index, kind, member = self._calls[at]
@@ -188,7 +194,10 @@ class ChatWriter:
         return [] if self.is_over else self.close({"message": "the provider's stream ended early"})
 
     def completion_of(self, chunks: list[Event], finish: str, usage: Object) -> Object:
-        """Each call's arguments must be in one chunk, after the one that opens it."""
+        """Puts a whole answer together from its chunks.
+
+        Each call's arguments must be in one chunk, after the one that opens it.
+        """
         deltas = [chunk["choices"][0]["delta"] for chunk in chunks if isinstance(chunk, dict)]
         calls: dict[int, Object] = {}
         for piece in (piece for delta in deltas for piece in objects(delta.get("tool_calls"))):

@@ -65,7 +65,7 @@ _CHAT_PATH = re.compile(r"(/deployments/[^/]+)?/chat/completions/*$")  # on Azur
 
 
 def translate_request(body: Object, policy: Policy) -> tuple[Object, list[str]]:
-    """A field that it leaves out is named in a note."""
+    """Translates the body. A field that it leaves out is named in a note."""
     notes = Notes(["bridged to Responses"])
     chat = read_fields(body, (*_THE_SAME, "verbosity", "reasoning"), _ESSENTIAL, notes)
     # Chat Completions stores nothing unless it is asked to. Responses would.
@@ -131,7 +131,7 @@ def _tool(kind: str, definition: Object) -> Object:
 
 
 def _flat(wrapped: Json) -> Object:
-    """`{"type": "a", "a": {...}}` there has the inner members beside its type."""
+    """Respells `{"type": "a", "a": {...}}` as Responses has it, with the inner members beside the type."""
     kind = string(mapping(wrapped).get("type"))
     return {"type": kind, **mapping(mapping(wrapped).get(kind))}
 
@@ -210,7 +210,10 @@ class ResponseTranslator(Rewriter):
         self._chat.add_at_the_end(metadata=response.get("metadata"))
 
     def _unstreamed(self, response: Object) -> list[Event]:
-        """A stream's final list may number its items otherwise, so it counts only if the stream had none."""
+        """The chunks for a response's final list of items.
+
+        That may number them otherwise, so it counts only if the stream had none.
+        """
         items = [] if self._streamed or self._chat.has_calls else objects(response.get("output"))
         return [event for at, item in enumerate(items) for event in self._whole_item(at, item)]
 
@@ -220,7 +223,7 @@ class ResponseTranslator(Rewriter):
         return self._chat.call(at, item.get("call_id"), item.get("name"), is_custom=item["type"] != "function_call")
 
     def _whole_item(self, at: int, item: Object) -> list[Event]:
-        """Some hosts send an item only when it is done."""
+        """The chunks for an item that was not streamed. Some hosts send an item only when it is done."""
         if at in self._streamed:
             return []
         events = self._open(at, item) + self._arguments(at, string(item.get("arguments", item.get("input"))))
@@ -258,7 +261,10 @@ def _members_of_an_error(event: Object) -> Object:
 
 
 def _moderated(result: Json) -> Json:
-    """Chat Completions has a list of results, where Responses has one. An error is the same in both."""
+    """Translates a result of moderation.
+
+    Chat Completions has a list of results, where Responses has one. An error is the same in both.
+    """
     if mapping(result).get("type") != "moderation_result":
         return result
     return {"type": "moderation_results", "model": result.get("model"), "results": [result]}

@@ -75,7 +75,7 @@ class Rewriter(ABC):
     is_done = False  # it will change nothing more in this stream
 
     def may_change(self, data: bytes) -> bool:
-        """False only if a glance at these frames shows that they are none of its business. It will not get them."""
+        """Whether it needs to see these frames. It is false only if a glance shows that it would leave them alone."""
         return True
 
     @abstractmethod
@@ -211,7 +211,10 @@ class Dialect(ABC):
     def assembler(self, policy: Policy) -> Assembler: ...
 
     def repairs(self, policy: Policy, streamed: bool, restored: Sequence[Thoughts]) -> list[Rewriter]:
-        """`restored` is the reasoning that the relay has put into the request."""
+        """The rewriters that the response needs.
+
+        `restored` is the reasoning that the relay has put into the request.
+        """
         return []
 
     def reusable(self, thoughts: Thoughts, body: Object) -> Thoughts:
@@ -219,11 +222,11 @@ class Dialect(ABC):
         return thoughts
 
     def streamed_members(self, policy: Policy) -> Collection[str]:
-        """`streamed_texts`, with any that a rule has named."""
+        """The members that hold a streamed text: `streamed_texts`, and any that a rule has named."""
         return self.streamed_texts
 
     def holds_pieces(self, event: Object) -> bool:
-        """False for an event whose texts are whole, so that redaction does not join them to others."""
+        """Whether the event's texts are pieces of longer ones. Redaction joins only those."""
         return True
 
     def holds_arguments(self, event: Object) -> bool:

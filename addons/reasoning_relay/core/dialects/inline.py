@@ -83,7 +83,7 @@ def leading(text: str, pairs: Pairs) -> tuple[Object, str] | None:
 
 
 def imply_opening(text: str, pairs: Pairs) -> str:
-    """For models whose prompt holds the opening tag, so that they emit only the closing one."""
+    """Adds the opening tag, for a model that has it in its prompt and so writes only the closing one."""
     if not leading(text, pairs):
         for opening, closing in pairs:
             if closing in text:

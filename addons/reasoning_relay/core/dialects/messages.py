@@ -24,7 +24,7 @@ _STREAMED = ("text", "thinking", "signature", "partial_json")
 
 
 class ContentBlocks(Form):
-    """The value is a layout of the message's blocks."""
+    """The thinking blocks of a message. The value is a layout of all its blocks."""
 
     name = "content_blocks"
 

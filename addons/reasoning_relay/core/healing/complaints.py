@@ -42,12 +42,15 @@ class Complaint:
         return any(pattern.means in meanings for pattern in self.patterns)
 
     def names(self, word: str) -> bool:
-        """A member of a quoted message, as in `"reasoning": "..."`, is not named by that."""
+        """Whether the error names this word.
+
+        A member of a quoted message, as in `"reasoning": "..."`, is not named by that.
+        """
         return word in _WORD.findall(_QUOTED_MEMBER.sub("", self.text))
 
     @property
     def is_about_the_endpoint(self) -> bool:
-        """There may be none at this path, or none for this key."""
+        """Whether the error says that there is no endpoint at this path, or none for this key."""
         return self.status in _NOT_THERE or self.means("no_endpoint")
 
 
@@ -68,7 +71,7 @@ def read_complaint(status: int, error: bytes, request: Object, book: RuleBook) -
 
 
 def status_of(error: Json) -> int:
-    """The one that an error inside a 200 would have had."""
+    """The status that an error inside a 200 would have had."""
     names = [str(mapping(error).get(member)).lower() for member in ("code", "status", "type")]
     for name in names:
         if re.fullmatch(r"[45]\d\d", name):

@@ -22,7 +22,7 @@ def lesson_in(history: History, matches: list[Match], body: Object) -> Lesson:
         if match.replies and _is_surely_its_own(history, match):
             lesson = _parsed(match.replies[-1].contents.lesson)
             if lesson.chat_size and history.size < lesson.chat_size:
-                lesson = replace(lesson.without_guess(), given_up=0, chat_size=0)
+                lesson = replace(lesson.without_guess(), replies_without_room=0, chat_size=0)
             if history.request.time - lesson.guessed_at >= GUESS_LIFETIME:
                 lesson = lesson.without_guess()
             return while_its_causes_hold(lesson, body)
@@ -30,7 +30,10 @@ def lesson_in(history: History, matches: list[Match], body: Object) -> Lesson:
 
 
 def _is_surely_its_own(history: History, match: Match) -> bool:
-    """Without an unguessable key, any of the twins may be this conversation's, so they must all agree."""
+    """Whether a match is surely of this conversation.
+
+    Without an unguessable key, any of the twins may be this conversation's, so they must all agree.
+    """
     if not history.is_from_this_model(match.replies[-1].record):
         return False
     if match.has_unguessable_key:
@@ -53,7 +56,9 @@ def with_its_causes(lesson: Lesson, body: Object) -> Lesson:
 
 
 def while_its_causes_hold(lesson: Lesson, body: Object) -> Lesson:
-    """Without the parts whose cause the user has changed since. If the new value is refused too, that heals anew.
+    """The lesson without the parts whose cause the user has changed since.
+
+    If the new value is refused too, that heals anew.
 
     A level was refused as a value. A field that is left out may have been refused as a value, or in a clash with
     thinking. A guess may stand for either.

@@ -76,7 +76,7 @@ def _suggested(lesson: Lesson, settings: Object, complaint: Complaint) -> Lesson
 
 
 def _levels_to_try(complaint: Complaint, exchange: Exchange) -> Iterator[tuple[str, ...]]:
-    """Those that the error lists, or else the usual ones; and then none at all."""
+    """The sets of levels to try: those that the error lists, or else the usual ones, and then none at all."""
     if not (refused := effort_in(exchange.restored.body)):
         return
     words = re.findall(r"\w+", complaint.text, re.ASCII)
@@ -105,7 +105,10 @@ def _without_what_it_names(complaint: Complaint, exchange: Exchange) -> Object:
 
 
 def _members_of_items_in(complaint: Complaint, exchange: Exchange) -> Iterator[str]:
-    """For `input[1].status`, that is `reasoning.status` if the item at 1 is reasoning."""
+    """The members of items that the error names.
+
+    For `input[1].status`, that is `reasoning.status` if the item at 1 is reasoning.
+    """
     items = exchange.plan.provider_dialect.items(exchange.restored.body) or []
     for index, member in _MEMBER_OF_AN_ITEM.findall(complaint.text):
         item = mapping(items[int(index)]) if int(index) < len(items) else {}
@@ -131,7 +134,10 @@ def _banning(lesson: Lesson, suspects: list[Thoughts]) -> Lesson:
 
 
 def _suspects(error: str, sent: Restored, is_first_try: bool) -> list[Thoughts]:
-    """At first the signed messages that the error names, or else those that the relay restored. Then all."""
+    """The reasoning whose signature may be the refused one.
+
+    At first that is of the messages that the error names, or else of those that the relay restored. Then it is all.
+    """
     indexes = {int(index) for index in _MESSAGE_INDEX.findall(error)}
     signed, named, restored = [], [], []
     for (at, thoughts), verdict in zip(sent.carried, sent.verdicts, strict=True):

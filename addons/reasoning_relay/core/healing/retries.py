@@ -67,11 +67,14 @@ def _in_order(exchange: Exchange, complaint: Complaint, user_sees_it: bool) -> I
 
 def _after_an_overflow(exchange: Exchange, complaint: Complaint, in_steps: bool, may_teach: bool) -> Iterator[Retry]:
     lesson = remedies.noting_the_overflow(exchange, complaint)
-    if lesson.given_up or remedies.reasoning_takes_room(exchange, complaint):
+    if lesson.replies_without_room or remedies.reasoning_takes_room(exchange, complaint):
         if in_steps:
-            yield Retry("too_long", replace(lesson, given_up=max(lesson.given_up, remedies.older_half(exchange))))
+            yield Retry(
+                "too_long",
+                replace(lesson, replies_without_room=max(lesson.replies_without_room, remedies.older_half(exchange))),
+            )
         if may_teach:
-            yield Retry("too_long", replace(lesson, given_up=len(exchange.history.replies)))
+            yield Retry("too_long", replace(lesson, replies_without_room=len(exchange.history.replies)))
     yield Retry("too_long", lesson.without_the_relay(exchange.plan.request.time))
 
 

@@ -50,7 +50,7 @@ _COMPLAINTS = {
 
 
 class Trials:
-    """Those whose requests are about to come again."""
+    """The trials whose requests are about to come again."""
 
     def __init__(self) -> None:
         self._by_key: OrderedDict[str, Trial] = OrderedDict()  # the oldest first
@@ -91,12 +91,12 @@ class Trials:
 
 
 def keys_of(plan: Plan, history: History, matches: list[Match]) -> list[str]:
-    """All under which a request may find its trial, the surest first."""
+    """All keys under which a request may find its trial, the surest first."""
     return [request_key(plan, history), *conversation_keys(plan, history, matches)]
 
 
 def request_key(plan: Plan, history: History) -> str:
-    """The same for one request each time that it comes, even if a clock in its system prompt has moved on."""
+    """A key that is the same each time a request comes, even if a clock in its system prompt has moved on."""
     dialect, place = plan.client_dialect, history.next_place
     prompt = dialect.history_key, *dialect.preamble_keys
     options = {name: value for name, value in plan.document.value.items() if name not in prompt}
@@ -106,7 +106,10 @@ def request_key(plan: Plan, history: History) -> str:
 
 
 def conversation_keys(plan: Plan, history: History, matches: list[Match]) -> list[str]:
-    """For a refusal that the user has seen: their next try may be another message in the same chat."""
+    """Keys for the conversation as a whole.
+
+    After a refusal that the user has seen, their next try may be another message.
+    """
     if is_background_task(plan.document.value):
         return []
     if history.scope.chat:
@@ -165,12 +168,15 @@ class Healer:
         return _error_to_show(self._exchange.trial, complaint, for_client)
 
     def refused_too_late(self, refusal: Response) -> None:
-        """The client has had the headers of a 200, so the next try is taught instead."""
+        """Takes a refusal that can no longer be healed unseen.
+
+        The client has had the headers of a 200, so the next try is taught instead.
+        """
         if not self._is_settled:
             self._try_again(self._read(refusal), None)
 
     def passed(self) -> None:
-        """The lesson itself is kept by the reply's record."""
+        """Ends the trial of a request that has passed. The lesson itself is kept by the reply's record."""
         if not self._is_settled and (trial := self._exchange.trial) and trial.cause:
             self._trials.end(trial)
             if not (trial.error or trial.lesson.holds_only_once or trial.cause == FAILURE):
@@ -207,7 +213,10 @@ class Healer:
 
 
 def _next_trial(exchange: Exchange, complaint: Complaint, error: Response | None) -> Trial | None:
-    """`error` is None if the client will see it."""
+    """The trial for the client's next try, if there is anything left to try.
+
+    `error` is None if the client will see it.
+    """
     last = exchange.trial
     tried = (last.tried if last and last.error else frozenset()) | {digest_of(exchange.restored.body)}
     if not (retry := next_retry(exchange, complaint, tried, user_sees_it=not error)):
@@ -230,7 +239,10 @@ def _next_trial(exchange: Exchange, complaint: Complaint, error: Response | None
 
 
 def _error_to_show(last: Trial | None, complaint: Complaint, error: Response) -> Response:
-    """The newest, unless a guess has caused it, or an earlier one has named the fault in the client's own request."""
+    """The error that the client is to see.
+
+    It is the newest, unless a guess has caused that, or an earlier one has named the fault in the client's own request.
+    """
     if not (last and last.error):
         return error
     asks_for_a_change = complaint.means("missing") or any(pattern.learn for pattern in complaint.patterns)
@@ -246,7 +258,7 @@ def about_refusal(trial: Trial, target: Target) -> str:
 
 
 def about_success(trial: Trial, exchange: Exchange) -> str:
-    """With the rule that makes the lesson hold for every conversation."""
+    """The advice after a retry has passed, with the rule that makes its lesson hold for every conversation."""
     target, restored = exchange.plan.target, exchange.restored
     kept = sum(verdict.size for verdict, case in zip(restored.verdicts, restored.cases, strict=True) if case.age)
     if trial.lesson.holds_only_once:
@@ -260,8 +272,11 @@ def about_success(trial: Trial, exchange: Exchange) -> str:
 
 
 def lesson_as_rule(lesson: Lesson, target: Target, kept: int) -> str:
-    """Empty if no rule can say it. `kept` is the size of the reasoning for which there was room."""
-    settings = lesson.rule | ({BUDGET.name: f"{max(kept // 1000, 1)}kB"} if lesson.given_up else {})
+    """A lesson as a rule to paste.
+
+    Empty if no rule can say it. `kept` is the size of the reasoning for which there was room.
+    """
+    settings = lesson.rule | ({BUDGET.name: f"{max(kept // 1000, 1)}kB"} if lesson.replies_without_room else {})
     glob = re.sub(r"[^\w./:@+-]", "?", target.model[:200], flags=re.ASCII) or "*"
     host = json.dumps(target.server)  # JSON is YAML too. Without its port, a loopback host would be opened whole.
     lines = ["rules:", f"  - match: {{host: {host}, model: {json.dumps(glob)}}}"]

@@ -31,7 +31,7 @@ _REMEMBERED, _LONGEST_LOOP = 1000, 3600  # prompts, and seconds
 
 
 class SystemPrompt(NamedTuple):
-    """Three digests of it, and its clocks."""
+    """A system prompt, as three digests and the clocks in it."""
 
     exact: str = ""
     without_clocks: str = ""

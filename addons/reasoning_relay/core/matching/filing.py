@@ -10,32 +10,38 @@ from .record import Contents, Record, seal
 
 
 def file_reply(
-    id: str, history: History, step: Step, contents: Contents, prior: str | None, fused: Step | None = None
+    id: str,
+    history: History,
+    step: Step,
+    contents: Contents,
+    earlier_reasoning_digest: str | None,
+    fused: Step | None = None,
 ) -> tuple[Record, Contents]:
-    """`step` is the reply as its client will send it back, and `fused` is that if the client merges it with others.
+    """Seals a reply, and lists the addresses that find it.
 
-    `prior` is a digest of the reasoning in its prompt. None if its inputs are not known, so that they prove nothing.
+    `step` is the reply as its client will send it back, and `fused` is that if the client merges it with others.
+
+    `earlier_reasoning_digest` is None if its inputs are not known, so that they prove nothing.
     Returns the record, and its contents as they were sealed.
     """
     confused = with_confused_calls(step.message.calls)
     versions = [step, *([step.with_calls(confused)] if confused else [])]
-    inputs = [] if prior is None else step.inputs(prior)
+    inputs = [] if earlier_reasoning_digest is None else step.inputs(earlier_reasoning_digest)
     keys = step.secret_keys + [version.exact_key(one) for version in versions for one in inputs]
     if not contents.is_continued:  # or the first half of its answer is one of its inputs
         keys += map(step.prompt_key, inputs)
-    if fused and prior is not None:
-        keys += map(fused.exact_key, fused.inputs(prior))
+    if fused and earlier_reasoning_digest is not None:
+        keys += map(fused.exact_key, fused.inputs(earlier_reasoning_digest))
     contents = replace(
         contents,
-        shown=step.thought.address,
+        shown_digest=step.thought.address,
         answers=[version.answer for version in versions],
         opening=step.opening,
         made_from=[one.mark for one in inputs],
         utc_offsets=step.place.system.utc_offsets,
         question=step.place.question if step.place.turn else "",
     )
-    given = {name: value for name, value in vars(contents).items() if value}
-    payload, locks = seal(given, {key.secret for key in keys})
+    payload, locks = seal(contents.as_json(), {key.secret for key in keys})
     addresses = [id, *(key.address for key in keys), step.answer_address, step.exchange_address]
     record = Record(
         id=id,
@@ -46,6 +52,6 @@ def file_reply(
         chat=history.scope.chat,
         payload=payload,
         locks=locks,
-        hints="".join(step.hints(prior or "")),
+        hints="".join(step.hints(earlier_reasoning_digest or "")),
     )
     return record, contents

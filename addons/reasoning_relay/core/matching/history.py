@@ -59,12 +59,15 @@ class History:
         return record.source == self.source
 
     def is_in_the_running_turn(self, step: Step) -> bool:
-        """Not if the request only asks for more of a finished answer."""
+        """Whether the step belongs to the turn that is still running.
+
+        None does if the request only asks for more of a finished answer.
+        """
         return step.place.turn == self.next_place.turn and self.messages[-1].role != "assistant"
 
     @cached_property
     def size(self) -> int:
-        """Of its texts and calls, in characters."""
+        """The size of its texts and calls, in characters."""
         return sum(len(message.text) for message in self.messages) + self.arguments_size
 
     @property
@@ -78,12 +81,12 @@ class History:
 
     @cached_property
     def steps(self) -> list[Step]:
-        """One for each assistant message."""
+        """A step for each assistant message."""
         return self._walk[:-1]
 
     @cached_property
     def next_place(self) -> Place:
-        """That of the reply to come."""
+        """The place of the reply to come."""
         return self._walk[-1].place
 
     def step_of(self, reply: Message, thought: Brought) -> Step:
@@ -138,12 +141,12 @@ _NEXT_REPLY = Message("assistant", 0, 0, "")
 
 
 def _plain(text: str) -> bytes:
-    """Open WebUI trims texts and drops NUL."""
+    """A text as it comes back from Open WebUI, which trims it and drops NUL."""
     return text.strip().encode("utf-8", "surrogatepass").replace(b"\0", b"")
 
 
 def _add(running: "hashlib._Hash", message: Message, text: bytes) -> None:
-    """All of a message but its reasoning, with `text` in place of its own."""
+    """Adds a message to a running hash, without its reasoning, and with `text` in place of its own."""
     running.update(f"{message.role} {message.name!a} {len(text)} {len(message.attachments)} ".encode())
     running.update(text)
     if message.attachments:

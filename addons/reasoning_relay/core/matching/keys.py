@@ -87,7 +87,10 @@ _NO_THOUGHT = _key(THOUGHT, "")
 
 
 def signature_addresses(thoughts: Thoughts) -> list[str]:
-    """Open WebUI keeps a reply's details through any edit. This address opens nothing, and shows the edit."""
+    """The address of a reply's first signature.
+
+    Open WebUI keeps details through any edit, so it shows an edit. It opens nothing.
+    """
     details = thoughts.get(DETAILS)
     return [digest("signed", signature) for signature in details.signatures[:1]] if details else []
 
@@ -121,7 +124,10 @@ class Step:
 
     @cached_property
     def call_keys(self) -> list[Key]:
-        """The question is no part of these, so that an id which two questions have led to is seen to be no secret."""
+        """A key for each unguessable call id.
+
+        The question is no part of it, so that an id which two questions have led to is seen to be no secret.
+        """
         keys = []
         for call in self.message.calls:
             if is_unguessable(call.id, call.name):
@@ -146,7 +152,7 @@ class Step:
         return keys
 
     def best_addresses(self) -> list[str]:
-        """Those of the best key that it has."""
+        """The addresses of the best key that the message has."""
         addresses = [self.thought.address] if self.has_long_thought else []
         if self.brought.tickets:
             addresses.append(ticket_key(self.brought.tickets[-1]).address)
@@ -159,32 +165,35 @@ class Step:
 
     @property
     def _prompt_words(self) -> str:
-        """Only to be hashed, as they hold the scope's secret."""
+        """The digests of the reply's prompt, joined. They hold the scope's secret, so they are only to be hashed."""
         place = self.place
         return f"{self.scope.secret} {place.system.without_dates} {place.tools} {place.earlier} {place.question}"
 
     @property
     def prompt_address(self) -> str:
-        """Of all answers to this prompt."""
+        """The address of all answers to this prompt."""
         return _hash(f"prompt {self._prompt_words}")[:_ADDRESS]
 
     @cached_property
     def exact_address(self) -> str:
-        """Of those with this very answer. A common question has more answers than a lookup gives."""
+        """The address of this very answer to this prompt. A common question has more answers than one lookup gives."""
         return _hash(f"exact {self._prompt_words} {self.answer}")[:_ADDRESS]
 
     @property
     def answer_address(self) -> str:
-        """Of this answer to any prompt. It opens nothing, and serves only to explain a miss."""
+        """The address of this answer to any prompt. It opens nothing."""
         return digest("answer", self.scope.secret, self.answer)
 
     @property
     def exchange_address(self) -> str:
-        """Of this answer to this question, at any host. It opens nothing, and shows that another model gave it."""
+        """The address of this answer to this question, at any host.
+
+        It opens nothing, and shows that another model gave it.
+        """
         return digest("exchange", self.place.question, self.answer)
 
-    def inputs(self, prior: str, newest_documents: str | None = None) -> list[Inputs]:
-        """`prior` is a digest of the reasoning in the prompt.
+    def inputs(self, earlier_reasoning_digest: str, newest_documents: str | None = None) -> list[Inputs]:
+        """The readings of the reply's inputs: with and without the clock, and with documents that may have moved.
 
         A client moves documents on to its newest question. To look for a reply, give those of that question, even if
         it has none. To file one, give nothing.
@@ -195,7 +204,7 @@ class Step:
         readings = []
         for of_system in (system.exact, system.without_clocks) if system.utc_offsets else (system.exact,):
             for held in documents:
-                made = _hash(f"inputs {self._prompt_words} {of_system} {held} {prior}")
+                made = _hash(f"inputs {self._prompt_words} {of_system} {held} {earlier_reasoning_digest}")
                 readings.append(Inputs(made[:16], made[16:], ignores_clocks=of_system != system.exact))
         return readings
 
@@ -214,9 +223,16 @@ class Step:
 
     # Hints: a byte for each part of a reply. Most look-alikes differ in one, but a byte confirms no guess.
 
-    def hints(self, prior: str) -> list[str]:
+    def hints(self, earlier_reasoning_digest: str) -> list[str]:
         place = self.place
-        parts = place.question, place.earlier, place.system.without_clocks, place.tools, prior, place.documents
+        parts = (
+            place.question,
+            place.earlier,
+            place.system.without_clocks,
+            place.tools,
+            earlier_reasoning_digest,
+            place.documents,
+        )
         return [*map(self._hint, parts), self._hint_of_the_thought]
 
     def _hint(self, part: str) -> str:
@@ -224,7 +240,7 @@ class Step:
 
     @cached_property
     def _hint_of_the_thought(self) -> str:
-        """It is made without the scope, so that it outlasts a new API key."""
+        """A byte of a hash of the thought. It is made without the scope, so that it outlasts a new API key."""
         return _hash(f"thought hint {self.answer} {self.thought.secret}")[:2]
 
     def may_have_the_thought_of(self, record: Record) -> bool:

@@ -18,7 +18,7 @@ from .scope import digest
 # In the order of `Step.hints`.
 _DIFFERENCES = (
     *(reasons.QUESTION_DIFFERS, reasons.EARLIER_DIFFERS, reasons.SYSTEM_DIFFERS, reasons.TOOLS_DIFFER),
-    *(reasons.PRIOR_UNPROVEN, reasons.DOCUMENTS_DIFFER),
+    *(reasons.EARLIER_REASONING_UNPROVEN, reasons.DOCUMENTS_DIFFER),
 )
 
 
@@ -39,7 +39,8 @@ class Match:
         return self.replies[-1].record if self.replies else self.unopened
 
 
-type Fallback = Callable[[Step, str, Sequence[Match]], Match | None]  # it also gets `prior`, and the earlier matches
+# It gets a step, the digest of the reasoning before it, and the matches before it.
+type Fallback = Callable[[Step, str, Sequence[Match]], Match | None]
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Search:
     _used: set[str] = field(default_factory=set)  # the ids of the records that have been matched
 
     def likeliest_addresses(self) -> list[str]:
-        """For each message, those of its best key. Most requests need no more."""
+        """The addresses of each message's best key. Most requests need no more."""
         return [address for step in self.history.steps for address in step.best_addresses()]
 
     def doubtful_steps(self) -> list[Step]:
@@ -67,7 +68,10 @@ class Search:
         return not self.as_fused(step)
 
     def _is_likely_to_open(self, step: Step) -> bool:
-        """For a message with no long thought. If its one record stays shut, other addresses must find or place it."""
+        """Whether the one record of a message with no long thought is likely to open.
+
+        If not, other addresses must find or place it.
+        """
         if step.call_keys:
             return self.history.is_in_the_running_turn(step) or self._by_call_ids(step) is not None
         return not step.thought.address
@@ -83,26 +87,34 @@ class Search:
         return addresses
 
     def matches(self, fallback: Fallback | None = None) -> tuple[list[Match], list[str]]:
-        """A match for each assistant message. And before each, and after the last, a digest of the prior reasoning.
+        """A match for each assistant message. And before each, and after the last, a digest of the earlier reasoning.
 
         That is the reasoning in the prompt which was not itself made from the prompt. It counts as an input.
         """
         matches: list[Match] = []
-        priors = [""]
+        earlier_digests = [""]
         for step in self.history.steps:
             let_other_threads_run(step.place.depth)
-            prior = priors[-1]
-            inputs = step.inputs(prior, self.history.next_place.documents)
-            match = self._by_secret(step) or self._by_fused_inputs(step, prior) or self._by_inputs(step, inputs)
-            match = match or (fallback and fallback(step, prior, matches)) or self._missed(step, prior)
+            earlier_reasoning_digest = earlier_digests[-1]
+            inputs = step.inputs(earlier_reasoning_digest, self.history.next_place.documents)
+            match = (
+                self._by_secret(step)
+                or self._by_fused_inputs(step, earlier_reasoning_digest)
+                or self._by_inputs(step, inputs)
+            )
+            match = (
+                match
+                or (fallback and fallback(step, earlier_reasoning_digest, matches))
+                or self._missed(step, earlier_reasoning_digest)
+            )
             if match.replies and match.replies[-1].contents.is_continued:
                 match = self._with_first_half(step, match)
             match.is_as_shown = is_as_shown(step, match)
             if not match.is_as_shown and (writer := self._other_model_that_wrote(step, match)):
                 match = Match(why_missed=reasons.ANOTHER_MODEL, unopened=writer, is_as_shown=True)
-            priors.append(self._prior_after(step, match, inputs, prior))
+            earlier_digests.append(self._earlier_reasoning_after(step, match, inputs, earlier_reasoning_digest))
             matches.append(_unless_used(match, self._used))
-        return matches, priors
+        return matches, earlier_digests
 
     def _other_model_that_wrote(self, step: Step, match: Match) -> Record | None:
         """Another model's record with the message's thought, if that would pass for an edit of this model's twin."""
@@ -112,12 +124,15 @@ class Search:
         is_anothers = record and step.may_have_the_thought_of(record) and not self.history.is_from_this_model(record)
         return record if is_anothers else None
 
-    def _missed(self, step: Step, prior: str) -> Match:
+    def _missed(self, step: Step, earlier_reasoning_digest: str) -> Match:
         unopened = unopened_record_of(step, self.history, self.found)
-        return Match(why_missed=self._why_missed(step, prior), unopened=unopened)
+        return Match(why_missed=self._why_missed(step, earlier_reasoning_digest), unopened=unopened)
 
     def _by_secret(self, step: Step) -> Match | None:
-        """The best key comes first. No key counts while the store cannot be read, as a rival claim may be hidden."""
+        """Tries the message's unguessable keys, the best first.
+
+        None counts while the store cannot be read, as a rival claim may be hidden.
+        """
         if not self.is_complete:
             return None
         for ticket in reversed(step.brought.tickets):
@@ -140,7 +155,10 @@ class Search:
         return Match(key.proof, [best], twins, has_unguessable_key=True)
 
     def _by_call_ids(self, step: Step) -> Match | None:
-        """They lead to several replies if the client has merged those into one message."""
+        """Tries the message's call ids.
+
+        They lead to several replies if the client has merged those into one message.
+        """
         matches = [
             match
             for key in step.call_keys
@@ -158,7 +176,10 @@ class Search:
         return all(key.may_be_a_digest for key in step.call_keys) and not self.history.is_in_the_running_turn(step)
 
     def _agrees_with_the_question(self, step: Step, reply: Opened) -> bool:
-        """An id may be a hash of the call, so it takes the question too. But in mid-turn that may be rewritten."""
+        """Whether a reply that a call id has opened had the same question, since an id may be a hash of the call.
+
+        In mid-turn the question may be rewritten.
+        """
         return reply.contents.question in ("", step.place.question) or self.history.is_in_the_running_turn(step)
 
     def _is_void(self, key: Key, opened: list[Opened]) -> bool:
@@ -181,17 +202,17 @@ class Search:
         results = results_of_fused_steps(self.history.messages, at)
         return None if results is None else step.at(self.history.fused_place(step.place, at + 1 + results))
 
-    def _by_fused_inputs(self, step: Step, prior: str) -> Match | None:
+    def _by_fused_inputs(self, step: Step, earlier_reasoning_digest: str) -> Match | None:
         if not (fused := self.as_fused(step)):
             return None
-        for inputs in fused.inputs(prior, self.history.next_place.documents):
+        for inputs in fused.inputs(earlier_reasoning_digest, self.history.next_place.documents):
             opened = self._open(fused.exact_key(inputs))
             if opened := [one for one in opened if step.place.system.has_clocks_like(one.contents.utc_offsets)]:
                 return Match(SAME_INPUTS, [self._best_last(step, opened)[-1].with_earlier])
         return None
 
     def _with_first_half(self, step: Step, match: Match) -> Match:
-        """After Continue, unless the client sends the first half as a message of its own too."""
+        """Adds the reasoning from before Continue, unless the client sends that half as a message of its own too."""
         at = self.history.replies[step.place.depth]
         is_apart = at and self.history.messages[at - 1].role == "assistant"
         return match if is_apart else replace(match, replies=[match.replies[-1].with_earlier])
@@ -205,14 +226,19 @@ class Search:
         history = self.history
 
         def rank(one: Opened) -> tuple[bool, bool, bool, float]:
-            has_its_thought = history.brings_thoughts and one.contents.shown == step.thought.address
+            has_its_thought = history.brings_thoughts and one.contents.shown_digest == step.thought.address
             record = one.record
             return has_its_thought, history.is_from_this_model(record), record.chat == step.scope.chat, record.created
 
         return sorted(twins, key=rank)
 
-    def _prior_after(self, step: Step, match: Match, inputs: list[Inputs], prior: str) -> str:
-        """Reasoning that was made from the same inputs adds nothing. So a new twin does not undo later matches."""
+    def _earlier_reasoning_after(
+        self, step: Step, match: Match, inputs: list[Inputs], earlier_reasoning_digest: str
+    ) -> str:
+        """The digest of the earlier reasoning, with this step's.
+
+        Reasoning that was made from the same inputs adds nothing, so that a new twin does not undo later matches.
+        """
         added = []
         for reply in match.replies if match.has_unguessable_key else ():
             is_new = not step.was_made_from(reply.contents, inputs)
@@ -224,9 +250,9 @@ class Search:
             sent = hashlib.sha256()
             hash_value(sent.update, [thought.original for thought in step.other_thoughts.values()])
             added.append(sent.hexdigest())
-        return digest(prior, *added) if added else prior
+        return digest(earlier_reasoning_digest, *added) if added else earlier_reasoning_digest
 
-    def _why_missed(self, step: Step, prior: str) -> str:
+    def _why_missed(self, step: Step, earlier_reasoning_digest: str) -> str:
         if not self.is_complete:
             return reasons.STORE_DOWN
         claims = max((self.found.get(key.address, []) for key in step.call_keys), key=len, default=[])
@@ -235,7 +261,7 @@ class Search:
         alike = claims or self.found.get(step.exact_address) or self.found.get(step.answer_address)
         if not alike:
             return reasons.NEVER_SEEN
-        ours = step.hints(prior)
+        ours = step.hints(earlier_reasoning_digest)
         nearest = min((_differences(ours, record) for record in alike), key=_distance)
         return nearest[0] if nearest else reasons.SYSTEM_DIFFERS  # its clocks are of other time zones
 
@@ -252,17 +278,17 @@ def is_as_shown(step: Step, match: Match) -> bool:
 
 def _has_the_thought_of(step: Step, replies: Sequence[Opened]) -> bool:
     """Whether the message has the thought that these replies have shown. Open WebUI joins those of merged replies."""
-    if "".join([reply.contents.shown for reply in replies]) == step.thought.address:
+    if "".join([reply.contents.shown_digest for reply in replies]) == step.thought.address:
         return True
     joined = "".join([text_of(reply.thoughts) for reply in replies])
     return bool(step.thought.address) and without_spaces(joined) == without_spaces(step.brought.text)
 
 
 def _alike(step: Step, opened: list[Opened]) -> list[Opened]:
-    """Those with this very answer, or else with this very thought, or else with the longest opening that fits."""
+    """The replies with this very answer, or else with this very thought, or else with the longest opening that fits."""
     if exact := [one for one in opened if step.answer in one.contents.answers]:
         return exact
-    if step.thought.address and (same := [one for one in opened if one.contents.shown == step.thought.address]):
+    if step.thought.address and (same := [one for one in opened if one.contents.shown_digest == step.thought.address]):
         return same
     alike = [one for one in opened if step.begins_like(one.contents)]
     longest = max((len(one.contents.opening) for one in alike), default=0)
@@ -270,7 +296,10 @@ def _alike(step: Step, opened: list[Opened]) -> list[Opened]:
 
 
 def _unless_used(match: Match, used: set[str]) -> Match:
-    """A client may split one reply's calls over several messages. The reasoning belongs before the first."""
+    """The match, less the replies that an earlier message has had.
+
+    A client may split one reply's calls over several messages, and its reasoning belongs before the first.
+    """
     ids = [reply.record.id for reply in match.replies]
     if not used.isdisjoint(ids):
         unused = [reply for reply in match.replies if reply.record.id not in used]

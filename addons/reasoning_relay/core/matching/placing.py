@@ -25,7 +25,9 @@ def _by_what_is_unique(step: Step, found: Found) -> list[Record]:
 
 
 def _by_its_answer(step: Step, found: Found) -> list[Record]:
-    """A short thought has no address, as whoever has the store could test guesses at it. So its answer tells.
+    """The records with the message's answer.
+
+    A short thought has no address of its own, as whoever has the store could test guesses at it.
 
     Many chats have the same short answer, so beside one of those the record's hints must agree too.
     """

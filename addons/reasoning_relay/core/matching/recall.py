@@ -17,13 +17,16 @@ class Recall:
     """What the store knows of a history."""
 
     matches: list[Match]  # one for each assistant message
-    prior: list[str]  # before each of those and after the last, a digest of the reasoning that counts as an input
+    earlier_reasoning_digests: list[str]  # one before each of those, and one after the last
     running_from: int  # from this step on, the user has had no chance to edit
     came_back: frozenset[str] = frozenset()  # the ids of records whose thought is missing, but has come back before
 
 
 async def recall(history: History, store: Records, run: Runner, may_wait: bool) -> Recall:
-    """With `may_wait`, it gives another process a moment to write the last reply."""
+    """Finds the stored reply of each assistant message.
+
+    With `may_wait`, it gives another process a moment to write the last reply.
+    """
     search, older = await _search(history, store, run)
     result = await run(_match_all, search, older)
     if may_wait and _may_lack_its_last_reply(history, result) and await store.is_shared():
@@ -76,9 +79,9 @@ def _may_lack_its_last_reply(history: History, result: Recall) -> bool:
 
 def _match_all(search: Search, older: OlderSearch | None) -> Recall:
     history = search.history
-    matches, prior = search.matches(older.match if older else None)
+    matches, earlier_reasoning_digests = search.matches(older.match if older else None)
     _keep_the_twins_in_use(history, matches)
-    return Recall(matches, prior, _start_of_the_running_steps(history, matches))
+    return Recall(matches, earlier_reasoning_digests, _start_of_the_running_steps(history, matches))
 
 
 def _keep_the_twins_in_use(history: History, matches: list[Match]) -> None:
@@ -105,7 +108,7 @@ def _start_of_the_running_steps(history: History, matches: list[Match]) -> int:
 
 
 def _records_in_use(history: History, matches: list[Match]) -> list[Record]:
-    """Those that the chat will need again. One that is not open still shows whose a brought thought is."""
+    """The records that the chat will need again. One that is not open still shows whose a brought thought is."""
     records = []
     for step, match in zip(history.steps, matches, strict=True):
         is_deleted = history.brings_thoughts and history.is_open_webui and not (step.brought.text or match.is_as_shown)

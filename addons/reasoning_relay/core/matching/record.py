@@ -24,6 +24,7 @@ from ..wire.jsontext import to_bytes
 TWINS = 16  # a store gives at most this many records for an address, the newest
 _NONCE = 12  # bytes
 _TAG = 8  # hex digits that tell which lock a secret fits
+_STORED_NAMES = {"shown_digest": "shown"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Contents:
 
     reasoning: Object = field(default_factory=dict)  # by form
     why_empty: str = ""  # set if it had reasoning that could never go back
-    shown: str = ""  # a digest of the thought that the client was shown, if any
+    shown_digest: str = ""  # of the thought that the client was shown, if any
     answers: Sequence[str] = ()  # digests of its answer, as a client may send that back
     opening: str = ""  # how the answer begins, to know it by if it is cut short or added to
     made_from: Sequence[str] = ()  # digests of its inputs: as they were, and without the clock
@@ -45,6 +46,9 @@ class Contents:
     lesson: str = ""  # as JSON: what its conversation had learned from refusals
     prefix: str = ""  # a digest of the request that a signature may be bound to
     memo: Json = None  # what a bridge wants to know at the next request
+
+    def as_json(self) -> Object:
+        return {_STORED_NAMES.get(name, name): value for name, value in vars(self).items() if value}
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class Record:
         return replace(self, addresses=(*self.addresses, self.mark), opened={})
 
     def open(self, secret: str) -> "Opened | None":
-        """None if the secret fits none of its locks, or the record is damaged."""
+        """Decrypts the record. None if the secret fits none of its locks, or if the record is damaged."""
         opened = self.opened.get(secret)
         if not opened and (data := unseal(self.payload, self.locks, secret)):
             by_other_secrets = list(self.opened.values())
@@ -92,7 +96,7 @@ class Record:
 def _contents_in(data: bytes) -> Contents:
     named = json.loads(data)
     named.pop("was_labelled", None)  # release 0.3 wrote it
-    return Contents(**named)
+    return Contents(shown_digest=named.pop(_STORED_NAMES["shown_digest"], ""), **named)
 
 
 class Opened:
@@ -105,7 +109,7 @@ class Opened:
 
     @cached_property
     def size(self) -> int:
-        """Of its reasoning as JSON."""
+        """The size of its reasoning as JSON."""
         return len(to_bytes(self.contents.reasoning)) if self.contents.reasoning else 0
 
     @cached_property
@@ -114,7 +118,7 @@ class Opened:
 
     @cached_property
     def with_earlier(self) -> "Opened":
-        """For a message that the client has made of this reply and those before it."""
+        """The reply with the reasoning of those before it, for a client that has made one message of them all."""
         thoughts = join_thoughts(thoughts_from(self.contents.earlier), self.thoughts)
         return Opened(self.record, replace(self.contents, reasoning=originals(thoughts), earlier={}))
 
@@ -135,7 +139,7 @@ class Records(Protocol):
 
     @property
     def is_complete(self) -> bool:
-        """False while part of the store cannot be read, so that a reply's twin may be out of sight."""
+        """Whether all of the store can be read. If not, a reply's twin may be out of sight."""
 
     @property
     def is_alone(self) -> bool:
@@ -151,7 +155,7 @@ class Records(Protocol):
     async def find(self, addresses: list[str]) -> Found: ...
 
     def put(self, record: Record) -> None:
-        """Findable at once. It replaces a record with the same id."""
+        """Stores a record, which can be found at once. It replaces one with the same id."""
 
     def update(self, record: Record) -> None:
         """Replaces the record with the same id, unless that has been forgotten meanwhile."""
@@ -168,7 +172,7 @@ def seal(value: Object, opened_by: Iterable[str]) -> tuple[bytes, tuple[str, ...
 
 
 def unseal(payload: bytes, locks: Iterable[str], secret: str) -> bytes | None:
-    """The value as JSON."""
+    """Decrypts a payload to its JSON. None if the secret fits no lock."""
     nonce = payload[:_NONCE]
     tag, pad = _mask(secret, nonce)
     for lock in locks:

@@ -13,7 +13,7 @@ PUBLIC_QUERY = ("api-version", "alt", "beta")  # any other parameter may be a ke
 
 
 def digest(*parts: str, size: int = 24) -> str:
-    """The lengths keep ("ab", "c") apart from ("a", "bc")."""
+    """A short hash of several texts. Their lengths count too, which keeps ("ab", "c") apart from ("a", "bc")."""
     text = "".join([f"{len(part)}:{part}" for part in parts])
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:size]
 
@@ -24,7 +24,10 @@ def id_digest(identifier: str) -> str:
 
 
 def stable_credential(authorization: str) -> str:
-    """A JWT can be a new one at every request, so its issuer and subject stand for it."""
+    """What stays the same of a credential.
+
+    A JWT can be a new one at every request, so its issuer and subject stand for it.
+    """
     claims = jwt_claims(authorization) if authorization.count(".") == 2 else {}
     issuer, subject = string(claims.get("iss")), string(claims.get("sub"))
     return f"jwt {digest(issuer, subject, size=64)}" if issuer and subject else authorization
@@ -48,7 +51,10 @@ class Scope:
 
     @staticmethod
     def of(request: Request, project: str = "") -> "Scope":
-        """`project` stands for the bearer token, on a host whose tokens say nothing and change all the time."""
+        """The scope of a request.
+
+        `project` stands for the bearer token, on a host whose tokens say nothing and change all the time.
+        """
         token = request.headers.get("authorization", "")
         account = account_of(request, f"project {project}" if project and token else stable_credential(token))
         user, chat = user_of(request.headers), chat_of(request.headers)

@@ -26,7 +26,7 @@ def name_of(headers: Headers) -> str:
 
 
 def chat_of(headers: Headers) -> str:
-    """A template that was not expanded, or the id that temporary chats share, names no chat."""
+    """The chat's id. A template that was not expanded, or the id that temporary chats share, names no chat."""
     chat = headers.get(CHAT_HEADER, "")
     return "" if "{{" in chat or chat.lower() in ("local", "local:", "local:undefined", "none", "null") else chat
 
@@ -40,5 +40,8 @@ def may_be_open_webui(headers: Headers) -> bool:
 
 
 def can_take_another_provider(request: Request) -> bool:
-    """A connection to Azure works only with that as its Provider."""
+    """Whether the connection's Provider could be set to llama.cpp.
+
+    One to Azure works only with Azure as its Provider.
+    """
     return "api-key" not in request.headers and "/openai/deployments/" not in request.path

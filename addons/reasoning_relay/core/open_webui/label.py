@@ -26,7 +26,7 @@ def _chat_path_beside(request: Request) -> str:
 
 
 def gets_the_label(policy: Policy) -> bool:
-    """Not if the relay would pass its thoughts on unread, or drop them all."""
+    """Whether a model gets the label. It does not if the relay would pass its thoughts on unread, or drop them all."""
     return policy[LABEL] and not policy[UNTOUCHED] and policy[TURNS] != "none"
 
 

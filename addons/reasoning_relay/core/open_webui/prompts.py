@@ -29,7 +29,10 @@ def take_off_templates(text: str, may_cite_results: bool = False) -> tuple[str, 
 
 
 def _take_off_sources(text: str, may_cite_results: bool) -> tuple[str, list[str]]:
-    """The template for retrieved documents and citations is instructions, then the sources, then the question."""
+    """Parts a question from its sources.
+
+    The template for retrieved documents and citations is instructions, then the sources, then the question.
+    """
     instructions, _, rest = text.partition("<context>")
     if not rest:
         return text, []
@@ -53,7 +56,10 @@ def with_templates_of(question: str, other: str) -> str:
 
 
 def opens_turn(message: Message, before: Message | None) -> bool:
-    """A user message with images straight after a tool result only hands over the tool's images."""
+    """Whether a message is a new question.
+
+    A user message with images straight after a tool result only hands over the tool's images.
+    """
     return message.role == "user" and not (before and before.role == "tool" and message.attachments)
 
 

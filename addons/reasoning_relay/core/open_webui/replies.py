@@ -18,7 +18,7 @@ _PYTHON_LITERAL = 100_000  # characters; the parser's memory grows fast
 
 
 def without_markup(answer: str, tags: inline.Pairs) -> str:
-    """Reasoning between tags goes too."""
+    """An answer without the markup that Open WebUI adds, and without any reasoning between tags."""
     if not answer:
         return ""
     answer = inline.split(answer, (*tags, _FOLDED_THOUGHT))[0]
@@ -32,18 +32,24 @@ def without_code_output(spaceless: bytes) -> bytes:
 
 
 def without_spaces(text: str) -> bytes:
-    """It trims texts, joins them with line breaks, and drops NUL."""
+    """A text without its spaces. Open WebUI trims texts, joins them with line breaks, and drops NUL."""
     return text.strip().encode("utf-8", "surrogatepass").translate(None, b" \t\r\n\0")
 
 
 def with_confused_calls(calls: Sequence[Call]) -> Sequence[Call] | None:
-    """On 0.9.5, calls that share an id all get the last one's arguments. None if no two do."""
+    """The calls as Open WebUI 0.9.5 sends them back, which gives all that share an id the last one's arguments.
+
+    None if no two do.
+    """
     last = {call.id: call for call in calls}
     return [last[call.id] for call in calls] if len(last) < len(calls) else None
 
 
 def will_be_fused(step: Sequence[Call], next_step: Sequence[Call]) -> bool:
-    """Before 0.10 it makes one message of steps that share a call id, with the last one's calls and all results."""
+    """Whether Open WebUI before 0.10 makes one message of two steps.
+
+    It does if they share a call id, and keeps the last one's calls and all results.
+    """
     return not {call.id for call in step}.isdisjoint(call.id for call in next_step)
 
 

@@ -68,7 +68,7 @@ def _brought_on(item: Object, follows_a_reply: bool) -> Brought:
 
 
 def with_neighbours_joined(brought: Sequence[Brought]) -> list[Brought]:
-    """For an API in which replies that follow each other are one message."""
+    """Joins what neighbouring replies have brought, for an API in which they are one message."""
     joined: list[Brought] = []
     for one in brought:
         first = joined.pop() if one.follows_a_reply else NOTHING
@@ -84,7 +84,10 @@ def _says_something(item: Object) -> bool:
 
 
 def _is_only_a_thought(item: Json) -> bool:
-    """It was stopped while reasoning. Without the label, Open WebUI leaves such a message out."""
+    """Whether a message has nothing but a thought.
+
+    It was stopped while reasoning. Without the label, Open WebUI leaves such a message out.
+    """
     has_one = isinstance(item, dict) and LABELS_FIELD in item and item.get("role") == "assistant"
     return has_one and not _says_something(item)
 
@@ -97,7 +100,10 @@ def stopped_thought(items: list[Json]) -> str:
 
 
 def without_lone_thoughts(body: Object, may_continue: bool) -> Object:
-    """A last one stays if the request says that it is to be continued."""
+    """The body without the messages that are only a thought.
+
+    A last one stays if the request says that it is to be continued.
+    """
     items = body["messages"]
     end = len(items) - bool(items and may_continue and body.get(CONTINUE_FLAGS[0]))
     if not any(map(_is_only_a_thought, items[:end])):
@@ -106,7 +112,7 @@ def without_lone_thoughts(body: Object, may_continue: bool) -> Object:
 
 
 def without_what_the_label_caused(body: Object) -> Object:
-    """The same object if that is nothing."""
+    """The body as Open WebUI would send it without the label. It is the same object if that makes no difference."""
     if not isinstance(body.get("messages"), list):
         return body
     if not body.keys().isdisjoint(CONTINUE_FLAGS):
@@ -123,7 +129,7 @@ def _without(holder: Object, names: Sequence[str]) -> Object:
 
 
 def without_tickets(body: Object, history_key: str) -> Object:
-    """The same object if it has none."""
+    """The body without its tickets. It is the same object if it has none."""
     if not any(map(_tickets_on, [item for item in objects(body.get(history_key)) if DETAILS in item])):
         return body
     kept = []
@@ -138,7 +144,7 @@ def without_tickets(body: Object, history_key: str) -> Object:
 
 
 def is_ticket(entry: Json) -> bool:
-    """Either mark will do, so that a damaged ticket is removed too."""
+    """Whether an entry of the details is a ticket. Either mark will do, so that a damaged ticket is removed too."""
     format, data = (string(mapping(entry).get(name)) for name in ("format", "data"))
     return format.startswith("reasoning-relay") or data.startswith(TICKET_PREFIX)
 

@@ -68,7 +68,10 @@ def filters_by_range(version: Version | None) -> bool:
 def web_fetch(
     version: Version | None, proxy: Address | None, direct: Iterable[str], now: Mapping[str, str]
 ) -> WebFetch:
-    """`proxy` is its address as Open WebUI sees it, if known. `direct` is NO_PROXY, and `now` the environment."""
+    """Works out how Open WebUI can still fetch web pages behind the proxy.
+
+    `proxy` is its address as Open WebUI sees it, if known. `direct` is NO_PROXY, and `now` the environment.
+    """
     ours, mark, own = now.get(_LIST, "").rpartition(f"!{_PRIVATE_NAMES[-1]}")  # an earlier run's list ends so
     own_entries = own.replace(",", " ").split()
     if now.get(_GUARD_OFF, "").lower() == "true" and not mark:

@@ -34,7 +34,7 @@ class Case:
 
 
 def cases_of(plan: Plan, history: History, recall: Recall) -> list[Case]:
-    """One for each assistant message of the plan."""
+    """A case for each assistant message of the plan."""
     cases = []
     known = zip(history.steps, history.ages, recall.matches, statuses_of(history, recall, plan.policy), strict=True)
     for number, (step, age, match, status) in enumerate(known):

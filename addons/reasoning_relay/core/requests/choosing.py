@@ -86,7 +86,7 @@ class Chooser:
             return _Offer("missed" if is_lost else "skipped", why, TURNS.name, is_lost)
         if case.age > self._oldest_affordable:
             return _Offer("skipped", reasons.OVER_BUDGET, BUDGET.name)
-        if case.number < self._plan.lesson.given_up:
+        if case.number < self._plan.lesson.replies_without_room:
             return _Offer("skipped", reasons.NO_ROOM, _LEARNED)
         return None
 
@@ -112,7 +112,10 @@ class Chooser:
     # What the client has sent of its own accord.
 
     def _clients_offer(self, case: Case, limit: _Offer | None) -> _Offer:
-        """Less what the provider would refuse. If it has lost anything so, the offer says why."""
+        """What the client has sent, less what the provider would refuse.
+
+        If it has lost anything so, the offer says why.
+        """
         sent = case.sent and current_reasoning_of(case, self._shows_deletions)
         if sent and limit and limit.key in self._policy.users_keys and self._history.is_open_webui:
             sent = without_details(sent)  # only a user's own limit covers what Open WebUI sends anyway
@@ -257,7 +260,10 @@ class Chooser:
 
 
 def _unsent(replies: Sequence[Opened]) -> _Offer:
-    """It is a loss, unless the host could not have taken it back anyway."""
+    """The offer for a thought that Open WebUI did not send.
+
+    That is a loss, unless the host could not have taken it back anyway.
+    """
     is_of_no_use = any(reply.contents.why_empty for reply in replies) and _without_reasoning(replies)
     return is_of_no_use or _Offer("missed", reasons.NOT_SENT, lost=True)
 

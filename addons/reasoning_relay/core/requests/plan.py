@@ -52,7 +52,7 @@ class Plan:
 
 
 def parse(request: Request) -> tuple[Dialect, Document] | None:
-    """None if this is no chat request. Raises Unreadable for one that must pass untouched."""
+    """Parses a request's body. None if this is no chat request. Raises Unreadable for one that must pass untouched."""
     if not (dialect := dialect_for(request.path)):
         return None
     if request.headers.get("user-agent") == PROBE_AGENT:  # a relay that is its proxy must not change what it measures

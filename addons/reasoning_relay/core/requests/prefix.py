@@ -24,7 +24,7 @@ class Prefix:
 
     @staticmethod
     def of(dialect: Dialect, body: Object, policy: Policy, end: int | None = None) -> "Prefix":
-        """Of a request as it stands, up to the item at `end`."""
+        """The prefix of a request as it stands, up to the item at `end`."""
         prefix = Prefix(dialect, body, policy)
         for message in dialect.read(body, policy):
             if message.thoughts and (end is None or message.end <= end):
@@ -39,7 +39,7 @@ class Prefix:
         self._done += len(items)
 
     def add_reply(self, message: Message, sent: Thoughts) -> None:
-        """`sent` is the reasoning that it goes with."""
+        """Takes in an assistant message, with the reasoning that it is sent with."""
         self.advance_to(message.start)
         items, self._done = self._items[message.start : message.end], message.end
         self._add(self._dialect.write(items, message, {}, self._policy) if message.thoughts else items)
@@ -51,17 +51,23 @@ class Prefix:
             self._hash.update(bytes_to_hash(_significant(item)))
 
     def mark(self) -> str:
-        """To store with the reply that comes next."""
+        """A digest of the prefix so far, to store with the reply that comes next."""
         return f"{self._hash.hexdigest()[:24]} {self._last_signature[-_ENDING:]}"
 
     def fits(self, mark: str) -> bool:
-        """A reply with no mark is tried. If it is refused, that heals."""
+        """Whether a reply with this mark was made after the same prefix.
+
+        A reply with no mark is tried. If it is refused, that heals.
+        """
         ours = self.mark()
         return not mark or mark == ours or (not self._last_signature and mark.startswith(ours))
 
 
 def _significant(item: Json) -> Json:
-    """Clients move their cache marks forward at each step, and spell a text as a block to hold one."""
+    """The part of a value that a signature is bound to.
+
+    Clients move their cache marks forward at each step, and spell a text as a block to hold one.
+    """
     if isinstance(item, dict):
         kept = dict(sorted(item.items()))
         kept.pop("cache_control", None)

@@ -105,7 +105,7 @@ def _as_a_json_object(arguments: str) -> str:
 
 
 def _as_the_users_words(content: Json) -> list[Object]:
-    """For a result that answers no call. Both APIs spell such a message alike."""
+    """Makes a user's message of a result that answers no call. Both APIs spell such a message alike."""
     if isinstance(content, list) and content:
         return [{"role": "user", "content": STRAY_RESULT}, {"role": "user", "content": content}]
     return [{"role": "user", "content": f"{STRAY_RESULT}\n{content if isinstance(content, str) else dumps(content)}"}]
@@ -125,20 +125,23 @@ def with_whole_steps(
     notes = ["left out an empty assistant message"] * bool(empty)
     notes += ["marked a call without a result as failed"] * bool(unanswered)
     if notes:
-        items = list(items)
-        for at, message in reversed(list(enumerate(messages))):  # from the end, so that positions hold
-            if at in unanswered:
-                items = dialect.with_failed_results(items, message, unanswered[at], NO_RESULT)
-            elif message.role == "assistant" and message.start in empty:
-                del items[message.start : message.end]
-        body = body | {dialect.history_key: items}
-    if (
-        policy[REPAIR_HISTORY].get("order")
-        and dialect.repairs_calls
-        and (ordered := _in_strict_order(dialect, items)) != items
-    ):
-        return body | {dialect.history_key: ordered}, [*notes, "put a reply between a tool's result and the user"]
-    return body, notes
+        items = _completed(dialect, items, messages, empty, unanswered)
+    needs_order = policy[REPAIR_HISTORY].get("order") and dialect.repairs_calls
+    if needs_order and (ordered := _in_strict_order(dialect, items)) != items:
+        items, notes = ordered, [*notes, "put a reply between a tool's result and the user"]
+    return (body | {dialect.history_key: items} if notes else body), notes
+
+
+def _completed(
+    dialect: Dialect, items: list[Json], messages: list[Message], empty: set[int], unanswered: dict[int, list[Call]]
+) -> list[Json]:
+    items = list(items)
+    for at, message in reversed(list(enumerate(messages))):  # from the end, so that positions hold
+        if at in unanswered:
+            items = dialect.with_failed_results(items, message, unanswered[at], NO_RESULT)
+        elif message.role == "assistant" and message.start in empty:
+            del items[message.start : message.end]
+    return items
 
 
 def _is_empty(message: Message, items: list[Json]) -> bool:
@@ -160,7 +163,7 @@ def _unanswered(messages: Sequence[Message]) -> dict[int, list[Call]]:
 
 
 def _in_strict_order(dialect: Dialect, items: list[Json]) -> list[Json]:
-    """For a host at which only the model may speak after a tool."""
+    """Puts a short reply between a tool's result and a user's message, for a host that demands one."""
     ordered: list[Json] = []
     for item in items:
         if ordered and dialect.answers_a_call(ordered[-1]) and mapping(item).get("role") == "user":

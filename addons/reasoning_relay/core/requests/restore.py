@@ -8,7 +8,7 @@ from ..matching.recall import Recall
 from ..model import Json, Object, Thoughts
 from ..reasons import NO_ROOM, REFUSED
 from ..report import Verdict
-from ..rules.policy import PREFIX_BOUND, SET, SET_IF_THINKING, UNTOUCHED
+from ..rules.policy import PREFIX_BOUND, UNTOUCHED
 from .cases import Case, cases_of
 from .choosing import Chooser
 from .plan import Plan
@@ -34,10 +34,26 @@ class Restored:
 
 
 def restore(plan: Plan, history: History, recall: Recall) -> Restored:
-    dialect, body, policy = plan.provider_dialect, plan.body, plan.policy
-    items, cases = dialect.items(body) or [], cases_of(plan, history, recall)
+    policy, cases = plan.policy, cases_of(plan, history, recall)
+    prefix = Prefix(plan.provider_dialect, plan.body, policy) if policy[PREFIX_BOUND] else None
+    with_reasoning, verdicts, carried = _write_reasoning(plan, history, cases, prefix)
+    body, adjustments = _adjusted(plan, with_reasoning, verdicts)
+    if prefix and body is not with_reasoning:
+        prefix = Prefix.of(plan.provider_dialect, body, policy)
+    last_replies = recall.matches[-1].replies if recall.matches else ()
+    last_memo = last_replies[-1].contents.memo if last_replies else None
+    body, memo = plan.bridge.finish(body, policy, last_memo, plan.request.time) if plan.bridge else (body, None)
+    notes = [*plan.notes, *plan.mends, *_losses(verdicts), *adjustments, *_if_untouched(plan, body)]
+    return Restored(body, cases, verdicts, carried, notes, memo, prefix.mark() if prefix else "")
+
+
+def _write_reasoning(
+    plan: Plan, history: History, cases: list[Case], prefix: Prefix | None
+) -> tuple[Object, list[Verdict], list[tuple[int, Thoughts]]]:
+    """The body with each message's reasoning, and what `Restored` tells of each message."""
+    dialect, policy = plan.provider_dialect, plan.policy
     chooser = (AsSent if policy[UNTOUCHED] else Chooser)(plan, history, cases)
-    prefix = Prefix(dialect, body, policy) if policy[PREFIX_BOUND] else None
+    items = dialect.items(plan.body) or []
     written, is_changed = list(items), False
     verdicts, carried = [], []
     for case in cases:
@@ -55,26 +71,25 @@ def restore(plan: Plan, history: History, recall: Recall) -> Restored:
         carried.append((message.start + shift, thoughts))
     if prefix:
         prefix.advance_to(None)
-    if is_changed:
-        body = body | {dialect.history_key: written}
+    return (plan.body | {dialect.history_key: written} if is_changed else plan.body), verdicts, carried
+
+
+def _adjusted(plan: Plan, body: Object, verdicts: list[Verdict]) -> tuple[Object, list[str]]:
+    """The body with the changes to it as a whole, and notes on them. It is the same object if there are none."""
+    dialect, policy = plan.provider_dialect, plan.policy
     body = with_rule_fields(body, policy)
     body, _ = without_thinking_if_it_clashes(dialect, body, policy)  # again, as a rule may have set an effort
     body, switched_off = without_thinking_if_lost(dialect, body, verdicts, policy)
     body, adjustments = dialect.adjust(body, policy)
     body, left_out = without_members_of_items(dialect, body, policy)
-    adjustments += left_out
-    last_replies = recall.matches[-1].replies if recall.matches else ()
-    last_memo = last_replies[-1].contents.memo if last_replies else None
-    body, memo = plan.bridge.finish(body, policy, last_memo, plan.request.time) if plan.bridge else (body, None)
-    notes = [*plan.notes, *plan.mends, *_losses(verdicts), *switched_off, *adjustments]
-    if policy[UNTOUCHED]:
-        notes.append(
-            AS_SENT
-            + (", but for your own rules" if body is not plan.body and policy.users_keys - {UNTOUCHED.name} else "")
-        )
-    if prefix and any((switched_off, adjustments, policy[SET], policy[SET_IF_THINKING])):  # it has changed since
-        prefix = Prefix.of(dialect, body, policy)
-    return Restored(body, cases, verdicts, carried, notes, memo, prefix.mark() if prefix else "")
+    return body, [*switched_off, *adjustments, *left_out]
+
+
+def _if_untouched(plan: Plan, body: Object) -> list[str]:
+    if not plan.policy[UNTOUCHED]:
+        return []
+    has_users_changes = body is not plan.body and plan.policy.users_keys - {UNTOUCHED.name}
+    return [f"{AS_SENT}, but for your own rules" if has_users_changes else AS_SENT]
 
 
 def _losses(verdicts: list[Verdict]) -> list[str]:

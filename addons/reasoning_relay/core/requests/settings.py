@@ -69,20 +69,15 @@ def without_members_of_items(dialect: Dialect, body: Object, policy: Policy) -> 
 def without_thinking_if_lost(
     dialect: Dialect, body: Object, verdicts: Sequence[Verdict], policy: Policy
 ) -> tuple[Object, list[str]]:
-    """After restoring. A host that thinks may demand reasoning which cannot be had, and no filler will do."""
+    """Switches thinking off if the host demands reasoning that is lost, and no filler will do.
+
+    It comes after restoring.
+    """
     when = policy[THINKING_OFF_ON_MISS]
     if not when or not (when == "any" or dialect.needs_an_opening_thought(body)):
         return body, []
     turn = _running_turn(dialect.read(body, policy))
-    if turn and not turn[0].thoughts:
-        why = "the block that opened the turn is lost"
-    elif turn and when == "unsigned" and not is_signed(turn[0].thoughts):
-        why = "the thought that opened the turn has no signature"
-    elif when == "any" and any(verdict.action in ("missed", "filled") for verdict in verdicts):
-        why = "reasoning that the host demands is lost"
-    else:
-        return body, []
-    if (off := _off(dialect, body, policy)) == body:
+    if not (why := _what_is_lost(turn, verdicts, when)) or (off := _off(dialect, body, policy)) == body:
         return body, []
     items = list(dialect.items(body) or ())
     for message in reversed([message for message in turn if message.thoughts]):
@@ -90,8 +85,19 @@ def without_thinking_if_lost(
     return off | {dialect.history_key: items}, [f"thinking is off for this step, as {why}"]
 
 
+def _what_is_lost(turn: list[Message], verdicts: Sequence[Verdict], when: bool | str) -> str:
+    """`when` is the value of `thinking_off_on_miss`."""
+    if turn and not turn[0].thoughts:
+        return "the block that opened the turn is lost"
+    if turn and when == "unsigned" and not is_signed(turn[0].thoughts):
+        return "the thought that opened the turn has no signature"
+    if when == "any" and any(verdict.action in ("missed", "filled") for verdict in verdicts):
+        return "reasoning that the host demands is lost"
+    return ""
+
+
 def _running_turn(messages: Sequence[Message]) -> list[Message]:
-    """Its assistant messages. Text beside tool results opens no turn."""
+    """The assistant messages of the running turn. Text beside tool results opens no turn."""
     turn: list[Message] = []
     for before, message in zip([None, *messages], messages, strict=False):
         if message.role == "user" and not (before and before.role == "tool"):
@@ -117,7 +123,7 @@ def with_rule_fields(body: Object, policy: Policy) -> Object:
 
 
 def _with_defaults(body: Object, fields: Mapping[str, Json]) -> Object:
-    """A null cancels the paths below it that come before it."""
+    """Adds the fields that the body lacks. A null cancels the paths below it that come before it."""
     wanted: Object = {}
     for path, value in fields.items():
         wanted = {
@@ -153,7 +159,10 @@ def effort_in(body: Object) -> str:
 
 
 def nearest(asked: str, taken: Sequence[str]) -> str:
-    """Off only if there is nothing else. Of two that are as near, the one towards `high`."""
+    """The level nearest to the one asked for.
+
+    It is off only if there is nothing else, and of two that are as near it is the one towards `high`.
+    """
 
     def distance(level: str) -> tuple[bool, int, int]:
         at = LEVELS.index(level)
@@ -169,16 +178,21 @@ def with_effort_fitted(dialect: Dialect, body: Object, policy: Policy) -> tuple[
         return with_member(body, ["think"], None), ["left out think, as this model does not think"]
     if taken is None or not (asked := effort_in(body)) or asked in taken or (taken and asked.lower() not in LEVELS):
         return body, []
-    level = nearest(asked.lower(), taken) if taken else None
+    if not taken:
+        return _with_effort(dialect, body, None), ["left out the effort, as this model takes none"]
+    level = nearest(asked.lower(), taken)
+    return _with_effort(dialect, body, level), [f"sent effort {level} for {asked}, the nearest that this model takes"]
+
+
+def _with_effort(dialect: Dialect, body: Object, level: str | None) -> Object:
+    """The body with this level wherever it has named one, and with no switch that turns thinking off."""
     paths = [path for path in _LEVEL_PATHS if string(_at(body, path))]
     paths = paths or ["reasoning.effort" if isinstance(body.get("reasoning"), dict) else dialect.effort_path]
     for switch in _off_switches_in(body):
         body = with_member(body, ["thinking"] if switch == "thinking.type" else switch.split("."), None)
     for path in paths:
         body = with_member(body, path.split("."), level)
-    if not level:
-        return body, ["left out the effort, as this model takes none"]
-    return body, [f"sent effort {level} for {asked}, the nearest that this model takes"]
+    return body
 
 
 def _off_switches_in(body: Object) -> list[str]:

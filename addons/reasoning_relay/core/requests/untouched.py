@@ -35,7 +35,7 @@ class AsSent:
         return thoughts, Verdict(message.start, action, AS_SENT, rule, 0, is_lost, thoughts == message.thoughts)
 
     def _not_held_back(self, case: Case) -> Thoughts:
-        """A retry must not hold a thought that the first try has kept from the provider."""
+        """The message's reasoning, less what the first try has kept from the provider. No retry may hold that."""
         outdated = case.sent.keys() - current_reasoning_of(case, self._shows_deletions).keys()
         stays_behind = case.status in (Status.FOREIGN, Status.UNKNOWN)
         return without_forms(case.message.thoughts, outdated | ({case.brought.form} if stays_behind else set()))

@@ -59,7 +59,10 @@ class Delivery:
         self._held: bytes | None = b"" if self.may_be_replaced else None  # until the first bytes have gone out
 
     def feed(self, chunk: bytes) -> bytes:
-        """A reply is stored before the bytes that end it are returned, as the client may act on those at once."""
+        """Takes a chunk, and returns the bytes to deliver.
+
+        A reply is stored before the bytes that end it are returned, as the client may act on those at once.
+        """
         delivered, replies = self._reader.feed(chunk)
         if replies:
             self._remember(replies, are_whole=True)
@@ -142,7 +145,7 @@ class Delivery:
         return self._in_its_place(answer), outcome
 
     def _answer_to(self, refusal: Response) -> Response:
-        """The same object if the client is to get the error as it came."""
+        """What the client gets for a refusal. It is the same object if the error is to pass as it came."""
         translated = chat_error_body(refusal.body) if self._exchange.plan.bridge else None
         return self._healer.refused(refusal, Response(refusal.status, _JSON, translated) if translated else refusal)
 

@@ -5,8 +5,9 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
-from ..dialects.base import Dialect, Event, Rewriter
+from ..dialects.base import Dialect, Rewriter
 from ..model import Headers, Json, Object, Reply, Response
 from ..outcome import Outcome
 from ..rules.policy import Policy
@@ -15,6 +16,7 @@ from ..wire import limits
 from ..wire.framers import Framer, framer_for
 from ..wire.inflate import inflater, is_encoded
 from ..wire.limits import Unreadable
+from .rewriting import Rewriting
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,15 @@ class Reading:
     expects_stream: bool = True
     rewriters: Sequence[Rewriter] = ()  # each takes the events that the one before it gives
     translated_to: Dialect | None = None  # the client's dialect, if the response is bridged
+
+
+class _State(Enum):
+    """A reader only ever moves down this list."""
+
+    OPENING = auto()  # nothing has come but the events that open every response
+    READING = auto()
+    PASSING_UNREAD = auto()  # it has met a fault, and hands on the rest as it comes
+    CUT_OFF = auto()  # it has met a fault after which the rest would mean nothing to the client
 
 
 class _Tally:
@@ -71,7 +82,7 @@ class ResponseReader:
         self._tally = _Tally(keep)
         self._replies: Sequence[Reply] | None = None  # as last assembled, if no frame has come since
         self.opening_error: Json = None  # one that came inside a 200, before the model had said anything
-        self.has_begun = False  # more has come than the events that open every response
+        self._state = _State.OPENING
         self._has_had_an_event = False
         self._inflate: Callable[[bytes], bytes] = bytes
         coding = headers.get("content-encoding", "")
@@ -81,16 +92,25 @@ class ResponseReader:
             self._give_up(error)
         is_compressed = reading.expects_stream and is_encoded(coding)
         is_wanted = any(not (is_compressed and rewriter.is_a_precaution) for rewriter in reading.rewriters)
-        self.rewrites = is_wanted and self._outcome.is_a_success and not self._outcome.fault
-        self._rewriting = _Rewriting(reading.rewriters if self.rewrites else (), reading.translated_to)
+        self.rewrites = is_wanted and self._outcome.is_a_success and self._is_reading
+        self._rewriting = Rewriting(reading.rewriters if self.rewrites else (), reading.translated_to)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether more has come than the events that open every response."""
+        return self._state is not _State.OPENING
+
+    @property
+    def _is_reading(self) -> bool:
+        return self._state is _State.READING or self._state is _State.OPENING
 
     def feed(self, chunk: bytes) -> tuple[bytes, Sequence[Reply]]:
         """The bytes to deliver, and the replies if those bytes tell the client that they are whole."""
-        if self._outcome.fault:
-            if not self.rewrites:
-                return chunk, ()
-            if self._is_translating:  # the client's stream has already ended, in an error
+        if self._state is not _State.READING:
+            if self._state is _State.CUT_OFF:
                 return b"", ()
+            if self._state is _State.PASSING_UNREAD and not self.rewrites:
+                return chunk, ()
         try:
             plain = self._inflate(chunk)
         except Unreadable as error:
@@ -100,14 +120,14 @@ class ResponseReader:
             self._tally.unread.append(plain)
         else:
             self._catch_up()  # which may meet a fault too
-            plain, replies = (plain, ()) if self._outcome.fault else self._read(plain)
+            plain, replies = self._read(plain) if self._is_reading else (plain, ())
         return (plain if self.rewrites else chunk), replies
 
     def _after_bad_compression(self, chunk: bytes, error: Unreadable) -> bytes:
-        self._inflate = lambda _: b""  # a client that was promised plain bytes can get no more
         held_back = self._give_up(error)
         if not self.rewrites:
             return chunk
+        self._state = _State.CUT_OFF  # a client that was promised plain bytes can get no more
         return held_back if self._rewriting.at_work else b""
 
     def so_far(self) -> Outcome:
@@ -119,7 +139,7 @@ class ResponseReader:
         """The last bytes to deliver, and how the response ended."""
         self._catch_up()
         outcome = self._outcome
-        delivered, replies = (b"", ()) if outcome.fault else self._read(b"", is_last=True)
+        delivered, replies = self._read(b"", is_last=True) if self._is_reading else (b"", ())
         self._note(replies)  # first, as a body that turns out to be no reply is still worth showing
         if clean and self._framer and not (self._framer.is_a_stream or self._framer.done):
             self._give_up(Unreadable("the response is neither a JSON object nor a stream"))
@@ -137,14 +157,17 @@ class ResponseReader:
         outcome.error = assembler.error
 
     def _can_wait(self, data: bytes) -> bool:
-        """Most tokens need no answer from the relay. They are delivered at once, and read later, many at a time."""
+        """Whether these bytes can be read later.
+
+        Most tokens need no answer from the relay. They are delivered at once, and read later, many at a time.
+        """
         for rewriter in self._rewriting.at_work:
             if rewriter.may_change(data):
                 return False
         if (
             len(self._tally.unread) >= self._tally.most_unread
             or len(data) > _SMALL
-            or self._outcome.fault
+            or self._state is not _State.READING
             or not self._assembler.started
         ):
             return False
@@ -170,28 +193,34 @@ class ResponseReader:
     def _read(self, data: bytes, is_last: bool = False) -> tuple[bytes, Sequence[Reply]]:
         if self._outcome.is_a_success and not self._framer:
             self._framer = framer_for(data, self._reading.dialect.framer, self._reading.expects_stream)
-        framer, frames = self._framer, []
-        self.has_begun |= bool(data) and not framer  # blanks keep a connection alive
-        was_over = bool(framer and framer.done)
+        frames: list[bytes] = [] if self._framer else [data]
         try:
-            frames = framer.split(data) if framer else [data]
-            self._tally.receive(data)
-            if framer and is_last:
-                frames += filter(None, [framer.rest()])
-            delivered, ends = self._read_frames(framer, frames, is_last) if framer else (data, False)
-            is_over = bool(framer and framer.done) and not was_over
-            replies = self._assembled() if is_last or (ends and self._is_a_real_end(is_over)) else ()
+            if self._framer:
+                was_over = self._framer.done
+                frames = self._framer.split(data)
+                self._tally.receive(data)
+                frames += filter(None, [self._framer.rest()] if is_last else [])
+                rewritten, ends = self._read_frames(self._framer, frames, is_last)
+                is_whole = ends and self._is_a_real_end(is_over=self._framer.done and not was_over)
+            else:  # the body of an error, or blanks that keep a connection alive
+                self._tally.receive(data)
+                self._state = _State.READING if data else self._state
+                rewritten, is_whole = data, False
+            replies = self._assembled() if is_last or is_whole else ()
         except Exception as error:
             held_back = self._give_up(error, b"".join(frames))
             return held_back if self._rewriting.at_work else data, ()
-        if not self._rewriting.at_work:
-            delivered = data
-        elif framer:
-            self._rewriting.dismiss_the_done()
-            delivered += b"" if self._rewriting.at_work else framer.pending
+        return self._to_deliver(data, rewritten), replies
+
+    def _to_deliver(self, data: bytes, rewritten: bytes) -> bytes:
+        """What the rewriters have made of the data. Once the last has finished, half a frame need wait no longer."""
+        delivered = rewritten if self._rewriting.at_work else data
+        if self._rewriting.at_work and self._framer:
+            self._rewriting.drop_finished_rewriters()
+            delivered += b"" if self._rewriting.at_work else self._framer.pending
         if self.rewrites:
             self._tally.deliver(delivered)
-        return delivered, replies
+        return delivered
 
     def _assembled(self) -> Sequence[Reply]:
         if self._replies is None:
@@ -199,7 +228,10 @@ class ResponseReader:
         return self._replies
 
     def _is_a_real_end(self, is_over: bool) -> bool:
-        """Some servers give a finish reason with every token. To store the reply each time would stall all streams."""
+        """Whether an end of the replies is worth storing them for.
+
+        Some servers give a finish reason with every token. To store the reply each time would stall all streams.
+        """
         self._tally.ends += 1
         return not self._assembler.error and (self._tally.ends <= _MOST_ENDS or is_over)
 
@@ -212,19 +244,24 @@ class ResponseReader:
             event = framer.event(frame)
             if event is not None and assembler.add(event):
                 ends = True
-            self.has_begun = self.has_begun or not self._only_opens(frame, event)
+            if self._state is _State.OPENING and not self._only_opens(frame, event):
+                self._state = _State.READING
             if self._rewriting.at_work:
                 delivered.append(self._rewriting.rewrite(framer, frame, event))
         if framer.done:
             ends = assembler.ended = True
-        if assembler.error and not self._outcome.error:
-            self._outcome.error = assembler.error
-            self.opening_error = assembler.error if all(reply.is_empty for reply in assembler.replies()) else None
-        if self._outcome.first_token is None and assembler.started:
-            self._outcome.first_token = time.time() - self._asked_at
+        self._note_first_error_and_token()
         if is_last and framer.is_a_stream:
             delivered.append(self._rewriting.last_words(framer))
         return b"".join(delivered), ends
+
+    def _note_first_error_and_token(self) -> None:
+        assembler, outcome = self._assembler, self._outcome
+        if assembler.error and not outcome.error:
+            outcome.error = assembler.error
+            self.opening_error = assembler.error if all(reply.is_empty for reply in assembler.replies()) else None
+        if outcome.first_token is None and assembler.started:
+            outcome.first_token = time.time() - self._asked_at
 
     def _only_opens(self, frame: bytes, event: Object | None) -> bool:
         if event is None:
@@ -234,17 +271,14 @@ class ResponseReader:
         is_the_role = is_first and "choices" in event and not (self._assembler.started or self._assembler.ended)
         return is_the_role or event.get("type") in self._reading.dialect.opening_events
 
-    @property
-    def _is_translating(self) -> bool:
-        return bool(self._reading.translated_to and self._framer and self._framer.is_a_stream)
-
     def _give_up(self, error: Exception, unsent: bytes = b"") -> bytes:
         """Stops reading, and returns the bytes that were held back. A translated stream ends, in an error."""
         if not self._outcome.fault:
             self._outcome.fault = describe(error)
             log.warning("a response passes unread: %s", self._outcome.fault)
-        self._tally, self.has_begun = _Tally(keep=False), True
-        if self._framer and self._is_translating:
+        self._tally, self._state = _Tally(keep=False), _State.PASSING_UNREAD
+        if self._framer and self._framer.is_a_stream and self._reading.translated_to:
+            self._state = _State.CUT_OFF
             return self._rewriting.last_words(self._framer)
         return unsent + (self._framer.rest() if self._framer else b"")
 
@@ -254,47 +288,3 @@ def read_body(reading: Reading, body: bytes) -> Outcome:
     reader = ResponseReader(reading, 200, {}, keep=False)
     reader.feed(body)
     return reader.close(clean=False)[1]
-
-
-class _Rewriting:
-    """Makes the client's frames of the provider's. `Reading` describes its arguments."""
-
-    def __init__(self, rewriters: Sequence[Rewriter], translated_to: Dialect | None) -> None:
-        self._all = rewriters
-        self.at_work = list(rewriters)  # once there are none, not even half a frame waits
-        self._client_framer = translated_to.framer() if translated_to else None
-
-    def dismiss_the_done(self) -> None:
-        self.at_work = [rewriter for rewriter in self.at_work if not rewriter.is_done]
-
-    def rewrite(self, framer: Framer, frame: bytes, event: Object | None) -> bytes:
-        """`event` is what the frame holds, if anything."""
-        is_translated = self._client_framer and framer.is_a_stream
-        if event is None:
-            if is_translated:
-                return b""
-            return self.last_words(framer) + frame if framer.done else frame
-        events: list[Event] = [event]
-        for rewriter in self.at_work:
-            events = _apply(rewriter, events, is_whole=not framer.is_a_stream)
-        if is_translated:
-            return self._framed(events, framer)
-        unchanged = len(events) == 1 and events[0] is event
-        return frame if unchanged else framer.replace(frame, [new for new in events if isinstance(new, dict)])
-
-    def last_words(self, framer: Framer) -> bytes:
-        return self._framed([event for rewriter in self._all for event in rewriter.end()], framer)
-
-    def _framed(self, events: Sequence[Event], providers: Framer) -> bytes:
-        framer = self._client_framer or providers
-        return b"".join([event if isinstance(event, bytes) else framer.frame(event) for event in events])
-
-
-def _apply(rewriter: Rewriter, events: list[Event], is_whole: bool) -> list[Event]:
-    rewritten: list[Event] = []
-    for event in events:
-        if isinstance(event, bytes):
-            rewritten.append(event)
-        else:
-            rewritten += [rewriter.whole(event)] if is_whole else rewriter.event(event)
-    return rewritten

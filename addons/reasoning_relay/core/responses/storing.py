@@ -26,7 +26,10 @@ def can_come_back(exchange: Exchange) -> bool:
 
 
 def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets: Sequence[str] = ()) -> Record | None:
-    """None for a reply that was cut off while the model was still reasoning. Only old recordings have `tickets`."""
+    """The record to store for a reply.
+
+    None if it was cut off while the model was still reasoning. Only old recordings have `tickets`.
+    """
     history, recall = exchange.history, exchange.recall
     text, shown = _with_whole_characters(reply.text), _with_whole_characters(reply.shown)
     stopped = _stopped_thought(exchange)
@@ -53,7 +56,7 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
         memo=exchange.restored.memo,
     )
     fused = step.at(history.fused_place(step.place, len(history.messages))) if is_fusable else None
-    record, _ = file_reply(id, history, step, contents, recall.prior[-1], fused)
+    record, _ = file_reply(id, history, step, contents, recall.earlier_reasoning_digests[-1], fused)
     return replace(
         record,
         addresses=(*record.addresses, *signature_addresses(reply.thoughts)),
@@ -65,7 +68,7 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
 
 
 def _with_whole_characters(text: str) -> str:
-    """An emoji can come in two halves, in two events."""
+    """Joins the halves of any emoji that has come in two events."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
@@ -75,7 +78,7 @@ def _stopped_thought(exchange: Exchange) -> str:
 
 
 def _reasoning_of_the_last_message(exchange: Exchange) -> Thoughts:
-    """What it is to go back with once the client has joined it to the new reply."""
+    """The reasoning that the last message is to go back with, once the client has joined it to the new reply."""
     restored = exchange.restored
     if not restored.cases or restored.cases[-1].number != len(exchange.history.steps) - 1:
         return {}  # a lesson has left it out

@@ -27,7 +27,7 @@ _WEIGHTS = re.compile(rf"{_PARAMETERS}|gguf|safetensors|\bi?q\d_|distil")  # or 
 
 @lru_cache(1024)
 def family_of(model: str) -> str:
-    """One of FAMILIES. Empty for any other model."""
+    """The family of a model, by its name: one of FAMILIES, or empty for any other model."""
     name = model[:300].lower()
     family = next((family for family, pattern in _PATTERNS.items() if pattern.match(name)), "")
     is_a_makers_fine_tune = name.rpartition("/")[2].startswith("ft:")  # its owner has named the rest

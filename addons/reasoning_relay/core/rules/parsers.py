@@ -92,7 +92,7 @@ def flag_or(*words: str) -> Callable[[Node], bool | str]:
 
 
 def switches(read_name: Callable[[Node], str]) -> Callable[[Node], dict[str, bool]]:
-    """A list turns its names on. A mapping can turn them off as well."""
+    """Reads a set of switches. A list turns its names on. A mapping can turn them off as well."""
 
     def read(node: Node) -> dict[str, bool]:
         if isinstance(node, MappingNode):
@@ -145,7 +145,10 @@ def tag_pairs(node: Node) -> tuple[tuple[str, str], ...]:
 
 
 def request_fields(node: Node, prefix: str = "") -> Object:
-    """Nested mappings become dotted paths, so that both spellings leave the client's own members alone."""
+    """Reads request fields.
+
+    Nested mappings become dotted paths, so that both spellings leave the client's own members alone.
+    """
     found: Object = {}
     for key, value in pairs(node, "`set`"):
         path = prefix + key.value

@@ -242,7 +242,7 @@ class Target:
 
     @property
     def server(self) -> str:
-        """As a rule or `check` takes it."""
+        """The host and any port, as a rule or `check` takes them."""
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
@@ -334,15 +334,7 @@ class RuleBook:
 
     def _layer(self, target: Target, lesson: Object | None = None) -> Policy:
         own = [rule for rule in self.user.rules if rule.matches(target)]
-        learned = dict(lesson or {})
-        theirs = _add_up(own).settings if learned else {}
-        if "strip" in learned:  # it would undo a user's `field` from the side
-            learned["strip"] = tuple(form for form in learned["strip"] if form != theirs.get("field"))
-        if flags := learned.pop("set", None):  # and this their `set_if_thinking`
-            flags = {path: value for path, value in flags.items() if path not in theirs.get("set_if_thinking", ())}
-            learned |= {"set": flags} if flags else {}
-        if any(_THINKING_FIELD.match(path) for key in ("set", "set_if_thinking") for path in theirs.get(key, ())):
-            learned = {name: value for name, value in learned.items() if not name.startswith("thinking_off")}
+        learned = _giving_way(dict(lesson), _add_up(own).settings) if lesson else {}
         shipped = [rule for rule in self.shipped.rules if rule.matches(target)]
         policy = _add_up([*shipped, Rule("learned", learned), *own])
         if policy[UNTOUCHED]:
@@ -379,6 +371,18 @@ class RuleBook:
         name, with_port = _host_names(host.lower(), port)
         spellings = {with_port, f"{name}:*"}
         return any(not spellings.isdisjoint(rule.hosts) for rule in self.user.rules)
+
+
+def _giving_way(learned: Object, users: Mapping[str, Json]) -> Object:
+    """A lesson's keys, less whatever would undo one of the user's own by way of another key."""
+    if "strip" in learned:
+        learned["strip"] = tuple(form for form in learned["strip"] if form != users.get("field"))
+    if flags := learned.pop("set", None):
+        flags = {path: value for path, value in flags.items() if path not in users.get("set_if_thinking", ())}
+        learned |= {"set": flags} if flags else {}
+    if any(_THINKING_FIELD.match(path) for key in ("set", "set_if_thinking") for path in users.get(key, ())):
+        return {name: value for name, value in learned.items() if not name.startswith("thinking_off")}
+    return learned
 
 
 def _add_up(rules: Iterable[Rule]) -> Policy:

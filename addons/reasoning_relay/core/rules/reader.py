@@ -129,7 +129,7 @@ def _error_pattern(node: Node) -> ErrorPattern:
 
 
 def _settings(fields: dict[str, Node]) -> Object:
-    """`null` takes a key back to its default."""
+    """Reads a rule's keys. `null` takes a key back to its default."""
     for key, node in fields.items():
         if parsers.is_null(node) and not node.value:
             raise Invalid(node, f"`{key}` has no value; to go back to its default, write null")
@@ -215,7 +215,7 @@ def _hosts(glob: str, node: Node) -> list[str]:
 
 
 def _models(glob: str, node: Node) -> list[str]:
-    """Brackets may be a part of the name, as in `model[1m]`."""
+    """The globs for a model. Brackets may be a part of the name, as in `model[1m]`."""
     return [glob, glob.replace("[", "[[]")] if "[" in glob else [glob]
 
 

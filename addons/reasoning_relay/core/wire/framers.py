@@ -69,7 +69,10 @@ class WholeBody(Framer):
 
 
 class ServerSentEvents(Framer):
-    """A frame is a line. An event counts as soon as its JSON is whole, since clients do not wait for the blank line."""
+    """Splits a stream of server-sent events.
+
+    A frame is a line. An event counts as soon as its JSON is whole, since clients do not wait for the blank line.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -132,7 +135,10 @@ class ServerSentEvents(Framer):
         return b"data: " + to_bytes(event) + b"\n\n"
 
     def replace(self, frame: bytes, events: Sequence[Object]) -> bytes:
-        """Keeps the line's own start and ending, since the blank line that ends the event is still to come."""
+        """Puts other events in a frame's place.
+
+        Keeps the line's own start and ending, since the blank line that ends the event is still to come.
+        """
         start = frame.find(b"{")
         if self._has_long_events and _parse(frame[start:]) is None:
             return frame  # the last line of several, the rest of which have gone
@@ -153,7 +159,10 @@ class JsonLines(ServerSentEvents):
 
 
 def framer_for(start: bytes, stream_framer: type[Framer], expects_stream: bool) -> Framer | None:
-    """Goes by the first byte, as content types are unreliable. None while only blanks have come."""
+    """The framer for a response.
+
+    It goes by the first byte, as content types are unreliable, and is None while only blanks have come.
+    """
     first = start.lstrip(b" \t\r\n" + _BOM)[:1]
     if not first:
         return None

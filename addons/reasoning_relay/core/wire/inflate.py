@@ -21,7 +21,7 @@ type _Step = Callable[[bytes, int], bytes]  # data, and the most output to give
 
 
 def _members(new: Callable[[], "zlib._Decompress | zstd.ZstdDecompressor"]) -> _Step:
-    """A server may compress each event as a member, or frame, of its own."""
+    """Decompresses one member after another. A server may compress each event as a member, or frame, of its own."""
     decoder = new()
 
     def step(data: bytes, most: int) -> bytes:
@@ -38,7 +38,10 @@ def _members(new: Callable[[], "zlib._Decompress | zstd.ZstdDecompressor"]) -> _
 
 
 def _deflate() -> _Step:
-    """Some servers leave out zlib's header. Its first byte ends in an 8, as that of a raw stream does not."""
+    """Decompresses `deflate`.
+
+    Some servers leave out zlib's header. Its first byte ends in an 8, as that of a raw stream does not.
+    """
     chosen: _Step | None = None
 
     def step(data: bytes, most: int) -> bytes:

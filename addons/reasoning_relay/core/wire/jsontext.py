@@ -33,7 +33,7 @@ def to_bytes(value: Json) -> bytes:
 
 
 def loads(data: bytes) -> Json:
-    """Raises ValueError for what is not JSON, and Unreadable for what is nested too deeply."""
+    """Parses JSON. Raises ValueError for what is not JSON, and Unreadable for what is nested too deeply."""
     text = data.decode().strip("\ufeff \t\r\n")
     try:
         value, end = (_scan_with_pauses if len(data) > _LARGE else _scan)(text, 0)
@@ -49,7 +49,7 @@ def loads(data: bytes) -> Json:
 
 
 def parse_at_any_depth(data: bytes) -> Object:
-    """Empty if it is no JSON object, or too deep even for Python."""
+    """Parses a JSON object, whatever its depth. Empty if it is no object, or too deep even for Python."""
     try:
         return mapping(json.loads(data))
     except (ValueError, RecursionError):
@@ -90,7 +90,7 @@ def transformed(value: Json, change: Callable[[Json], Json]) -> Json:
 
 
 def jwt_claims(token: str) -> Object:
-    """Not verified. Empty if it is no JWT."""
+    """The claims of a JWT, which are not verified. Empty if it is no JWT."""
     try:
         return mapping(loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
     except (ValueError, IndexError):
@@ -166,12 +166,15 @@ def json_pieces(value: Json, encoder: json.JSONEncoder, is_large: bool = True) -
 
 
 def bytes_to_hash(value: Json) -> bytes:
-    """Five times as fast as JSON. Later versions of the format depend on which objects are shared."""
+    """A value as bytes to hash, five times as fast as JSON.
+
+    Later versions of marshal's format depend on which objects are shared.
+    """
     return marshal.dumps(value, 2)
 
 
 def hash_value(update: Callable[[bytes], None], value: Json) -> None:
-    """Each value comes with its kind and its length, so no two give the same bytes."""
+    """Feeds a JSON value to a hash. Each value comes with its kind and its length, so no two give the same bytes."""
     if isinstance(value, str):
         update(b"s%d:" % len(value))
         for start in range(0, len(value), _PIECE):

@@ -32,7 +32,7 @@ _OAUTH_TOKEN, _OAUTH_BETA = "sk-ant-oat", "oauth-2025-04-20"
 
 
 def translate_request(body: Object, policy: Policy) -> tuple[Object, list[str]]:
-    """A field that it leaves out is named in a note."""
+    """Translates the body. A field that it leaves out is named in a note."""
     notes = Notes(["bridged to Messages"])
     chat = read_fields(body, (*_TRANSLATED, *_THE_SAME, *_SAMPLING), (), notes)
     system, messages = translate_messages(chat, notes)
@@ -48,7 +48,10 @@ def translate_request(body: Object, policy: Policy) -> tuple[Object, list[str]]:
 
 
 def _options(chat: Object, notes: Notes) -> Object:
-    """What Messages cannot take is left out, as Anthropic's own Chat Completions endpoint ignores it."""
+    """The request's options for Messages.
+
+    Those that it cannot take are left out, as Anthropic's own Chat Completions endpoint ignores them.
+    """
     stops = chat["stop"] if isinstance(chat.get("stop"), list) else [chat["stop"]] if chat.get("stop") else []
     sequences, tier = [stop for stop in stops if string(stop).strip()], _TIERS.get(string(chat.get("service_tier")))
     shape = mapping(chat.get("response_format"))
@@ -99,14 +102,19 @@ def _tool(function: Object, tool: Object) -> Object:
     return found | ({"cache_control": tool["cache_control"]} if tool.get("cache_control") else {})
 
 
+def _budget_in(thinking: Object) -> int | None:
+    """Reads a client's own `thinking`. Raises Untranslatable if Messages would refuse that."""
+    _choose("thinking.type", thinking.get("type"), dict.fromkeys(("enabled", "adaptive", "between_tools")))
+    budget: int | None = thinking.get("budget_tokens")
+    if budget is not None and (type(budget) is not int or budget < MIN_BUDGET):
+        raise Untranslatable("thinking.budget_tokens", f"must be a whole number of at least {MIN_BUDGET}")
+    return budget
+
+
 def _set_thinking(body: Object, chat: Object, policy: Policy, notes: list[str]) -> None:
     """Turns a budget into an effort, or the reverse, as the model requires."""
     given, effort = mapping(chat.get("thinking")), string(chat.get("reasoning_effort")).lower()
-    if chat.get("thinking"):
-        _choose("thinking.type", given.get("type"), dict.fromkeys(("enabled", "adaptive", "between_tools")))
-    budget = given.get("budget_tokens")
-    if budget is not None and (type(budget) is not int or budget < MIN_BUDGET):
-        raise Untranslatable("thinking.budget_tokens", f"must be a whole number of at least {MIN_BUDGET}")
+    budget = _budget_in(given) if chat.get("thinking") else None
     if effort == "none" and not given:
         body["thinking"] = {"type": "disabled"}
         return
@@ -165,7 +173,7 @@ class MessagesBridge(Bridge):
     translator = staticmethod(ResponseTranslator)
 
     def applies(self, body: Object, policy: Policy) -> bool:
-        """Not to a request without thinking, unless only Messages can switch that off."""
+        """Whether the request thinks, or wants thinking off where only Messages can switch that off."""
         if thinking := body.get("thinking"):
             return mapping(thinking).get("type") != "disabled"
         return policy[THINKS_BY_DEFAULT] or string(body.get("reasoning_effort")).lower() not in ("", "none")

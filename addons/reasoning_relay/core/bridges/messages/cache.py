@@ -31,7 +31,10 @@ class Streak(NamedTuple):
 
     @property
     def may_go_on(self) -> bool:
-        """Not if it has just begun and the last ended so early, as when each turn has one tool step."""
+        """Whether the streak is likely to last.
+
+        It is not if it has just begun and the last one ended as early, as when each turn has one tool step.
+        """
         return self.length > 1 or (self.length == 1 and self.last_length not in (0, 1))
 
 
@@ -60,7 +63,10 @@ def mark_cache(body: Object, last_memo: Json, now: float) -> tuple[Object, Json]
 
 
 def _with_marks_that_pay(body: Object, unchanged: list[int], growing: Streak) -> Object:
-    """`unchanged` has the lengths of those of the last request's prefixes that this one has too, the shortest first."""
+    """Marks the prefixes that the next request is likely to have too.
+
+    `unchanged` has the lengths of those of the last request's prefixes that this one has too, the shortest first.
+    """
     preamble = unchanged[:_PREAMBLE]
     if not growing.may_go_on:
         return _marked(body, preamble if growing.length else unchanged)
@@ -76,7 +82,7 @@ def _parts(body: Object) -> list[list[Object]]:
 
 
 def _start_of_the_turn(parts: list[list[Object]]) -> int:
-    """Before the question, which Open WebUI rewrites for documents and citations."""
+    """The length of the prefix before the question, since Open WebUI rewrites that for documents and citations."""
     for length in reversed(range(_PREAMBLE, len(parts))):
         if not any(block.get("type") in ("tool_use", "tool_result") for block in parts[length]):
             return length
@@ -97,7 +103,7 @@ def _digests(body: Object, lengths: set[int]) -> dict[int, str]:
 
 
 def _marked(body: Object, lengths: list[int]) -> Object:
-    """With a mark on the last block of each prefix."""
+    """The body, with a cache mark on the last block of each prefix."""
     body = body | {"messages": list(body["messages"])}
     for length in lengths:
         if length > _PREAMBLE:

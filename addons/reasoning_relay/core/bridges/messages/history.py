@@ -43,7 +43,7 @@ def translate_messages(chat: Object, notes: Notes) -> tuple[list[Object], list[O
 
 
 def _is_blank(text: str) -> bool:
-    """Such a block is refused."""
+    """Whether a block is an empty text, which Messages refuses."""
     return not text or text.isspace()
 
 
@@ -63,7 +63,9 @@ def _assistant(message: Object, texts: list[Object], calls: "_Calls", param: str
 
 
 class _Calls:
-    """Ids must be unique and plain, inputs objects, and a call's one result in the very next message.
+    """Fits calls and results to Messages.
+
+    Ids must be unique and plain, inputs must be objects, and a call's one result must be in the very next message.
 
     Open WebUI leaves histories that break these rules. Unless mended, such a chat would be refused for good.
     """

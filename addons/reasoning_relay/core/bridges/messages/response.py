@@ -103,7 +103,10 @@ class ResponseTranslator(Rewriter):
         return [self._chat.chunk({"content": "\n\n" * self._has_text + explanation})]
 
     def _counts(self) -> Object:
-        """`input_tokens` leaves out what the cache gave or took; `prompt_tokens` counts it."""
+        """Translates the counts of tokens.
+
+        `input_tokens` leaves out what the cache gave or took; `prompt_tokens` counts it.
+        """
         kinds = "input", "cache_read_input", "cache_creation_input", "output"
         fresh, cached, written, output = (integer(self._usage.get(f"{kind}_tokens")) for kind in kinds)
         thought = integer(mapping(self._usage.get("output_tokens_details")).get("thinking_tokens"))

@@ -89,10 +89,7 @@ class ChatCompletions(Dialect):
         field = self.field(policy)
         if not field or policy[SUMMARY_ONLY] or (field in sent and not sent[field].is_blank):
             return None
-        # A host that reads a text field reads no other form. One that reads tags or parts may take them as they came.
-        forms = [form for form in sent if field in TEXT_FIELDS or form in TEXT_FIELDS or form in policy[STRIP]]
-        texts = [sent[form] for form in forms if sent[form].text.strip() or form in TEXT_FIELDS]
-        best = min(texts, key=lambda text: (text.is_blank, text.form != field, text.form == Tags.name), default=None)
+        best = _text_to_move(sent, field, policy)
         if not best or best.form == field or not (moved := FORMS[field].from_text(best.text, policy)):
             return None
         is_kept = not FORMS[best.form].is_plain_text  # it may be signed
@@ -176,7 +173,7 @@ class ChatCompletions(Dialect):
         return item | name | {"tool_call_id": call.id, "content": item.get("content") or ""}
 
     def thinking_off(self, body: Object) -> Object:
-        """Hosts differ, so use the switch that the client has used."""
+        """The fields that switch thinking off. Hosts differ, so these follow the switch that the client has used."""
         if "enable_thinking" in body:
             return {"enable_thinking": False}
         if isinstance(body.get("reasoning"), dict):
@@ -203,7 +200,10 @@ def _written(call: Call, old: Object) -> Object:
 
 
 def _forms_that_may_be_in(items: list[Object], policy: Policy) -> list[ChatForm]:
-    """To look for each form on each message would be most of the work."""
+    """The forms whose members occur in these messages.
+
+    To look for each form on each message would be most of the work.
+    """
     calls = objects([call for item in items if isinstance(item.get("tool_calls"), list) for call in item["tool_calls"]])
     names = set[str]().union(*items, *calls)
     return [form for form in FORMS.values() if not names.isdisjoint(form.members(policy))]
@@ -230,6 +230,14 @@ def _read_thoughts(item: Object, forms: list[ChatForm], policy: Policy) -> Thoug
         elif form.is_a_member and form.name in item and form.name in policy[STRIP]:  # a strict host refuses a null too
             found[form.name] = form.thought(item[form.name] or "")
     return found
+
+
+def _text_to_move(sent: Thoughts, field: str, policy: Policy) -> Thought | None:
+    """The client's best text among the forms that this host would not read."""
+    # A host that reads a text field reads no other form. One that reads tags or parts may take them as they came.
+    forms = [form for form in sent if field in TEXT_FIELDS or form in TEXT_FIELDS or form in policy[STRIP]]
+    texts = [sent[form] for form in forms if sent[form].text.strip() or form in TEXT_FIELDS]
+    return min(texts, key=lambda text: (text.is_blank, text.form != field, text.form == Tags.name), default=None)
 
 
 def _text_of_details(stored: Thoughts, field: str | None) -> dict[str, Thought]:

@@ -91,7 +91,10 @@ class Choice:
             call.setdefault(member, []).append(piece[member])
 
     def _is_another_call(self, part: Call, call: Object, slot: int) -> bool:
-        """A piece with a name may also repeat or continue the name of the call at its index."""
+        """Whether a piece opens a new call.
+
+        A piece with a name may also repeat or continue the name of the call at its index.
+        """
         has_another_id = part.id and call["id"] and part.id != call["id"]
         return bool(not self._is_streamed or has_another_id or (slot < 0 and not part.id))
 
@@ -113,7 +116,7 @@ class Choice:
         return "".join(map(string, self._pieces.get("refusal", ())))
 
     def _lacks_its_opening_tag(self, text: str, policy: Policy) -> bool:
-        """As the repair `think_tags` judges it."""
+        """Whether the answer closes a think tag that it never opened, as the repair `think_tags` judges it."""
         has_a_text_field = any(any(self._pieces.get(field, ())) for field in TEXT_FIELDS)
         may_be_repaired = self._is_whole and not has_a_text_field and policy[REPAIR].get("think_tags")
         return bool(may_be_repaired) and has_a_lone_closing_tag(text)
@@ -131,7 +134,10 @@ class Choice:
         return texts[form], SUMMARY if any(map(_is_a_summary, received.values())) else form
 
     def _nested_pieces(self) -> dict[str, list[Json]]:
-        """Gateways repeat members under `provider_specific_fields`, and at times only that copy is signed."""
+        """The pieces of a member that a gateway has nested.
+
+        Gateways repeat members under `provider_specific_fields`, and at times only that copy is signed.
+        """
         nested: dict[str, list[Json]] = defaultdict(list)
         for piece in objects(self._pieces.get("provider_specific_fields")):
             for member, value in piece.items():
@@ -146,7 +152,10 @@ def _fingerprint_of(event: Object) -> str:
 
 
 def _shown_of_blocks(blocks: list[Object], is_streamed: bool, policy: Policy) -> str:
-    """Open WebUI finds its own pairs of tags in a stream. Any other block is a thought only if a repair moves it."""
+    """The text of those tagged blocks that Open WebUI shows as a thought.
+
+    Open WebUI finds its own pairs of tags in a stream. Any other block is a thought only if a repair moves it.
+    """
     is_moved = policy[REPAIR].get("own_tags" if is_streamed else "think_tags")
     closings = {closing for _, closing in REASONING_TAGS} if is_streamed else set()
     return "".join(
@@ -157,7 +166,7 @@ def _shown_of_blocks(blocks: list[Object], is_streamed: bool, policy: Policy) ->
 
 
 def _is_a_summary(thought: Thought) -> bool:
-    """Details or items that have a summary stand for reasoning that is not shown."""
+    """Whether what is shown is only a summary, as it is beside details or items that have one."""
     has_entries = thought.form in (Details.name, ReasoningItems.name)
     return has_entries and any(entry.get("summary") for entry in objects(thought.original))
 
@@ -172,7 +181,7 @@ def _richness(thought: Thought) -> tuple[int, bool, bool]:
 
 
 def _without_repeats(received: dict[str, Thought], policy: Policy) -> Thoughts:
-    """Hosts send the same text in several forms. Keeps the richest, and of that what a provider would take back."""
+    """Keeps the richest of several forms that hold the same text, and of that what a provider would take back."""
     inline, carried = received.pop(Tags.name, None), received.pop(Carried.name, None)
     fields = [thought for thought in received.values() if FORMS[thought.form].is_plain_text]
     structured = {form: thought for form, thought in received.items() if not FORMS[form].is_plain_text}
@@ -186,7 +195,10 @@ def _without_repeats(received: dict[str, Thought], policy: Policy) -> Thoughts:
 
 
 def _text_field_beside(structured: Thoughts, kept: Thoughts, field: Thought) -> dict[str, Thought]:
-    """The field if it has the only text. If it repeats details that go back whole and unsigned, only its name."""
+    """What to keep of a text field that came beside other forms.
+
+    That is all of it if it has the only text, and only its name if it repeats details that go back whole and unsigned.
+    """
     if not text_of(structured).strip():
         return by_form(field)
     details = kept.get(Details.name)

@@ -28,19 +28,22 @@ type _Repair = Callable[[Object, int], bool]  # changes a delta or message of a 
 
 
 def choices_of(event: Object, key: str) -> list[Object]:
-    """Ollama's events have one message in place of choices. It is given under `key` like the others."""
+    """An event's choices.
+
+    Ollama's events have one message in place of choices. It is given under `key` like the others.
+    """
     if "choices" in event:
         return objects(event["choices"])
     return [{key: event.get("message"), "finish_reason": event.get("done")}]
 
 
 def finish_of(choice: Object) -> Json:
-    """KoboldCpp has sent the text "null" with every token."""
+    """A choice's finish reason, if it has a real one. KoboldCpp has sent the text "null" with every token."""
     return None if (finish := choice.get("finish_reason")) == "null" else finish
 
 
 class Repairs(Rewriter):
-    """Those that need only the event in hand."""
+    """The repairs that need only the event in hand."""
 
     def __init__(self, policy: Policy, text_field: str) -> None:
         self._pairs, self._field = inline.tag_pairs(policy), text_field
@@ -72,7 +75,7 @@ class Repairs(Rewriter):
         return changed
 
     def _call_index(self, delta: Object, choice: int) -> bool:
-        """Open WebUI ignores a streamed call that has no index."""
+        """Gives each streamed call an index, as Open WebUI ignores one that has none."""
         pieces = [piece for piece in objects(delta.get("tool_calls")) if piece.get("index") is None]
         for piece in pieces:
             ids, id = self._calls.setdefault(choice, []), string(piece.get("id"))
@@ -82,7 +85,7 @@ class Repairs(Rewriter):
         return bool(pieces)
 
     def _list_content(self, delta: Object, choice: int) -> bool:
-        """Open WebUI shows a list as its Python repr."""
+        """Makes a text of a `content` that is a list, which Open WebUI would show as Python code."""
         if not isinstance(delta.get("content"), list):
             if self.is_a_precaution and not self._has_seen_a_list and any(map(delta.get, TEXT_FIELDS)):
                 self.is_done = True  # this host reasons in a field
@@ -99,7 +102,10 @@ class Repairs(Rewriter):
         return True
 
     def _open_stream(self, delta: Object, choice: int) -> bool:
-        """Supplying the tag lets the client do the splitting, so no token waits for the closing one."""
+        """Supplies the opening think tag.
+
+        The client can then do the splitting, and no token waits for the closing one.
+        """
         text = string(delta.get("content"))
         if any(delta.get(field) for field in TEXT_FIELDS):
             self._opened.add(choice)
@@ -119,7 +125,7 @@ class Repairs(Rewriter):
         return opened != text
 
     def _think_tags(self, message: Object, choice: int) -> bool:
-        """Open WebUI looks for tags only in a stream."""
+        """Moves a tagged thought of a whole body to its field, as Open WebUI looks for tags only in a stream."""
         text, given = string(message.get("content")), "".join(string(message.get(field)) for field in TEXT_FIELDS)
         if not given and inline.has_a_lone_closing_tag(text):
             text = inline.imply_opening(text, self._pairs)

@@ -214,7 +214,7 @@ def _without_lone_ids(body: Object, policy: Policy) -> tuple[Object, list[str]]:
 
 
 def _without_ids(items: list[Object]) -> list[Object]:
-    """An id would ask for the reasoning item that came with it."""
+    """The items without their ids, as an id would ask for the reasoning item that came with it."""
     return [with_member(item, ["id"], None) if is_own(item) else item for item in items]
 
 

@@ -15,7 +15,7 @@ _FROM_THE_CLIENT = ("", "item_reference", "mcp_approval_response", "compaction_t
 
 
 class OutputItems(Form):
-    """The value is a layout of the reply's items."""
+    """The reasoning items of a reply. The value is a layout of all its items."""
 
     name = "output_items"
 
@@ -71,7 +71,7 @@ def _is_run_by_the_provider(item: Object) -> bool:
 
 
 def is_own(item: Object) -> bool:
-    """A message or a call, which is whole without its id. A hosted tool's item is not."""
+    """Whether the item is a message or a call, which is whole without its id. A hosted tool's item is not."""
     return item.get("type") in CALLS or is_message(item)
 
 
@@ -137,7 +137,10 @@ def phases_only(entries: list[Object]) -> list[Object]:
 
 
 def with_item_ids(items: list[Object], entries: Json) -> list[Object]:
-    """What the client has sent stays. If it has joined messages, the last one's entry stands for them."""
+    """The items, with the ids and phases that the client has dropped.
+
+    If it has joined messages, the last one's entry stands for them.
+    """
     entries = objects(entries)
     found: dict[int, Object] = {}  # each item's entry, by its position
     if of_messages := [entry for entry in entries if "length" in entry]:
@@ -151,7 +154,10 @@ def with_item_ids(items: list[Object], entries: Json) -> list[Object]:
 
 
 def _in_their_order(items: list[Object], entries: list[Object]) -> list[Object]:
-    """Chat Completions has a reply's text before its calls, wherever it stood."""
+    """Puts the items back in the order in which they came.
+
+    Chat Completions has a reply's text before its calls, wherever it stood.
+    """
     order = {entry["id"]: at for at, entry in enumerate(entries) if string(entry.get("id"))}
     is_known = all(string(item.get("id")) in order for item in items)
     return sorted(items, key=lambda item: order[item["id"]]) if is_known else items
@@ -181,5 +187,5 @@ def _split_again(items: list[Object], lengths: list[int]) -> list[Object]:
 
 
 def _length(text: str) -> int:
-    """Without spaces, as clients respace."""
+    """The length of a text without its spaces, as clients change those."""
     return len("".join(text.split()))

@@ -54,13 +54,19 @@ def named(values: Sequence[Json]) -> Object:
 
 
 def named_from_format_2(fields: Object) -> Object:
-    """Release 0.2.0 wrote a record of format 1 so, still unsealed, if the database lost it under a running chat."""
+    """Reads a record of format 1 that is spelt as in format 2.
+
+    Release 0.2.0 wrote a record of format 1 so, still unsealed, if the database lost it under a running chat.
+    """
     context, asked, origin = fields["format1"]
     return {"parent": "", "depth": 0, "prefix": "", **fields, "context": context, "asked": asked, "origin": origin}
 
 
 def sealed(old: Object, reasoning: bytes) -> Record:
-    """`asked` describes its question, and `origin` the same before any tool's citations were put around it."""
+    """Seals a record of format 1.
+
+    `asked` describes its question, and `origin` the same before any tool's citations were put around it.
+    """
     _, asked, first_line, last_line, has_sources = old["asked"]
     questions = list(dict.fromkeys([asked, old["origin"][1]]))
     secrets = [f"{old['context']} {question}" for question in questions]
@@ -115,7 +121,7 @@ class Trace:
         self._has_moments = False
 
     def keys_of(self, steps: Mapping[int, Step]) -> Iterator[tuple[Step, Keys]]:
-        """`steps` are the wanted ones, by their positions among the messages."""
+        """The keys of these steps, which are given by their positions among the messages."""
         for at, message in enumerate(self._messages):
             let_other_threads_run(at)
             if at in steps:
@@ -185,7 +191,7 @@ def _digest_of(message: Message) -> bytes:
 
 
 def _digest_with(message: Message, text: str) -> bytes:
-    """`text` stands for the message's own."""
+    """The running digest with one more message, in which `text` stands for the message's own."""
     running = hashlib.sha256(as_bytes(text))
     if message.attachments or message.thoughts:
         running.update(b"\xff" + json.dumps([message.attachments, originals(message.thoughts)]).encode())

@@ -80,7 +80,9 @@ def _secret(*inputs: str) -> str:
 
 
 def _has_a_call_lock(old: Object) -> bool:
-    """It shows only in the counts: a call id has one lock and one address, and a version of the answer has several.
+    """Whether a call id can open the record.
+
+    It shows only in the counts: a call id has one lock and one address, and a version of the answer has several.
 
     False if a record with no call id could have these counts.
     """
@@ -101,7 +103,7 @@ def _has_a_call_lock(old: Object) -> bool:
 
 
 def open_strong_lock(record: Record, secrets: Iterable[str]) -> OldReply | None:
-    """With a ticket, or the secret of a call."""
+    """Opens a record with a ticket, or with the secret of a call."""
     return _open_any(record, kept_of(record).locks, secrets)
 
 
@@ -114,7 +116,7 @@ def open_weak_lock(record: Record, input_secrets: Iterable[str], answer_secret: 
 
 
 def answer_secret(scope: str, shape: str, asked: str) -> str:
-    """It opens a weak lock."""
+    """The secret that an answer and its inputs give. It opens a weak lock."""
     return f"text {scope} {shape} {take_off_templates(plain(asked))[0]}"
 
 
@@ -147,7 +149,7 @@ class Trace:
         self._moved_documents = {(), self._documents(newest, False), self._documents(newest, True)}
 
     def keys_of(self, steps: Mapping[int, Step]) -> Iterator[tuple[Step, Keys]]:
-        """`steps` are the wanted ones, by their positions among the messages."""
+        """The keys of these steps, which are given by their positions among the messages."""
         for at, message in enumerate(self._messages):
             let_other_threads_run(at)
             if at in steps:
@@ -218,7 +220,7 @@ def _digest_of(message: Message) -> bytes:
 
 
 def _digest_with(message: Message, text: str) -> bytes:
-    """`text` stands for the message's own."""
+    """The running digest with one more message, in which `text` stands for the message's own."""
     running = hashlib.sha256(as_bytes(text))
     if message.attachments or message.thoughts:
         running.update(b"\xff")

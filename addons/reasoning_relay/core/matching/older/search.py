@@ -43,7 +43,10 @@ class _Sought:
 
 
 class OlderSearch:
-    """Look up `first_addresses` and then `further_addresses`. After that, `match` is the matcher's fallback."""
+    """Finds replies in the records of older formats.
+
+    Look up `first_addresses` and then `further_addresses`. After that, `match` is the matcher's fallback.
+    """
 
     def __init__(self, search: Search, steps: Sequence[Step]) -> None:
         self._search, self._history, self._steps = search, search.history, steps
@@ -57,14 +60,14 @@ class OlderSearch:
         self.copies: list[Record] = []  # of those that were proven, under today's keys
 
     def first_addresses(self) -> list[str]:
-        """Those that take no digest of the prompt. If they find nothing, that work is spared."""
+        """The addresses that take no digest of the prompt. If they find nothing, that work is spared."""
         for step in self._steps:
             let_other_threads_run(step.place.depth)
             self._sought[step.place.depth] = _Sought(step, {self._scope_1, self._scope_2})
         return [address for sought in self._sought.values() for address in sought.addresses]
 
     def further_addresses(self) -> list[str]:
-        """Among many look-alikes, a message's own record is found by its inputs."""
+        """The addresses that are made from a message's inputs. These find its record among many look-alikes."""
         self._sought = {depth: sought for depth, sought in self._sought.items() if self._found_at(sought.addresses)}
         addresses: list[str] = []
         for step, keys in self._keys_in_both_formats() if self._sought else ():
@@ -77,17 +80,17 @@ class OlderSearch:
                 addresses += kept_of(record).joined
         return addresses
 
-    def match(self, step: Step, prior: str, earlier: Sequence[Match]) -> Match | None:
+    def match(self, step: Step, earlier_reasoning_digest: str, earlier: Sequence[Match]) -> Match | None:
         sought = self._sought.get(step.place.depth)
         if not (sought and self._search.is_complete):
             return None
         self._note_proven(earlier)
         if replies := self._by_tickets(sought):
-            return self._copied(TICKET, step, replies, [], prior)
+            return self._copied(TICKET, step, replies, [], earlier_reasoning_digest)
         if (replies := self._by_call_ids(sought)) and self._is_beside_its_thought_if_needed(step, replies):
-            return self._unless_deleted(CALL_ID, step, replies, [], prior)
+            return self._unless_deleted(CALL_ID, step, replies, [], earlier_reasoning_digest)
         if twins := self._by_inputs(sought):
-            return self._unless_deleted(SAME_INPUTS, step, twins[-1:], twins[:-1], prior)
+            return self._unless_deleted(SAME_INPUTS, step, twins[-1:], twins[:-1], earlier_reasoning_digest)
         return None
 
     def _keys_in_both_formats(self) -> Iterator[tuple[Step, Keys]]:
@@ -129,12 +132,15 @@ class OlderSearch:
     # The three proofs.
 
     def _by_tickets(self, sought: _Sought) -> list[OldReply]:
-        """Several if the client has made one message of them."""
+        """The replies that the message's tickets open. There are several if the client has made one message of them."""
         records, tickets = self._found_at(sought.ticket_addresses), sought.step.brought.tickets
         return [reply for record in records if (reply := format2.open_strong_lock(record, tickets))]
 
     def _by_call_ids(self, sought: _Sought) -> list[OldReply]:
-        """Several, likewise. An id may be a hash of the call, so no other reply may have it."""
+        """The replies that the message's call ids open.
+
+        An id may be a hash of the call, so no other reply may have it.
+        """
         found = self._search.found
         has_an_old_rival = any(len(self._found_at(addresses)) > 1 for addresses in sought.call_addresses)
         has_an_unreadable_rival = any(found.get(address) == [] for address in chain(*sought.call_addresses))
@@ -149,7 +155,7 @@ class OlderSearch:
         return not self._search.needs_its_thought(step) or (bool(brought) and brought == shown)
 
     def _open_by_call_id(self, sought: _Sought, record: Record) -> OldReply | None:
-        """Once its turn is over, an id is proof only with the question."""
+        """Opens a record by a call id. Once its turn is over, an id is proof only with the question."""
         kept = kept_of(record)
         has_its_question = any(question in kept.questions for keys in sought.keys for question in keys.questions)
         if not (has_its_question or self._history.is_in_the_running_turn(sought.step)):
@@ -160,23 +166,20 @@ class OlderSearch:
         return format1.open_with(record, secrets) if sought.looks_like(record) else None  # its secret may lack the call
 
     def _by_inputs(self, sought: _Sought) -> list[OldReply]:
-        """The best is last."""
+        """The replies that were made from the same inputs as the message. The best is last."""
         step, replies, doubtful = sought.step, [], set()
         exact = [secret for keys in sought.keys for secret in keys.input_secrets]
         clockless = [secret for keys in sought.keys for secret in keys.clockless_secrets]
         for record in filter(sought.looks_like, self._found_at(sought.addresses)):
             with_its_clock = self._open_by_inputs(sought, record, exact)
             reply = with_its_clock or self._open_by_inputs(sought, record, clockless)
-            if reply and self._holds_its_prior_reasoning(step, record):
+            if reply and self._holds_its_earlier_reasoning(step, record):
                 replies.append(reply)
                 if self._shows_other_inputs(reply, ignores_clocks=not with_its_clock):
                     doubtful.add(record.id)
         if thought := without_spaces(step.brought.text):
             replies = [reply for reply in replies if without_spaces(reply.shown) == thought] or replies
-        # Twins of format 1 may differ in inputs that it did not record, and nothing tells whose is whose.
-        oldest = [reply for reply in replies if reply.kept.format == 1]
-        if len({dumps(reply.contents) for reply in oldest}) > 1:
-            doubtful.update(reply.record.id for reply in oldest)
+        doubtful.update(_ids_of_doubtful_twins(replies))
         replies = [reply for reply in replies if reply.record.id not in doubtful]
         return sorted(replies, key=lambda reply: (self._is_from_this_model(reply.record), reply.record.created))
 
@@ -187,8 +190,8 @@ class OlderSearch:
         asked = self._history.messages[start - 1].text if start else ""
         return format2.open_weak_lock(record, secrets, format2.answer_secret(self._scope_2, sought.shape, asked))
 
-    def _holds_its_prior_reasoning(self, step: Step, record: Record) -> bool:
-        """The reasoning in its prompt was one of its inputs."""
+    def _holds_its_earlier_reasoning(self, step: Step, record: Record) -> bool:
+        """Whether the request holds the reasoning that was in the reply's prompt, and so among its inputs."""
         kept = kept_of(record)
         if kept.format == 1 and self._search.as_fused(step):  # it names only the step that the client has dropped
             return True
@@ -215,7 +218,7 @@ class OlderSearch:
     # What was proven.
 
     def _unless_deleted(
-        self, proof: str, step: Step, replies: list[OldReply], twins: list[OldReply], prior: str
+        self, proof: str, step: Step, replies: list[OldReply], twins: list[OldReply], earlier_reasoning_digest: str
     ) -> Match:
         last = replies[-1]
         has_lost_its_ticket = last.kept.has_ticket and not step.brought.tickets
@@ -223,7 +226,7 @@ class OlderSearch:
             return Match(why_missed=reasons.THOUGHT_DELETED)  # a ticket goes only with its thought
         if len(replies) == 1:
             replies = [*self._joined_replies(step, last), last]
-        return self._copied(proof, step, replies, twins, prior)
+        return self._copied(proof, step, replies, twins, earlier_reasoning_digest)
 
     def _joined_ids(self, step: Step, record: Record) -> Sequence[str]:
         kept = kept_of(record)
@@ -231,14 +234,22 @@ class OlderSearch:
         return () if is_apart else kept.joined
 
     def _joined_replies(self, step: Step, last: OldReply) -> list[OldReply]:
-        """Where the client has made one message of several replies, the last of them holds the keys of the others."""
+        """The replies that a message was made of.
+
+        Where the client has made one message of several replies, the last of them holds the keys of the others.
+        """
         keys = last.contents.get("keys_of", {})
         records = self._found_at(self._joined_ids(step, last.record))
         opened = [format2.open_with_key(record, bytes.fromhex(keys.get(record.id, ""))) for record in records]
         return [reply for reply in opened if reply]
 
-    def _copied(self, proof: str, step: Step, replies: list[OldReply], twins: list[OldReply], prior: str) -> Match:
-        """The old record stays, as it may be another chat's too. Its prefix is not copied, as it counted reasoning."""
+    def _copied(
+        self, proof: str, step: Step, replies: list[OldReply], twins: list[OldReply], earlier_reasoning_digest: str
+    ) -> Match:
+        """Files an old reply anew, in today's format.
+
+        The old record stays, as it may be another chat's too. Its prefix is not copied, as it counted reasoning.
+        """
         last, is_secret = replies[-1], proof != SAME_INPUTS
         contents = Contents(
             reasoning=originals(reduce(join_thoughts, [reply.thoughts for reply in replies])),
@@ -252,7 +263,7 @@ class OlderSearch:
         if proof != CALL_ID:  # another old record may have the same ids, and the copy's keys would not show that
             as_replied = as_replied.with_calls([replace(call, id=str(n)) for n, call in enumerate(step.message.calls)])
         old = last.record
-        id, inputs = digest("copy", old.id), None if is_secret else prior
+        id, inputs = digest("copy", old.id), None if is_secret else earlier_reasoning_digest
         copy, contents = file_reply(id, self._history, as_replied, contents, inputs)
         if not self._is_from_this_model(old):  # a copy would pass for this model's
             return Match(proof, [Opened(old, contents)], has_unguessable_key=is_secret)
@@ -261,3 +272,9 @@ class OlderSearch:
         )
         self.copies.append(record)
         return Match(proof, [Opened(record, contents)], has_unguessable_key=is_secret)
+
+
+def _ids_of_doubtful_twins(replies: list[OldReply]) -> list[str]:
+    """Those of format 1, if they differ. Their inputs may have differed unrecorded, so nothing tells whose is whose."""
+    oldest = [reply for reply in replies if reply.kept.format == 1]
+    return [reply.record.id for reply in oldest] if len({dumps(reply.contents) for reply in oldest}) > 1 else []

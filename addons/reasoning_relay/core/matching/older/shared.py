@@ -67,7 +67,7 @@ class OldReply(NamedTuple):
 
 
 class Keys(NamedTuple):
-    """Of one assistant message, in one format."""
+    """The keys of one assistant message, in one format."""
 
     addresses: list[str]  # they find its own record among many with the same answer
     questions: list[str]  # to compare with `Kept.questions`
@@ -77,7 +77,7 @@ class Keys(NamedTuple):
 
 
 def scoped(scope: str, *parts: str) -> str:
-    """Both formats made their addresses so."""
+    """An address within a scope, as both older formats made it."""
     return sha256(" ".join((scope, *parts))).hex()[:24]
 
 
@@ -87,7 +87,10 @@ def hidden(address: str) -> str:
 
 
 def with_hidden(addresses: Sequence[str]) -> list[str]:
-    """In this order, a lookup finds a record even if the upgrade moves it meanwhile."""
+    """The addresses, and then their hidden forms.
+
+    In this order, a lookup finds a record even if the upgrade moves it meanwhile.
+    """
     return [*addresses, *map(hidden, addresses)]
 
 
@@ -119,7 +122,7 @@ def words_of(message: Message) -> str:
 
 
 def newest_question(messages: Sequence[Message]) -> str:
-    """The client moves its templates and documents on to this one."""
+    """The text of the last question. The client moves its templates and documents on to that one."""
     return next((plain(message.text) for message in reversed(messages) if message.role == "user"), "")
 
 

@@ -33,7 +33,10 @@ class ChatForm(Form):
     keys: tuple[Key[Any], ...] = ()
 
     def members(self, policy: Policy) -> Collection[str]:
-        """Those of a message, or of its calls, in which it can stand. It is looked for only if one of them occurs."""
+        """The members of a message, or of its calls, in which this form can stand.
+
+        It is looked for only if one of them occurs.
+        """
         return [self.name if self.is_a_member else "content"]
 
     def read(self, message: Object, policy: Policy) -> Json:
@@ -66,5 +69,5 @@ class ChatForm(Form):
         return [self.name] if self.is_a_member else []
 
     def from_text(self, text: str, policy: Policy) -> Thought | None:
-        """None if it cannot hold a plain text."""
+        """A plain text as a thought of this form. None if the form cannot hold one."""
         return None

@@ -29,7 +29,10 @@ class ThinkingBlocks(ChatForm):
 
 
 def _merge_blocks(pieces: list[Object]) -> list[Object]:
-    """A signature closes a block. The piece that brings it may repeat the block's whole text."""
+    """Joins streamed pieces to whole blocks.
+
+    A signature closes a block. The piece that brings it may repeat the block's whole text.
+    """
     blocks: list[Object] = []
     texts: list[str] = []
     for piece in pieces:
@@ -53,7 +56,7 @@ class ReasoningItems(ChatForm):
         return thought_of_items(self.name, original, objects(original))
 
     def assemble(self, draft: Draft, policy: Policy) -> Json:
-        """An item that comes again under the same id replaces the earlier one."""
+        """Collects the items. An item that comes again under the same id replaces the earlier one."""
         items = {string(item.get("id")) or at: item for at, item in enumerate(draft.entries(self.name))}
         return list(items.values()) or None
 
@@ -123,7 +126,10 @@ class ThinkingChunks(ChatForm):
         return message | {"content": [*(value or ()), *([{"type": "text", "text": content}] if content else [])]}
 
     def assemble(self, draft: Draft, policy: Policy) -> Json:
-        """`closed` can be true on many pieces of one chunk, so only a signature ends it."""
+        """Joins streamed pieces to whole chunks.
+
+        `closed` can be true on many pieces of one chunk, so only a signature ends it.
+        """
         groups: list[list[Object]] = []
         for piece in filter(is_chunk, draft.entries("content")):
             if not groups or _signatures(groups[-1][-1]) or _is_opaque(piece):

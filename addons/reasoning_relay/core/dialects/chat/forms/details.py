@@ -33,7 +33,10 @@ class Details(ChatForm):
         return _merge(draft.entries(self.name), policy[CUMULATIVE]) if draft.is_streamed else draft.entries(self.name)
 
     def returnable(self, value: Json, policy: Policy) -> Json:
-        """An empty list goes back as it came. One that has only become empty here does not."""
+        """The entries that a provider would take back.
+
+        An empty list goes back as it came. One that has only become empty here does not.
+        """
         kept = [entry for entry in value if not _lacks_signature(entry, policy)]
         return kept if kept or not value else None
 
@@ -70,7 +73,10 @@ def _merge(pieces: list[Object], maybe_cumulative: bool) -> list[Object]:
 
 
 def _continues(entry: Object, piece: Object, body: str) -> bool:
-    """`index` alone is no key: entries of different types share one. A signature closes its text."""
+    """Whether a piece goes on with the entry before it.
+
+    `index` alone is no key: entries of different types share one. A signature closes its text.
+    """
     if entry.get("type") != piece["type"]:
         return False
     if body == "summary":

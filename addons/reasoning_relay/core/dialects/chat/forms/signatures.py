@@ -68,7 +68,7 @@ class Signatures(ChatForm):
         return _MEMBERS
 
     def with_stand_in(self, signed: Thought | None, stand_in: str) -> Thought | None:
-        """None if the first call has a signature already. Only that one is checked."""
+        """The signatures, with a stand-in for the first call. None if that has its own, as only that one is checked."""
         entries = signed.original if signed else []
         if any(entry["call"] == 0 for entry in entries):
             return None

@@ -39,7 +39,11 @@ class TextField(ChatForm):
 
 
 def join(texts: list[str], maybe_cumulative: bool) -> str:
-    """Some hosts repeat the whole text in each piece. `a`, `and` proves nothing, so judge the whole stream."""
+    """Joins a text's pieces.
+
+    Some hosts repeat the whole text in each, and as two pieces such as `a` and `and` prove nothing, the whole stream is
+    judged.
+    """
     texts = [text for text in texts if text]
     if maybe_cumulative and sum(map(len, texts[:-1])) >= 8 and all(b.startswith(a) for a, b in pairwise(texts)):
         return texts[-1]
