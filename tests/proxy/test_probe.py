@@ -186,6 +186,12 @@ def test_it_says_why_it_cannot_tell(probe, model, cause):
     assert {request.host for request in run.requests} <= {"llm.example", "api.anthropic.com"}
 
 
+def test_a_model_that_misses_its_call_once_is_asked_again(probe):
+    model, replies = Model(), iter([("I would rather not.",)])
+    model.said = lambda body: next(replies, None) or Model.said(model, body)
+    assert probe(model).code == 0
+
+
 def test_a_rule_that_switches_the_relay_off_is_named_as_the_cause(probe):
     assert "`untouched`" in probe(Model(), rules="rules: [{untouched: true}]").on("Cannot tell")[0]
 

@@ -105,6 +105,8 @@ def _first_call(chat: Chat) -> Answered:
     step = chat.start(QUESTION)
     if step.exchange.plan.book.policy(step.exchange.plan.target)[UNTOUCHED]:
         raise CannotTell("your rules switch the relay off for this model, with `untouched`")
+    if step.has_reasoning and not step.reply.calls and step.reply.finish != "length":
+        step = chat.start(QUESTION)  # a small model misses a call now and then
     if step.is_signed or not step.has_reasoning:
         chat.effort = "" if step.has_reasoning else "high"
         step = chat.start(HARDER_QUESTION)

@@ -62,6 +62,8 @@ def _find(marker: Object, markers: list[Object], start: int, named: set[str]) ->
 
 def weave(layout: list[Object], items: list[Object]) -> list[Object]:
     """`items` with all the layout's reasoning, in order. A run that lost its place joins the next, never the end."""
+    if len(layout) == 2 and len(items) == 1 and "item" in layout[0] and "item" not in layout[1]:
+        return [layout[0]["item"], *items]  # the usual case: one thought, and then one call or text
     before: dict[int, list[Object]] = {}
     homeless: list[Object] = []
     last = 0

@@ -95,8 +95,8 @@ class Messages(Dialect):
     def sendable(self, stored: Thoughts, message: Message, body: Object, policy: Policy) -> Thoughts:
         if not (message.text or message.calls or message.attachments):
             return {}  # a message may not end in a thinking block
-        blocks = layout.reasoning_in(_layout(stored))
-        if blocks and len(stored) == 1 and (policy[UNSIGNED_BLOCKS] or all(map(has_signature, blocks))):
+        blocks = [entry["item"] for entry in _layout(stored) if "item" in entry]
+        if blocks and len(stored) == 1 and (all(map(has_signature, blocks)) or policy[UNSIGNED_BLOCKS]):
             return stored
         return _thoughts(layout.keep(_layout(stored), lambda block: policy[UNSIGNED_BLOCKS] or has_signature(block)))
 

@@ -163,7 +163,7 @@ class Step:
 
     # The same inputs.
 
-    @property
+    @cached_property
     def _prompt_words(self) -> str:
         """The digests of the reply's prompt, joined. They hold the scope's secret, so they are only to be hashed."""
         place = self.place
@@ -179,12 +179,12 @@ class Step:
         """The address of this very answer to this prompt. A common question has more answers than one lookup gives."""
         return _hash(f"exact {self._prompt_words} {self.answer}")[:_ADDRESS]
 
-    @property
+    @cached_property
     def answer_address(self) -> str:
         """The address of this answer to any prompt. It opens nothing."""
         return digest("answer", self.scope.secret, self.answer)
 
-    @property
+    @cached_property
     def exchange_address(self) -> str:
         """The address of this answer to this question, at any host.
 
@@ -298,6 +298,7 @@ def is_unguessable(id: str, name: str) -> bool:
     return bool(_random_runs(id[:200], name[:200]))
 
 
+@lru_cache(4096)
 def could_be_a_digest(id: str, name: str) -> bool:
     """Whether all that looks random in an id is hex, as a hash of the call would be."""
     return all(map(_HEX.fullmatch, _random_runs(id[:200], name[:200])))

@@ -280,8 +280,10 @@ def _has_the_thought_of(step: Step, replies: Sequence[Opened]) -> bool:
     """Whether the message has the thought that these replies have shown. Open WebUI joins those of merged replies."""
     if "".join([reply.contents.shown_digest for reply in replies]) == step.thought.address:
         return True
+    if not step.thought.address:
+        return False
     joined = "".join([text_of(reply.thoughts) for reply in replies])
-    return bool(step.thought.address) and without_spaces(joined) == without_spaces(step.brought.text)
+    return joined == step.brought.text or without_spaces(joined) == without_spaces(step.brought.text)
 
 
 def _alike(step: Step, opened: list[Opened]) -> list[Opened]:

@@ -12,16 +12,17 @@ from .record import Found, Record
 def unopened_record_of(step: Step, history: History, found: Found) -> Record | None:
     """The record that the message is a copy of, if any. Of several, one from this model that has its thought."""
     candidates = _by_what_is_unique(step, found) or _by_its_answer(step, found)
-    return max(
-        candidates, key=lambda one: (step.may_have_the_thought_of(one), history.is_from_this_model(one)), default=None
-    )
+    if not candidates:
+        return None
+    return max(candidates, key=lambda one: (step.may_have_the_thought_of(one), history.is_from_this_model(one)))
 
 
 def _by_what_is_unique(step: Step, found: Found) -> list[Record]:
     addresses = [step.thought.address] if step.has_long_thought else []
-    addresses += signature_addresses(step.message.thoughts)
-    addresses += [key.address for key in step.call_keys]
-    return next(filter(None, map(found.get, addresses)), [])
+    for address in (*addresses, *signature_addresses(step.message.thoughts), *[key.address for key in step.call_keys]):
+        if records := found.get(address):
+            return records
+    return []
 
 
 def _by_its_answer(step: Step, found: Found) -> list[Record]:
@@ -33,7 +34,7 @@ def _by_its_answer(step: Step, found: Found) -> list[Record]:
     """
     to_this_question = [*found.get(step.exact_address, ()), *found.get(step.exchange_address, ())]
     to_any_question = found.get(step.answer_address, [])
-    if step.has_long_answer:
+    if not (to_this_question or to_any_question) or step.has_long_answer:
         return [*to_this_question, *to_any_question]
     if not step.thought.address:  # nothing will go, and the record only says why
         return to_this_question

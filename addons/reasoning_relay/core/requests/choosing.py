@@ -41,6 +41,7 @@ class _Offer(NamedTuple):
 
 
 _NOTHING_SENT = _Offer("kept", "sent by the client")
+_LOST_AS_UNSENT = _Offer("missed", reasons.NOT_SENT, lost=True)
 
 
 class Chooser:
@@ -61,18 +62,18 @@ class Chooser:
         self._usual_rule = plan.policy.rule_for("field", "turns", "on_miss")
 
     def choose(self, case: Case, prefix: Prefix | None) -> tuple[Thoughts, Verdict]:
-        message, limit = case.message, self._limit_on(case)
-        clients = self._clients_offer(case, limit)
-        relays = limit or self._relays_offer(case, prefix)
-        chosen = self._better_of(clients, relays, case, may_move=not limit)
-        if filled := self._filled(chosen.thoughts, message):
+        message, limit, filler = case.message, self._limit_on(case), self._filler
+        chosen = relays = limit or self._relays_offer(case, prefix)
+        if case.sent:
+            chosen = self._better_of(self._clients_offer(case, limit), relays, case, may_move=not limit)
+        if filler is not None and (filled := self._dialect.fill(chosen.thoughts, message, filler, self._policy)):
             chosen = self._as_filled(chosen, relays)._replace(thoughts=filled)
         action, reason, key, is_lost, thoughts, size = chosen
-        is_unchanged = thoughts == message.thoughts
-        return thoughts, Verdict(message.start, action, reason, self._rule_for(key), size, is_lost, is_unchanged)
+        rule = self._rule_for(key) if key else self._usual_rule
+        return thoughts, Verdict(message.start, action, reason, rule, size, is_lost, thoughts == message.thoughts)
 
     def _rule_for(self, key: str) -> str:
-        return self._usual_rule if not key else key if key == _LEARNED else self._policy.rule_for(key)
+        return key if key == _LEARNED else self._policy.rule_for(key)
 
     # The limits.
 
@@ -80,7 +81,7 @@ class Chooser:
         """Why the relay must add nothing to this message, if so."""
         if self._why_not_restorable:
             return _Offer("skipped", self._why_not_restorable)
-        if why := why_left_out(self._turns, case.message, case.age, is_last=case is self._cases[-1]):
+        if why := self._turns != "all" and why_left_out(self._turns, case.message, case.age, case is self._cases[-1]):
             had_any = case.brought.text or any(reply.thoughts for reply in case.own_replies)
             is_lost = bool(had_any) and TURNS.name in self._plan.lesson.guess
             return _Offer("missed" if is_lost else "skipped", why, TURNS.name, is_lost)
@@ -116,7 +117,7 @@ class Chooser:
 
         If it has lost anything so, the offer says why.
         """
-        sent = case.sent and current_reasoning_of(case, self._shows_deletions)
+        sent = current_reasoning_of(case, self._shows_deletions)
         if sent and limit and limit.key in self._policy.users_keys and self._history.is_open_webui:
             sent = without_details(sent)  # only a user's own limit covers what Open WebUI sends anyway
         return self._screened(sent, case.match) if sent else _NOTHING_SENT
@@ -160,16 +161,16 @@ class Chooser:
     def _stored(self, case: Case, prefix: Prefix | None) -> _Offer:
         """The stored reasoning, in the forms that this provider takes."""
         message, replies = case.message, case.match.replies
-        if nothing := _without_reasoning(replies):
-            return nothing
-        thinking = [reply for reply in replies if reply.thoughts]
-        stored, last = thoughts_of(thinking), thinking[-1]
+        if not (thinking := [reply for reply in replies if reply.thoughts]):
+            return _for_a_reply_without_reasoning(replies[-1])
+        last = thinking[-1]
+        stored = last.thoughts if len(thinking) == 1 else thoughts_of(thinking)
         # Adding a block would also change the prefix of each later block that the client sent itself.
         has_moved = prefix and (message.start < self._last_signed or not prefix.fits(last.contents.prefix))
         if has_moved and is_signed(stored):
             return _Offer("missed", reasons.PREFIX_CHANGED, "prefix_bound", lost=True)
         sendable = self._dialect.sendable(stored, message, self._plan.body, self._policy)
-        if not (allowed := without_forms(sendable, self._stripped)):
+        if not (allowed := without_forms(sendable, self._stripped) if self._stripped else sendable):
             why = _why_not_sent(stored, sendable, self._policy)
             return _Offer("skipped", why, _KEY_FOR.get(why, ""))
         if self._banned and signature_digests(allowed.values()) & self._banned:
@@ -245,10 +246,6 @@ class Chooser:
             offer = offer._replace(action="kept", reason=f"sent by the client, moved to {', '.join(fields)}")
         return offer._replace(thoughts=allowed)
 
-    def _filled(self, thoughts: Thoughts, message: Message) -> Thoughts | None:
-        """The thoughts with the rule's filler, if they lack what the provider demands."""
-        return None if self._filler is None else self._dialect.fill(thoughts, message, self._filler, self._policy)
-
     def _as_filled(self, chosen: _Offer, relays: _Offer) -> _Offer:
         """Says why a message needed the filler."""
         is_blank = chosen.action == "kept" and all(thought.is_blank for thought in chosen.thoughts.values())
@@ -264,15 +261,13 @@ def _unsent(replies: Sequence[Opened]) -> _Offer:
 
     That is a loss, unless the host could not have taken it back anyway.
     """
-    is_of_no_use = any(reply.contents.why_empty for reply in replies) and _without_reasoning(replies)
-    return is_of_no_use or _Offer("missed", reasons.NOT_SENT, lost=True)
+    if any(reply.contents.why_empty for reply in replies) and not any(reply.thoughts for reply in replies):
+        return _for_a_reply_without_reasoning(replies[-1])
+    return _LOST_AS_UNSENT
 
 
-def _without_reasoning(replies: Sequence[Opened]) -> _Offer | None:
-    """Why these replies have nothing that could go back, if so."""
-    if not replies or any(reply.thoughts for reply in replies):
-        return None
-    why = replies[-1].contents.why_empty
+def _for_a_reply_without_reasoning(reply: Opened) -> _Offer:
+    why = reply.contents.why_empty
     return _Offer("skipped", why or "the reply had no reasoning", _KEY_FOR.get(why, ""))
 
 

@@ -11,6 +11,7 @@ from ..rules.policy import Policy
 from ..wire.jsontext import bytes_to_hash
 
 _ENDING = 32  # characters of a signature, which tell it from any other
+_CACHE_MARK, _PLAIN_TEXT = {"cache_control"}, {"type", "text"}
 
 
 class Prefix:
@@ -68,14 +69,13 @@ def _significant(item: Json) -> Json:
 
     Clients move their cache marks forward at each step, and spell a text as a block to hold one.
     """
-    if isinstance(item, dict):
-        kept = dict(sorted(item.items()))
-        kept.pop("cache_control", None)
-        if "content" in kept:
-            kept["content"] = _significant(kept["content"])
-        return kept
-    if not isinstance(item, list):
+    if isinstance(item, list):
+        if len(item) == 1 and isinstance(only := item[0], dict) and only.keys() - _CACHE_MARK == _PLAIN_TEXT:
+            return only["text"]
+        return list(map(_significant, item))
+    if not isinstance(item, dict):
         return item
-    parts = list(map(_significant, item))
-    is_one_text = len(parts) == 1 and isinstance(parts[0], dict) and parts[0].keys() == {"type", "text"}
-    return parts[0]["text"] if is_one_text else parts
+    kept = {name: item[name] for name in sorted(item) if name != "cache_control"}
+    if "content" in kept:
+        kept["content"] = _significant(kept["content"])
+    return kept

@@ -153,6 +153,8 @@ def _is_empty(message: Message, items: list[Json]) -> bool:
 def _unanswered(messages: Sequence[Message]) -> dict[int, list[Call]]:
     """The calls with no result, by the position of the message after which their results belong."""
     found: dict[int, list[Call]] = {}
+    if _are_answered_in_order(messages):
+        return found
     for pair in _pairs_in(messages):
         if pair.answered_at is None:
             at = pair.made_at
@@ -160,6 +162,19 @@ def _unanswered(messages: Sequence[Message]) -> dict[int, list[Call]]:
                 at += 1
             found.setdefault(at, []).append(pair.call)
     return found
+
+
+def _are_answered_in_order(messages: Sequence[Message]) -> bool:
+    """Whether each call is answered in its turn, as is usual. That is far quicker to tell than which ones are not."""
+    waiting: list[str] = []
+    for message in messages:
+        if message.role == "tool" and waiting and waiting[0] == message.answers:
+            del waiting[0]
+        elif waiting:
+            return False
+        elif message.calls:
+            waiting = [call.id for call in message.calls]
+    return not waiting
 
 
 def _in_strict_order(dialect: Dialect, items: list[Json]) -> list[Json]:

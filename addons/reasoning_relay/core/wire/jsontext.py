@@ -4,8 +4,10 @@ import base64
 import gc
 import json
 import marshal
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import BytesIO
+from itertools import batched
+from operator import length_hint
 
 from ..model import Json, Object
 from . import limits
@@ -20,7 +22,8 @@ _scan_with_pauses = json.JSONDecoder(object_hook=lambda value: value).scan_once 
 _LARGE = 2**22  # bytes. One library call on a larger document would hold up all other threads.
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.NESTING}"
 
-_PIECE = 2**20  # characters
+_PIECE, _COST_OF_A_VALUE = 2**20, 16  # characters
+_BATCH = 32  # entries of a list
 
 
 def encode(text: str) -> bytes:
@@ -157,12 +160,29 @@ def json_pieces(value: Json, encoder: json.JSONEncoder, is_large: bool = True) -
             yield from json_pieces(value[key], encoder)
         yield "}"
     elif is_large and isinstance(value, list) and value:
-        for n, entry in enumerate(value):
+        for n, batch in enumerate(batched(value, _BATCH)):
             yield encoder.item_separator if n else "["
-            yield from json_pieces(entry, encoder)
+            yield from _pieces_of_entries(batch, encoder)
         yield "]"
     else:
         yield encoder.encode(value)
+
+
+def _pieces_of_entries(entries: tuple[Json, ...], encoder: json.JSONEncoder) -> Iterator[str]:
+    if _is_small(entries):
+        yield encoder.encode(entries)[1:-1]
+        return
+    for n, entry in enumerate(entries):
+        yield encoder.item_separator if n else ""
+        yield from json_pieces(entry, encoder)
+
+
+def _is_small(values: Sequence[Json]) -> bool:
+    """Whether all that they hold is less than one piece. It stops counting as soon as it is not."""
+    room = _PIECE
+    while values and (room := room - sum(map(length_hint, values)) - _COST_OF_A_VALUE * len(values)) > 0:
+        values = gc.get_referents(*values)
+    return room > 0
 
 
 def bytes_to_hash(value: Json) -> bytes:

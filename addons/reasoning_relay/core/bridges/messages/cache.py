@@ -91,7 +91,7 @@ def _start_of_the_turn(parts: list[list[Object]]) -> int:
 
 def _digests(body: Object, lengths: set[int]) -> dict[int, str]:
     options = [body.get("tool_choice"), body.get("thinking"), mapping(body.get("output_config")).get("effort")]
-    parts = [body.get("tools"), body.get("system"), *body["messages"]]
+    parts = [body.get("tools"), body.get("system"), *map(_with_signatures_for_thoughts, body["messages"])]
     running, digests, start = hashlib.sha256(), {}, 0
     for length in sorted(length for length in lengths if length <= len(parts)):
         if start == _PREAMBLE:  # a change in these costs the messages
@@ -100,6 +100,13 @@ def _digests(body: Object, lengths: set[int]) -> dict[int, str]:
             running.update(bytes_to_hash(part))
         digests[length], start = running.hexdigest()[:16], length
     return digests
+
+
+def _with_signatures_for_thoughts(message: Object) -> Json:
+    """A signature tells its block from any other, and is far shorter."""
+    if message["role"] != "assistant":
+        return message
+    return [block.get("signature") or block for block in message["content"]]
 
 
 def _marked(body: Object, lengths: list[int]) -> Object:
