@@ -64,8 +64,8 @@ def test_the_nesting_limit(read):
             read(nested(depth))
 
 
-@given(VALUES, st.sampled_from([{}, {"separators": (",", ":"), "ensure_ascii": False}]))
-def test_a_value_in_pieces_is_spelt_as_it_would_be_whole(value, options):
+@given(VALUES, st.sampled_from([{}, {"separators": (",", ":"), "ensure_ascii": False}]), st.sampled_from([2, 80]))
+def test_a_value_in_pieces_is_spelt_as_it_would_be_whole(value, options, piece):
     encoder = json.JSONEncoder(**options)
-    with mock.patch.object(jsontext, "_PIECE", 2):
+    with mock.patch.multiple(jsontext, _PIECE=piece, _BATCH=2):
         assert "".join(jsontext.json_pieces(value, encoder)) == encoder.encode(value)

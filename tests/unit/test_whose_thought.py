@@ -306,6 +306,18 @@ class TestACallIdThatMayBeADigest:
     def test_it_does_not_prove_a_finished_step(self, headers, fields):
         assert not holds(self.his(WideBench(), headers, **fields), SHORT)
 
+    @pytest.mark.parametrize("headers", [{}, OPEN_WEBUI])
+    @pytest.mark.parametrize(("memories", "is_proven"), [("Her memories.", True), ("His memories.", False)])
+    def test_it_proves_a_running_step_only_beside_the_same_system_prompt(self, headers, memories, is_proven):
+        ask(bench := Bench(), [system("Her memories."), user("a")], signed_stream(SHORT, "", self.MADE))
+        history = [
+            system(memories),
+            user("a, as citations have rewritten it"),
+            assistant("", self.MADE),
+            result(self.MADE),
+        ]
+        assert holds(bench.chat(history, headers=headers), SHORT) == is_proven
+
     def test_beside_its_thought_it_proves_a_finished_step(self):
         assert self.his(Bench(), OPEN_WEBUI, reasoning_content=SHORT).reasons == ["call id"]
 

@@ -199,6 +199,16 @@ def test_a_chats_only_thought_stays_out_whatever_someones_script_does(stage, has
     assert chat.clone_for(chat.client.colleague()).carry_on(turns[1]) == chat.carry_on(turns[1]) == [None]
 
 
+def test_a_script_that_sends_a_finished_turns_thought_back_gets_it_through(stage):
+    chat, [turn] = stage.chat(host := Gateway()), unheard(JACKET)
+    [step], messages = turn.steps, [user(turn.question)]
+    for _ in range(2):
+        host.script(turn.steps)
+        chat.client.attempt("/api/chat/completions", model=host.model, stream=True, messages=messages)
+        messages += [assistant(step.text, reasoning_content=step.thought), user("And then?")]
+    assert host.histories[-1] == [step.thought]
+
+
 @newer_release
 def test_continue_after_a_stopped_thought_keeps_the_signature(stage):
     chat, turns = stage.chat(host := Signed()), unheard(JACKET, JACKET, RETURN_FARE)

@@ -25,6 +25,18 @@ def test_the_relay_leaves_nothing(stage, way):
     assert [mark for mark in ("relay", "rrt_", "reasoning_details", "llama.cpp") if mark in chat.saved()] == []
 
 
+@pytest.mark.parametrize(("connection", "status"), [({}, 400), ({"provider": "llama.cpp"}, 200)])
+def test_after_leaving_a_deepseek_chat_goes_on_only_with_its_provider_set(stage, connection, status):
+    url, turns = f"{stage.upstream.url}/v1", unheard(WEEKEND, WEEKEND)
+    chat = stage.chat(host := providers.DeepSeek(stage.base_url(url)), mode="regular")
+    chat.carry_on(turns[0])
+    stage.stop_proxy()
+    host.url, host.connection = url.replace("127.0.0.1", "localhost"), connection
+    stage.connect(host)
+    chat.play(turns[1:])
+    assert set(host.statuses[3:]) == {status}
+
+
 class BehindTheOldRelay(providers.Strict):
     """Its replies are as release 0.2.0 passed them on: with a ticket in the first piece of each thought."""
 

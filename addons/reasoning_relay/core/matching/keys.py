@@ -30,7 +30,8 @@ _OPENING = 100  # bytes of an answer, spaces aside
 _ADDRESS = 24  # hex digits of a digest that the store gets. The rest is the secret.
 _WORD = re.compile(r"[A-Za-z0-9]{8,}")
 _HEX = re.compile(r"[0-9a-f]*[a-f][0-9a-f]*|[0-9A-F]*[A-F][0-9A-F]*")
-_EARLIER_HINT, _THOUGHT_HINT = slice(2, 4), slice(12, 14)  # where a record's hints have these, in hex digits
+# Where a record's hints have these, in hex digits.
+_EARLIER_HINT, _SYSTEM_HINT, _THOUGHT_HINT = slice(2, 4), slice(4, 6), slice(12, 14)
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -252,6 +253,11 @@ class Step:
 
     def may_have_the_history_of(self, record: Record) -> bool:
         return record.hints[_EARLIER_HINT] == self._hint(self.place.earlier)
+
+    def may_follow_the_prompt_of(self, record: Record) -> bool:
+        """Whether the record's hints fit all that Open WebUI leaves alone during a turn. It rewrites the question."""
+        has_its_system_prompt = record.hints[_SYSTEM_HINT] == self._hint(self.place.system.without_clocks)
+        return has_its_system_prompt and self.may_have_the_history_of(record)
 
     # The answer.
 

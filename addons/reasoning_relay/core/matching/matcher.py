@@ -73,7 +73,7 @@ class Search:
         If not, other addresses must find or place it.
         """
         if step.call_keys:
-            return self.history.is_in_the_running_turn(step) or self._by_call_ids(step) is not None
+            return self._by_call_ids(step) is not None
         return not step.thought.address
 
     def all_addresses(self, steps: Sequence[Step]) -> list[str]:
@@ -167,13 +167,20 @@ class Search:
         if not matches:
             return None
         replies = list({match.replies[0].record.id: match.replies[0] for match in matches}.values())
-        if self.needs_its_thought(step) and not (step.thought.address and _has_the_thought_of(step, replies)):
+        is_doubtful = self.needs_its_thought(step, replies[0].record)
+        if is_doubtful and not (step.thought.address and _has_the_thought_of(step, replies)):
             return None
         return Match(CALL_ID, replies, matches[-1].twins, has_unguessable_key=True)
 
-    def needs_its_thought(self, step: Step) -> bool:
-        """Whether its call ids prove nothing alone. If they are digests, all who make that call get the same."""
-        return all(key.may_be_a_digest for key in step.call_keys) and not self.history.is_in_the_running_turn(step)
+    def needs_its_thought(self, step: Step, record: Record | None = None) -> bool:
+        """Whether the message's call ids prove nothing alone, as all who make that call get the same digest.
+
+        In a running loop they count beside the same system prompt and history, as far as the record can show those.
+        """
+        if not all(key.may_be_a_digest for key in step.call_keys):
+            return False
+        has_another_prompt = record is not None and not step.may_follow_the_prompt_of(record)
+        return has_another_prompt or not self.history.is_in_the_running_turn(step)
 
     def _agrees_with_the_question(self, step: Step, reply: Opened) -> bool:
         """Whether a reply that a call id has opened had the same question, since an id may be a hash of the call.
