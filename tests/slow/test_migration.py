@@ -51,7 +51,7 @@ class TestRedis(OlderStores):
     def dump(self, version):
         return redis_dump_of(version)
 
-    @EITHER
+    @pytest.mark.parametrize("version", range(1, FORMAT + 1))
     @pytest.mark.parametrize("client", CLIENTS)
     def test_it_restores_a_conversation_with_and_without_ids(self, raw, version, client):
         raw.restore((HERE / f"store-format-{version}.redis.jsonl").read_text())

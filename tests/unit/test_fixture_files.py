@@ -250,3 +250,7 @@ def test_the_plugin_collects_fixtures_in_any_project(tmp_path, fixture, rules):
     assert "give them with --reasoning-rules=FILE" in pytest_there("-o", "reasoning_rules=", "mine.flow.json")
     (tmp_path / "empty.yaml").write_text("rules: []\n")
     assert "2 failed, 1 passed" in pytest_there("--reasoning-rules=empty.yaml")
+
+
+def test_a_healed_loop_that_release_0_3_1_recorded_still_replays(run):
+    assert run(FROZEN.with_name("fixture-version-2-of-0.3.1.json"))[0] == 0
