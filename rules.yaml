@@ -456,6 +456,11 @@ rules:
     field: reasoning
     on_miss: null
 
+  # On this API Open WebUI sends the thoughts by itself, and they stay as it sends them.
+  - name: ollama-api
+    match: {path: "*/api/chat"}
+    turns: all
+
   # It cuts a prompt that is too long in silence, oldest messages first, so old thoughts would push out the user's
   # questions. On another port its replies give it away. Sources: ollama/ollama, server/prompt.go and openai/openai.go
   - name: ollama-v1

@@ -5,9 +5,11 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from io import BytesIO
 from urllib.parse import quote
 
 import pytest
+from mitmproxy import io
 
 from reasoning_relay.web.recorded import load_flows
 from reasoning_relay.web.story import story
@@ -460,3 +462,13 @@ def test_a_key_that_an_error_quotes_only_in_part_is_masked_everywhere(proxy, ups
 def test_file_open_takes_a_fixture(proxy):
     open_file(proxy, (ROOT / "flows" / "sequential-loop.flow.json").read_bytes())
     assert len(flows(proxy)) == 3 and "step 3" in view(proxy, last(proxy))
+
+
+def test_a_key_that_a_reply_quotes_token_by_token_cannot_be_put_together_again(proxy, upstream):
+    key = "sk-4be1c07a9d3f62e85b1a7c90d4e6f"
+    upstream.script(chat_stream("Hm.", f"Your key is {key}, so keep it safe."))
+    proxy.chat(URL, [user("a")], {"Authorization": f"Bearer {key}"})
+    raw = view(proxy, last(proxy), "response", "raw").encode()
+    [saved] = io.FlowReader(BytesIO(download(proxy))).stream()
+    for text in (wire.joined(raw, "content"), wire.joined(saved.response.content, "content")):
+        assert text.startswith("Your key is ") and key[3:12] not in text

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 from dataclasses import dataclass
+from itertools import count
 
 import pytest
 
@@ -14,6 +15,9 @@ from tests.support import counting
 from tests.support.counting import KEY, Claude, DeepSeek, Gpt, Groq, Model, Ollama, OpenRouter
 from tests.support.proxy import BIN, Proxy, free_port
 from tests.support.upstream import Answer, Authority, Upstream
+from tests.support.wire import chat_stream
+
+AT_ONCE = {"Retry-After": "0"}
 
 
 @dataclass
@@ -135,6 +139,57 @@ def test_a_model_that_reads_only_tags_needs_the_relay_on_ollamas_own_api_too(pro
     assert "needs the relay" in probe(model, rules=probe(model).rule).report
 
 
+def failing(model, numbers, status):
+    """The same provider, but the requests with these numbers fail."""
+    counted, answer = count(1), model.answer
+    model.answer = lambda *given: Answer(b"Not now.", status, AT_ONCE) if next(counted) in numbers else answer(*given)
+    return model
+
+
+@pytest.mark.parametrize("status", [429, 500])
+@pytest.mark.parametrize("number", range(4, 11))
+def test_a_passing_error_changes_no_verdict(probe, number, status):
+    run = probe(failing(WithAFlag(flag="preserve_thinking", value=True), [number], status))
+    assert run.rule.endswith('set: {"chat_template_kwargs.preserve_thinking": true}\n') and "both work" in run.report
+
+
+@pytest.mark.parametrize(("status", "tries"), [(401, 1), (429, 2), (503, 2)])
+@pytest.mark.parametrize("number", [4, 6, 7])
+def test_a_lasting_error_ends_it_with_no_verdict(probe, number, status, tries):
+    run = probe(failing(Model(reads="reasoning"), range(number, 99), status))
+    assert run.code == 2 and f"HTTP {status}" in run.report and len(run.requests) == number - 1 + tries
+
+
+@pytest.mark.parametrize("url", [Model.url, "https://api.minimax.io/v1"])
+def test_a_model_that_thinks_in_tags(probe, url):
+    model = Model(url=url, reads="nothing")
+    model.stream = lambda body: chat_stream(
+        None, f"<think>{model.thought}</think>{model.said(body)[0]}", *model.said(body)[1:]
+    )
+    run = probe(model)
+    assert run.code == 0 and "needs the relay" in run.report, run.report
+
+
+def test_a_host_that_wants_another_limit_of_tokens_and_room_for_a_thought(probe):
+    def complaint(body):
+        if "max_tokens" in body:
+            return "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
+        return body["max_completion_tokens"] < 1024 and "The limit of tokens must be above the thinking budget."
+
+    assert probe(Model(complaint=complaint)).code == 0
+
+
+def test_finished_turns_that_need_the_label_come_with_the_setting_that_some_connections_need(probe):
+    assert "set the connection's Provider" in probe(DeepSeek()).report
+    assert "Provider" not in probe(OpenRouter()).report + probe(Ollama()).report
+
+
+@pytest.mark.parametrize("model", [Model(), DeepSeek()])
+def test_a_rule_that_holds_the_reasoning_back_is_named_and_gets_no_other_advice(probe, model):
+    run = probe(model, rules="rules: [{turns: none}]")
+    assert run.code == 2 and "turns: none, by the rule rules.yaml:1" in run.report and "tags" not in run.report
+
+
 def test_a_flag_of_ones_own_is_tried_too(probe):
     run = probe(WithAFlag(flag="forget"), rules="template_flags: {chat_template_kwargs.forget: false}")
     assert "chat_template_kwargs.forget" in run.rule
@@ -170,12 +225,16 @@ def test_a_host_that_refuses_to_be_asked_for_its_usage(probe):
     ("model", "cause"),
     [
         (Model(reports_usage=False), "reports no usage"),
+        (Model(count=lambda body: 1), "does not grow with the chat"),
         (Model(calls=False), "without calling the tool"),
         (Model(thought=None), "returns no reasoning"),
         (Model(said=lambda body: ("", counting.call())), "does not stop calling"),
         (Model(answer=lambda *_: b"<html>Welcome</html>"), "no chat reply"),
-        (Model(answer=lambda *_: Answer(b"", 302, {"Location": "http://other.example/"})), "HTTP 302"),
-        (Model(answer=lambda *_: Answer(b"\x1b[2JSlow\ndown", 429)), r"HTTP 429, \x1b[2JSlow down"),
+        (
+            Model(answer=lambda *_: Answer(b"", 302, {"Location": "http://other.example/"})),
+            "HTTP 302, a redirect to http://other.example/",
+        ),
+        (Model(answer=lambda *_: Answer(b"\x1b[2JSlow\ndown", 429, AT_ONCE)), r"HTTP 429, \x1b[2JSlow down"),
         (Claude(block_tokens=3), "a difference of only 31 prompt tokens"),
         (Model(url="llm.example/v1"), "must start with http"),
     ],

@@ -18,10 +18,12 @@ MAKERS = {
         arn:aws:bedrock:us-west-2:123:inference-profile/global.anthropic.claude-opus-5-5
         vertex_ai/claude-opus-5@default  databricks-claude-opus-4-5  system.ai.claude-fable-5-2
         anthropic--claude-4.5-sonnet  anthropic-claude-3.7-sonnet  replicate/anthropic/claude-3.5-haiku
+        gemini-claude-opus-4-5-thinking
     """,
     "gemini": """
         gemini-flash-latest  gemini-3.7-flash  gemini-3-1-pro-preview  gemini-1.5-flash-8b  models/gemini-3-pro-preview
         google/gemini-4-hydrogen  google/gemini-2.0-flash-exp:free  google.gemini-2.5-flash  databricks-gemini-2-5-flash
+        antigravity-gemini-3-pro
     """,
     "gpt": """
         o1  o4-mini  gpt-5.2-chat-latest  gpt-6.2-astra-law  gpt-mini-latest  gpt-daybreak-blue-latest  codex-mini
@@ -46,6 +48,11 @@ ONLY_NAMED_SO = """
 @pytest.mark.parametrize("family", MAKERS)
 def test_a_makers_model_is_known_in_every_spelling(family):
     assert [name for name in MAKERS[family].split() if family_of(name) != family] == []
+
+
+@pytest.mark.parametrize("name", ["team-claude-opus-5", "@team-2b/claude-opus-5"])
+def test_an_alias_keeps_its_family(name):
+    assert family_of(name) == "claude"
 
 
 @pytest.mark.parametrize("host", ["localhost", "openrouter.ai", "mine.services.ai.azure.com", "ai-gateway.vercel.sh"])

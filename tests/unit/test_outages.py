@@ -10,14 +10,16 @@ from tests.support.wire import (
     assistant,
     call,
     chat_stream,
+    deltas,
     error,
+    event,
     long_thought,
     messages_stream,
     result,
     user,
 )
 from tests.unit.test_levels import TOOLS, answer_to
-from tests.unit.test_trials import in_a_loop, statuses
+from tests.unit.test_trials import KEEP_ALIVE, in_a_loop, statuses
 
 FAILURE = error("Internal server error.")
 TARGETS = [
@@ -124,3 +126,21 @@ def test_no_try_holds_a_thought_that_the_first_held_back(host, model, status):
     history += [assistant("Two.", reasoning_content="Of a chat that the relay has not seen."), user("c")]
     tries = bench.ask(lambda _: (status, FAILURE), history, url=f"https://{host}/v1/chat/completions", model=model)
     assert not any("ponders" in json.dumps(turn.body) or "not seen" in json.dumps(turn.body) for turn in tries)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.parametrize(("host", "model"), [("openrouter.ai", "openai/gpt-5"), ("api.openai.com", "gpt-4.1")])
+def test_no_try_holds_details_that_the_first_held_back(host, model, status):
+    details = [{"type": "reasoning.text", "text": "Claude's own.", "signature": "SIGNED", "index": 0}]
+    bench, answer = Bench(host="openrouter.ai", model="anthropic/claude-opus-5"), long_thought("An answer")
+    bench.chat([user("a")], deltas({"reasoning_details": details}, {"content": answer}), headers=OPEN_WEBUI)
+    history = [user("a"), assistant(answer, reasoning_details=details), user("b")]
+    tries = bench.ask(lambda _: (status, FAILURE), history, url=f"https://{host}/v1/chat/completions", model=model)
+    assert len({"SIGNED" in json.dumps(turn.body) for turn in tries}) == 1
+
+
+def test_failures_that_came_too_late_to_retry_cost_the_next_try_nothing():
+    history = in_a_loop(bench := WideBench())
+    for _ in range(2):
+        bench.ask(lambda _: (200, [KEEP_ALIVE, event({"error": {"message": "Oops.", "code": 502}})]), history)
+    assert bench.ask(answer_to, history)[0].reasoning() == ["R1", "R2"]

@@ -121,6 +121,15 @@ def test_the_model_still_sees_its_broken_arguments_and_its_thought():
     assert sent["reasoning_content"] == "Let me look."
 
 
+@pytest.mark.parametrize(
+    ("declared", "sent"), [("lookup", "functions_lookup"), ("functions.lookup", "functions.lookup")]
+)
+def test_a_name_with_a_dot_is_changed_unless_a_tool_has_it(declared, sent):
+    tools = [{"type": "function", "function": {"name": declared}}]
+    turn = Bench("rules: [{repair_history: [calls]}]").chat(step(call(name="functions.lookup")), tools=tools)
+    assert turn.body["messages"][1]["tool_calls"][0]["function"]["name"] == sent
+
+
 def test_a_bridged_request_is_repaired_and_stays_on_its_bridge():
     provider = strict(400, "Invalid 'input[1].name': empty string.")
     tries = Bench(host="api.openai.com", model="gpt-5.6").ask(provider, step(call("c1", name="")), tools=TOOLS)

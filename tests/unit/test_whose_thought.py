@@ -288,6 +288,23 @@ class TestDetails:
         turn = ask(bench, [user("a"), replies[0], user("b"), replies[1], user("c")])
         assert [holds(turn, R), holds(turn, S)] == goes
 
+    @pytest.mark.parametrize("host", ["api.deepseek.com", "api.groq.com", "api.mistral.ai"])
+    def test_another_models_details_never_become_a_text_that_the_new_host_reads(self, host):
+        ask(bench := Bench(host="openrouter.ai"), [user("a")], signed_stream(R, "Hi."))
+        history = [user("a"), assistant("Hi.", reasoning_details=signed(R)), user("b")]
+        message = ask(bench, history, url=f"https://{host}/v1/chat/completions").body["messages"][1]
+        assert R not in str({name: value for name, value in message.items() if name != "reasoning_details"})
+
+    def test_a_deleted_thoughts_details_stay_out_before_a_reply_that_had_no_thought(self):
+        ask(bench := Bench(host="openrouter.ai"), [user("a")], signed_stream(R, "Hi."))
+        ask(bench, [user("a"), thinking(R, reasoning_details=signed(R)), user("b")], chat_stream(None, "Two."))
+        history = [user("a"), assistant("Hi.", reasoning_details=signed(R)), user("b"), assistant("Two."), user("c")]
+        assert not holds(ask(bench, history), R)
+
+    def test_a_users_budget_covers_details_beside_a_shipped_limit_too(self):
+        bench = Bench("rules: [{budget: 10}]", host="openrouter.ai", model="openai/gpt-oss-120b")
+        assert not holds(ask(bench, [user("a"), assistant("Hi.", reasoning_details=signed(R)), user("b")]), R)
+
     def test_a_shipped_limit_leaves_them_to_open_webui(self):
         history = [user("a"), assistant("Hi.", reasoning_details=signed(R)), user("b")]
         assert ask(Bench(host="openrouter.ai", model="openai/gpt-oss-120b"), history).untouched
@@ -295,6 +312,7 @@ class TestDetails:
 
 class TestACallIdThatMayBeADigest:
     MADE = call("call_" + hashlib.md5(b"lookup{}").hexdigest())
+    CITED = '### Task:\nCite well.\n<context>\n<source id="1">A page.</source>\n</context>\n\na'
 
     def his(self, bench, headers, **fields):
         ask(bench, [system("Her memories."), user("a")], signed_stream(SHORT, "", self.MADE))
@@ -307,15 +325,13 @@ class TestACallIdThatMayBeADigest:
         assert not holds(self.his(WideBench(), headers, **fields), SHORT)
 
     @pytest.mark.parametrize("headers", [{}, OPEN_WEBUI])
-    @pytest.mark.parametrize(("memories", "is_proven"), [("Her memories.", True), ("His memories.", False)])
-    def test_it_proves_a_running_step_only_beside_the_same_system_prompt(self, headers, memories, is_proven):
+    @pytest.mark.parametrize(
+        ("memories", "question", "is_proven"),
+        [("Her memories.", CITED, True), ("His memories.", "a", False), ("Her memories.", "His question.", False)],
+    )
+    def test_it_proves_a_running_step_only_beside_the_same_prompt(self, headers, memories, question, is_proven):
         ask(bench := Bench(), [system("Her memories."), user("a")], signed_stream(SHORT, "", self.MADE))
-        history = [
-            system(memories),
-            user("a, as citations have rewritten it"),
-            assistant("", self.MADE),
-            result(self.MADE),
-        ]
+        history = [system(memories), user(question), assistant("", self.MADE), result(self.MADE)]
         assert holds(bench.chat(history, headers=headers), SHORT) == is_proven
 
     def test_beside_its_thought_it_proves_a_finished_step(self):
@@ -401,3 +417,21 @@ class TestAdvice:
     )
     def test_there_is_none_where_nothing_is_lost(self, rules, options):
         assert self.advice(Bench(rules), **options) == ""
+
+
+@pytest.mark.parametrize("model", ["gpt-oss:20b", "gemma4:31b"])
+def test_ollamas_own_api_stays_as_open_webui_sends_it(model):
+    history = [user("a"), assistant("Hi.", thinking=R), user("b")]
+    assert ask(Bench(host="box:11434", path="/api/chat", model=model), history).untouched
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_model_that_is_switched_off_gets_no_retry(status):
+    bench = Bench("rules: [{untouched: true}]", host="api.deepseek.com")
+    assert len(bench.ask(lambda _: (status, b"No."), [user("a"), thinking(R), user("b")])) == 1
+
+
+def test_a_model_that_is_switched_off_gets_no_repair_of_its_response():
+    stream = chat_stream(None, "[THINK]Hm.[/THINK]Hi.")
+    turn = ask(Bench("rules: [{untouched: true}]", model="magistral"), [user("a")], stream)
+    assert turn.delivered.body == b"".join(stream)

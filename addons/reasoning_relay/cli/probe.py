@@ -14,7 +14,6 @@ from ..core.dialects.chat import FIELD, STRIP
 from ..core.healing.trials import lesson_as_rule
 from ..core.lessons import Lesson, merged
 from ..core.model import Object
-from ..core.rules.policy import UNTOUCHED
 from ..core.rules.reader import load_rules
 from ..core.text import printable
 from ..fixtures.format import SUFFIX
@@ -26,6 +25,12 @@ from ..probe.provider import MOST_REQUESTS, Provider
 
 KEY_VARIABLE = "REASONING_PROBE_KEY"
 _MOST_STEPS = 3
+_HINTS = dict.fromkeys(("HTTP 401", "HTTP 403"), f" Is the right key in {KEY_VARIABLE}?")
+_HINTS["HTTP 404"] = " Check the model's name, and the path of the URL, such as /v1."
+_ABOUT_THE_LABEL = (
+    "Open WebUI must send them for that. For Claude or Model IDs, set the connection's Provider to llama.cpp; "
+    "for Azure, add the rule `restore_unsent: true`"
+)
 
 
 def run(arguments: Namespace) -> int:
@@ -70,7 +75,7 @@ def _probe(chat: Chat, folder: Path | None) -> int:
         needs_the_relay = _compare_with_no_relay(chat, steps)
         is_read, rule = _measure(chat, steps)
     finally:
-        if folder and chat.captures:
+        if folder:
             _record(chat, folder)
         tokens = f"{chat.prompt_tokens:,} prompt and {chat.completion_tokens:,} completion tokens"
         _say("Spent", f"{chat.provider.requests} of {MOST_REQUESTS} requests, {tokens}")
@@ -87,14 +92,14 @@ def _play(chat: Chat) -> list[Answered]:
             raise CannotTell("the model does not stop calling the tool")
         steps.append(chat.ask([*chat.history_after(steps[-1]), {"role": "user", "content": FOLLOW_UP}]))
     except Refused as refusal:
-        hint = f" Is the right key in {KEY_VARIABLE}?" if re.match(r"HTTP 40[13]", str(refusal)) else ""
+        hint = _HINTS.get(str(refusal).partition(",")[0], "")
         raise CannotTell(
             f"the provider refused a request through the relay: {str(refusal).rstrip('.')}.{hint}"
         ) from None
     plan = steps[-1].exchange.plan
     is_bridged = plan.bridge or plan.provider_dialect is DIALECTS["ollama"]
     way = f", over {steps[-1].exchange.forwarded.path}" if is_bridged else ""
-    effort = ". The model thought only once Reasoning Effort was set" if chat.effort else ""
+    effort = ". The model thinks only if Reasoning Effort is set" if chat.effort else ""
     _say("With the relay", f"a tool loop and a second turn work{way}{effort}")
     for refusal_text in dict.fromkeys(chat.refusals):
         _say("Healed", refusal_text)
@@ -103,7 +108,7 @@ def _play(chat: Chat) -> list[Answered]:
 
 def _first_call(chat: Chat) -> Answered:
     step = chat.start(QUESTION)
-    if step.exchange.plan.book.policy(step.exchange.plan.target)[UNTOUCHED]:
+    if step.exchange.plan.is_switched_off:
         raise CannotTell("your rules switch the relay off for this model, with `untouched`")
     if step.has_reasoning and not step.reply.calls and step.reply.finish != "length":
         step = chat.start(QUESTION)  # a small model misses a call now and then
@@ -133,10 +138,11 @@ def _compare_with_no_relay(chat: Chat, steps: list[Answered]) -> bool:
 def _measure(chat: Chat, steps: list[Answered]) -> tuple[bool, Object]:
     """Whether the running turn is read, and the keys of a rule that would do better."""
     running, finished = Meter(chat, steps[-2], steps[:-2]), Meter(chat, steps[-1], steps[:-1])
-    found = running.measure({})
+    found = _measured(running, {})
     rule: Object = {}
-    if found.result is Result.REFUSED:
-        raise CannotTell(f"the provider refused the request that would have shown it: {found.why}")
+    if found.result is Result.NOT_SENT and not steps[-2].exchange.plan.lesson:
+        _say("Running turn", _described(found, running))
+        raise CannotTell("the rules keep the reasoning from this model. To try it, override that rule with --rules")
     if running.is_signed and found.result is Result.NOT_READ:
         cause = "The model may have thought too little, or the provider may not count signed reasoning"
         raise CannotTell(f"the reasoning made a difference of only {found.tokens} prompt tokens. {cause}")
@@ -152,8 +158,10 @@ def _measure(chat: Chat, steps: list[Answered]) -> tuple[bool, Object]:
 
 def _measure_finished_turns(meter: Meter, rule: Object) -> Object:
     """The rule, with any flag that they need."""
-    found = meter.measure(rule)
+    found = _measured(meter, rule)
     _say("Finished turns", _described(found, meter))
+    if found.result is Result.READ and meter.depends_on_the_label:
+        _say("Finished turns", _ABOUT_THE_LABEL)
     if found.result is not Result.NOT_READ or meter.is_signed:
         return rule
     if with_a_flag := meter.rule_with_a_flag(rule):
@@ -163,13 +171,18 @@ def _measure_finished_turns(meter: Meter, rule: Object) -> Object:
     return rule
 
 
+def _measured(meter: Meter, rule: Object) -> Measurement:
+    if (found := meter.measure(rule)).result is Result.REFUSED:
+        raise CannotTell(f"the provider refused the request that would have shown it: {found.why}")
+    return found
+
+
 def _described(found: Measurement, meter: Meter) -> str:
     reasoning = "the model's signed reasoning" if meter.is_signed else f"{ADDED_WORDS} more words in each thought"
     return {
         Result.READ: f"read ({reasoning} added {found.tokens} prompt tokens)",
         Result.NOT_READ: f"sent, but not read ({reasoning} added {found.tokens} prompt tokens)",
         Result.NOT_SENT: f"not sent ({printable(found.why, 200)})",
-        Result.REFUSED: f"not known, as the provider refused the request that would have shown it: {found.why}",
     }[found.result]
 
 
@@ -192,6 +205,9 @@ def _conclude(steps: list[Answered], needs_the_relay: bool, is_read: bool, found
 
 
 def _record(chat: Chat, folder: Path) -> None:
+    if not chat.captures:
+        _say("Recorded", "nothing, as no request got a whole answer")
+        return
     name = re.sub(r"[^\w.-]+", "-", f"{chat.provider.address.host}-{chat.model}", flags=re.ASCII)[:100]
     path = folder / f"{name}-{chat.captures[-1].report.loop[:8]}{SUFFIX}"
     with tempfile.TemporaryDirectory() as scratch, closing(Recorder(Path(scratch) / "salt", [])) as recorder:

@@ -3,8 +3,9 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from ..core.dialects import DIALECTS, Dialect
+from ..core.dialects import DIALECTS, Dialect, inline
 from ..core.exchange import Capture, Exchange
+from ..core.healing.complaints import status_of
 from ..core.lessons import Lesson
 from ..core.model import Call, Object, Reply, Request, Response, is_signed
 from ..core.open_webui.thoughts import DETAILS, LABELS_FIELD
@@ -13,7 +14,7 @@ from ..core.pipeline import Relay
 from ..core.requests.plan import without_the_label
 from ..core.responses.reader import Reading, read_body
 from ..core.rules.families import family_of
-from ..core.rules.policy import RuleBook
+from ..core.rules.policy import Policy, RuleBook
 from ..core.wire.jsontext import parse_at_any_depth, to_bytes
 from ..store.memory import Memory
 from . import CannotTell
@@ -30,7 +31,8 @@ _RESULT = "The locker holds a red umbrella."
 _NUMBER = {"type": "object", "properties": {"number": {"type": "integer"}}, "required": ["number"]}
 _TOOL = {"name": "open_locker", "description": "Tells what is in a locker.", "parameters": _NUMBER}
 MOST_TOKENS, FEW_TOKENS = 3000, 16  # of a reply: in the chat, and where only the prompt's count matters
-_USAGE_OPTIONS = "stream_options"
+_USAGE_OPTIONS, _NEWER_LIMIT = "stream_options", "max_completion_tokens"
+_REFUSALS = (400, 404, 405, 413, 422)  # any other error says nothing about the request
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Chat:
         self.provider, self.dialect, self.model, self.book = provider, dialect, model, book
         self._relay = Relay(Memory(float("inf")))
         self._is_ollama, self._asks_for_usage = dialect is DIALECTS["ollama"], True
+        self._limit_field = _NEWER_LIMIT if family_of(model) == "gpt" else "max_tokens"
         self.effort = ""  # as Open WebUI's Reasoning Effort
         self.captures: list[Capture] = []
         self.refusals: list[str] = []  # those that a retry has followed
@@ -76,8 +79,7 @@ class Chat:
         while True:
             exchange = self._forward(request, self.book)
             response = self.provider.send(exchange.forwarded)
-            if self._asks_for_usage and response.status >= 400 and _USAGE_OPTIONS.encode() in response.body:
-                self._asks_for_usage = False  # such a host reports its usage unasked, or not at all
+            if self._gives_way_to(response):
                 return self.ask(messages)
             delivery = self._relay.receive(exchange, response.status, response.headers, keep=True)
             delivered, outcome = delivery.whole([response.body])
@@ -95,27 +97,48 @@ class Chat:
             raise CannotTell("the provider's answer is no chat reply. Check the path of the URL, such as /v1")
         return Answered(messages, exchange, outcome, replies[0])
 
+    def _gives_way_to(self, response: Response) -> bool:
+        """Changes a field that only the probe sends, if the provider has refused it. Returns whether it has."""
+        error = response.body.decode(errors="replace") if response.status >= 400 else ""
+        if self._asks_for_usage and _USAGE_OPTIONS in error:
+            self._asks_for_usage = False  # such a host reports its usage unasked, or not at all
+            return True
+        if self._limit_field != _NEWER_LIMIT and _NEWER_LIMIT in error:
+            self._limit_field = _NEWER_LIMIT
+            return True
+        return False
+
     def refusal_without_the_relay(self, step: Answered) -> str:
         """Sends the step's request as Open WebUI would by itself. Empty if the provider takes it."""
         plan = step.exchange.plan
-        body = without_the_label(plan) | self._limit(MOST_TOKENS if plan.bridge else FEW_TOKENS)
-        return self.send_aside(replace(plan.request, body=to_bytes(body)), self.dialect)[1]
+        return self.send_aside(replace(plan.request, body=to_bytes(without_the_label(plan))), self.dialect)[1]
 
     def forward_again(self, step: Answered, book: RuleBook, most_tokens: int) -> Exchange:
         """What the provider would get for this step under other rules."""
         return self._forward(self._request(step.messages, most_tokens), book, step.exchange.plan.lesson)
 
     def send_aside(self, request: Request, dialect: Dialect) -> tuple[int, str]:
-        """Sends a request of which the relay learns nothing. Gives its prompt tokens, and any complaint."""
-        response = self.provider.send(request)
-        outcome = read_body(Reading(dialect), response.body) if response.status == 200 else Outcome()
-        self._count(outcome)
-        return prompt_tokens(outcome.usage).total, self._complaint_in(response, outcome)
+        """Sends a request of which the relay learns nothing. Gives its prompt tokens, and any refusal.
+
+        After any other error it tries once more, as to take that for a refusal would lead to a wrong verdict.
+        """
+        for _ in range(2):
+            response = self.provider.send(request)
+            outcome = read_body(Reading(dialect), response.body) if response.status == 200 else Outcome()
+            self._count(outcome)
+            complaint = self._complaint_in(response, outcome)
+            status = status_of(outcome.error) if outcome.error else response.status
+            if not complaint or status in _REFUSALS:
+                return prompt_tokens(outcome.usage).total, complaint
+            if status < 500:
+                break
+        raise CannotTell(f"a request failed: {complaint}")
 
     def history_after(self, step: Answered) -> list[Object]:
         """The step's messages, its reply, and a result for each of its calls."""
         reply = step.reply
-        said: Object = {"role": "assistant", "content": reply.text}
+        answer = inline.split(reply.text, inline.tag_pairs(Policy()))[0]  # Open WebUI makes a thought of its tags
+        said: Object = {"role": "assistant", "content": answer}
         said |= {"tool_calls": list(map(self._spelt, reply.calls))} if reply.calls else {}
         said |= {"thinking" if self._is_ollama else LABELS_FIELD: reply.shown} if reply.shown.strip() else {}
         said |= {DETAILS: reply.thoughts[DETAILS].original} if DETAILS in reply.thoughts else {}
@@ -138,7 +161,7 @@ class Chat:
     def _limit(self, tokens: int) -> Object:
         if self._is_ollama:
             return {"options": {"num_predict": tokens}}
-        return {"max_completion_tokens" if family_of(self.model) == "gpt" else "max_tokens": tokens}
+        return {self._limit_field: tokens}
 
     def _forward(self, request: Request, book: RuleBook, lesson: Lesson | None = None) -> Exchange:
         exchange = asyncio.run(self._relay.forward(request, book, lesson))

@@ -14,7 +14,7 @@ from ..core.dialects.chat.forms.text import TEXT_FIELDS, Tags
 from ..core.exchange import Exchange
 from ..core.model import Json, Object, is_signed
 from ..core.outcome import prompt_tokens
-from ..core.rules.policy import SET, TURNS, UNTOUCHED, Rule, RuleBook
+from ..core.rules.policy import RESTORE_UNSENT, SET, TURNS, UNTOUCHED, Rule, RuleBook
 from ..core.wire.jsontext import all_within, mapping, to_bytes, transformed
 from . import CannotTell
 from .chat import FEW_TOKENS, MOST_TOKENS, Answered, Chat
@@ -49,11 +49,27 @@ class Meter:
         self._texts = [text for one in earlier if (text := one.reply.shown.strip())]
         self.is_signed = any(one.is_signed for one in earlier)
         if not self._usual:
-            raise CannotTell("the provider reports no usage, so there is no count of prompt tokens to compare")
+            raise CannotTell("the provider reports no usage for a request, so there is no count of tokens to compare")
+        if self._usual <= prompt_tokens(earlier[0].outcome.usage).total:
+            raise CannotTell("the provider's count of prompt tokens does not grow with the chat, so it shows nothing")
+        self._most_tokens = FEW_TOKENS
+
+    @property
+    def depends_on_the_label(self) -> bool:
+        """Whether the request's reasoning goes only because Open WebUI has the label, or the Provider setting."""
+        exchange = self._step.exchange
+        has_shown_thoughts = bool(self._texts) and exchange.plan.client_dialect is DIALECTS["chat"]
+        return has_shown_thoughts and not exchange.report.sent_anyway and not exchange.plan.policy[RESTORE_UNSENT]
 
     def measure(self, settings: Object) -> Measurement:
         """Under the rules, with these keys laid over them."""
-        return self._by_leaving_it_out() if self.is_signed else self._by_making_it_longer(settings)
+        if self.is_signed:
+            return self._by_leaving_it_out()
+        found = self._by_making_it_longer(settings)
+        if found.result is Result.REFUSED and "tokens" in found.why and self._most_tokens == FEW_TOKENS:
+            self._most_tokens = MOST_TOKENS  # this host demands room for a thought
+            return self._by_making_it_longer(settings)
+        return found
 
     def _by_leaving_it_out(self) -> Measurement:
         usual = self._step.exchange
@@ -63,7 +79,7 @@ class Meter:
         return self._compared(without, without.restored.body, _ENOUGH_IF_SIGNED)
 
     def _by_making_it_longer(self, settings: Object) -> Measurement:
-        exchange = self._chat.forward_again(self._step, self._book_with(settings), FEW_TOKENS)
+        exchange = self._chat.forward_again(self._step, self._book_with(settings), self._most_tokens)
         dialect, body = exchange.plan.provider_dialect, exchange.restored.body
         said = {text for message in self._step.messages for text in _texts_beside_the_reasoning(message)}
 
@@ -120,10 +136,12 @@ class Meter:
             rule_with(flags)
         ):
             return {}
+        known, is_tried = flags, True  # in case it takes several of them together
         while len(flags) > 1:  # a template ignores the flags of others, so one of the halves has its own
             first, second = flags[: len(flags) // 2], flags[len(flags) // 2 :]
-            flags = first if self._is_read_under(rule_with(first)) else second
-        return rule_with(flags)
+            is_tried = self._is_read_under(rule_with(first))
+            flags = first if is_tried else second
+        return rule_with(flags if is_tried or self._is_read_under(rule_with(flags)) else known)
 
     def _is_read_under(self, settings: Object) -> bool:
         return self.measure(settings).result is Result.READ

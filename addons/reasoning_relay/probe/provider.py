@@ -18,12 +18,14 @@ from ..core.open_webui.headers import USER_AGENT
 from ..core.requests.plan import PROBE_AGENT
 from ..core.text import printable
 from ..core.wire import limits
+from ..core.wire.inflate import inflate_whole
 from ..core.wire.jsontext import loads, mapping, objects, string
 from ..fixtures.secrets import words_of
 from . import CannotTell
 
 MOST_REQUESTS = 20
 _PATIENCE = 300  # seconds of silence. A local server may have to load the model first.
+_USUAL_WAIT, _LONGEST_WAIT = 5, 60  # seconds, after a rate limit
 
 
 class Provider:
@@ -70,6 +72,14 @@ class Provider:
         return Request(to.scheme, to.host, to.port, self._path + endpoint + self._query, headers, body, time.time())
 
     def send(self, request: Request) -> Response:
+        """Sends it, and once more after a rate limit."""
+        if (response := self._send_once(request)).status != 429:
+            return response
+        asked = response.headers.get("retry-after", "")
+        time.sleep(min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else _USUAL_WAIT)
+        return self._send_once(request)
+
+    def _send_once(self, request: Request) -> Response:
         if self.requests == MOST_REQUESTS:
             raise CannotTell(f"all {MOST_REQUESTS} requests are spent")
         self.requests += 1
@@ -78,8 +88,9 @@ class Provider:
         try:
             with self._opener.open(outgoing, timeout=_PATIENCE) as response:
                 received = {name.lower(): value for name, value in response.headers.items()}
-                return Response(response.status, received, response.read(limits.BODY))
-        except (OSError, HTTPException, UnicodeError) as error:
+                body = inflate_whole(received.pop("content-encoding", ""), response.read(limits.BODY))
+                return Response(response.status, received, body)
+        except (OSError, HTTPException, ValueError) as error:
             cause = error.reason if isinstance(error, URLError) else error
             raise CannotTell(
                 f"the connection to {self.address.origin} failed: {self._safe(str(cause).encode())}"
@@ -87,6 +98,9 @@ class Provider:
 
     def complaint_in(self, response: Response) -> str:
         """Its status and its words, on one line."""
+        if 300 <= response.status < 400:
+            elsewhere = response.headers.get("location", "").partition("?")[0]
+            return f"HTTP {response.status}, a redirect to {self._safe(elsewhere.encode())}"
         return f"HTTP {response.status}, {self._safe(response.body) or 'with no explanation'}"
 
     def _safe(self, error: bytes) -> str:

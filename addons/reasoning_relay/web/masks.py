@@ -10,10 +10,13 @@ from weakref import WeakKeyDictionary
 
 from mitmproxy import ctx, http
 
+from ..core.dialects import Dialect, dialect_for
 from ..core.exchange import Capture
+from ..core.rules.policy import Policy
 from ..core.wire.jsontext import transformed
 from ..fixtures.exchanges import as_bytes, as_text, bodies_of
-from ..fixtures.redact import TICKET
+from ..fixtures.redact import TICKET, Redactor
+from ..fixtures.scrub_stream import StreamScrubber
 from ..fixtures.secrets import hide_in_header, hide_in_url, hide_quotes, secrets_in
 from ..internals import backup_of
 
@@ -33,6 +36,7 @@ class FlowMasks:
         # A row is masked at each of its updates, though its headers seldom change.
         self._learned_from: object = None
         self._headers: dict[tuple[str, str], str] = {}
+        self._dialect: Dialect | None = None  # set if the flow is a chat
 
     def learn(self, flow: http.HTTPFlow) -> None:
         """Finds the flow's secrets, with those from before an edit or a Replay."""
@@ -44,14 +48,13 @@ class FlowMasks:
         if backup := backup_of(flow):
             found.update(_secrets_of(*backup))
         self._quotable = sorted(found, key=lambda secret: (-len(secret), secret))
-        self._learned_from = source
+        self._learned_from, self._dialect = source, dialect_for(flow.request.path)
         self._headers.clear()
 
     def mask(self, secret: str) -> str:
         if ctx.options.reasoning_web_secrets or _MASK.fullmatch(secret):
             return secret
-        digest = hashlib.sha256(_SALT + secret.encode(errors="surrogatepass")).hexdigest()
-        mask = f"[masked-{digest[:10]}]"
+        mask = f"[masked-{_digest_of(secret)[:10]}]"
         self.secrets[mask] = secret
         return mask
 
@@ -80,7 +83,8 @@ class FlowMasks:
             return self.data(value)
         return self.text(value) if isinstance(value, str) else value
 
-    def message[M: http.Message](self, real: M) -> M:
+    def message[M: http.Message](self, real: M, joins_events: bool = True) -> M:
+        """A masked copy. To join a stream's events takes time, so a caller that masks the joined text may spare it."""
         masked = copy.copy(real)
         masked.data = copy.copy(real.data)
         masked.headers = self._all_headers(real.headers)
@@ -91,9 +95,19 @@ class FlowMasks:
         if isinstance(masked, http.Response):
             masked.reason = self.text(masked.reason)
         body = _body_of(real)
-        if (masked_body := self.data(body)) != body:
+        masked_body = self.data(body)
+        if joins_events and isinstance(masked, http.Response):
+            masked_body = self._without_split_secrets(masked_body)
+        if masked_body != body:
             masked.content = masked_body
         return masked
+
+    def _without_split_secrets(self, body: bytes) -> bytes:
+        """Hides a secret that a reply quotes token by token. Its stand-in is cut in the same places."""
+        if not (self._dialect and self._quotable) or ctx.options.reasoning_web_secrets:
+            return body
+        redactor = Redactor(self._quotable, [], _digest_of, set())
+        return b"".join(StreamScrubber(redactor, self._dialect, Policy()).chunks([body]))
 
     def _all_headers(self, headers: http.Headers) -> http.Headers:
         fields = [(name, as_bytes(self.header(as_text(name), as_text(value)))) for name, value in headers.fields]
@@ -163,6 +177,10 @@ class Masks:
     def configure(self, updated: set[str]) -> None:
         if "reasoning_web_secrets" in updated and (view := ctx.master.addons.get("view")) is not None:
             view.update(list(view))  # so that an open page gets its rows again
+
+
+def _digest_of(secret: str) -> str:
+    return hashlib.sha256(_SALT + secret.encode(errors="surrogatepass")).hexdigest()
 
 
 def unmask(text: str, secrets: dict[str, str]) -> str:

@@ -154,7 +154,7 @@ class _ContentView(_Handler, app.FlowContentView):
         masks = self._masks.of(flow)
         # Mask before, as nothing can be found in a hex dump, and after, as a view may join the pieces of a stream.
         if isinstance(message, http.Message):
-            message = masks.message(message)
+            message = masks.message(message, joins_events=view_name.lower() not in ("auto", "reply"))
         else:  # a WebSocket's
             message = copy.copy(message)
             message.content = masks.data(message.content)

@@ -40,7 +40,8 @@ class Retry(NamedTuple):
 
 def next_retry(exchange: Exchange, complaint: Complaint, tried: Set[str], user_sees_it: bool) -> Retry | None:
     """The first retry in the order whose body is not among those `tried`. None if none is left."""
-    if exchange.retries >= MAX_RETRIES or not complaint.may_be_our_doing or exchange.plan.lesson.keeps_bridge:
+    is_over = exchange.retries >= MAX_RETRIES or exchange.plan.lesson.keeps_bridge
+    if is_over or not complaint.may_be_our_doing or exchange.plan.is_switched_off:
         return None
     for retry in _in_order(exchange, complaint, user_sees_it):
         if retry.is_a_repeat or _digest_under(retry.lesson, exchange) not in tried:

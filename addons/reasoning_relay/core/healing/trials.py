@@ -172,8 +172,12 @@ class Healer:
 
         The client has had the headers of a 200, so the next try is taught instead.
         """
-        if not self._is_settled:
-            self._try_again(self._read(refusal), None)
+        if self._is_settled:
+            return
+        complaint = self._read(refusal)
+        if complaint.status < 500 or complaint.patterns:  # an outage may be over by then, and must cost nothing
+            self._try_again(complaint, None)
+        self._is_settled = True
 
     def passed(self) -> None:
         """Ends the trial of a request that has passed. The lesson itself is kept by the reply's record."""

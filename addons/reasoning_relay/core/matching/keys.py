@@ -21,7 +21,7 @@ from ..model import Call, Message, Thoughts
 from ..open_webui.replies import parsed_arguments, without_code_output, without_markup, without_spaces
 from ..open_webui.thoughts import DETAILS, Brought, are_details
 from .clock import SystemPrompt
-from .record import Contents, Record
+from .record import Contents, Opened, Record
 from .scope import Scope, digest
 
 THOUGHT, CALL_ID, CHAT_ID, SAME_INPUTS, TICKET = "its thought", "call id", "chat id", "same inputs", "ticket"
@@ -254,10 +254,11 @@ class Step:
     def may_have_the_history_of(self, record: Record) -> bool:
         return record.hints[_EARLIER_HINT] == self._hint(self.place.earlier)
 
-    def may_follow_the_prompt_of(self, record: Record) -> bool:
-        """Whether the record's hints fit all that Open WebUI leaves alone during a turn. It rewrites the question."""
-        has_its_system_prompt = record.hints[_SYSTEM_HINT] == self._hint(self.place.system.without_clocks)
-        return has_its_system_prompt and self.may_have_the_history_of(record)
+    def may_follow_the_prompt_of(self, reply: Opened) -> bool:
+        """Whether the reply had this question, and its hints fit this system prompt and history."""
+        has_its_question = reply.contents.question in ("", self.place.question)
+        has_its_system_prompt = reply.record.hints[_SYSTEM_HINT] == self._hint(self.place.system.without_clocks)
+        return has_its_question and has_its_system_prompt and self.may_have_the_history_of(reply.record)
 
     # The answer.
 

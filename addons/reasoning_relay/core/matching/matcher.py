@@ -167,19 +167,19 @@ class Search:
         if not matches:
             return None
         replies = list({match.replies[0].record.id: match.replies[0] for match in matches}.values())
-        is_doubtful = self.needs_its_thought(step, replies[0].record)
+        is_doubtful = self.needs_its_thought(step, replies[0])
         if is_doubtful and not (step.thought.address and _has_the_thought_of(step, replies)):
             return None
         return Match(CALL_ID, replies, matches[-1].twins, has_unguessable_key=True)
 
-    def needs_its_thought(self, step: Step, record: Record | None = None) -> bool:
+    def needs_its_thought(self, step: Step, reply: Opened | None = None) -> bool:
         """Whether the message's call ids prove nothing alone, as all who make that call get the same digest.
 
-        In a running loop they count beside the same system prompt and history, as far as the record can show those.
+        In a running loop they count beside the same question, system prompt and history, if the reply shows those.
         """
         if not all(key.may_be_a_digest for key in step.call_keys):
             return False
-        has_another_prompt = record is not None and not step.may_follow_the_prompt_of(record)
+        has_another_prompt = reply is not None and not step.may_follow_the_prompt_of(reply)
         return has_another_prompt or not self.history.is_in_the_running_turn(step)
 
     def _agrees_with_the_question(self, step: Step, reply: Opened) -> bool:

@@ -90,8 +90,11 @@ def _go_with_the_thought(details: Thought, case: Case) -> bool:
 
 def shows_deletions(history: History, cases: list[Case]) -> bool:
     """Whether the request is from an Open WebUI that sends thoughts, for all that it shows."""
-    has_a_last_deletion = bool(cases) and cases[-1].status is Status.DELETED
-    return history.is_open_webui and (history.brings_thoughts or has_a_last_deletion)
+    if history.brings_thoughts or not history.is_open_webui:
+        return history.is_open_webui
+    # If the newest missing thought has never come back, the connection may just have lost its label.
+    missing = (case.status for case in reversed(cases) if case.match.record and not case.match.is_as_shown)
+    return next(missing, None) is Status.DELETED
 
 
 def own_records(history: History, cases: list[Case]) -> list[Record]:

@@ -65,7 +65,7 @@ class Chooser:
         message, limit, filler = case.message, self._limit_on(case), self._filler
         chosen = relays = limit or self._relays_offer(case, prefix)
         if case.sent:
-            chosen = self._better_of(self._clients_offer(case, limit), relays, case, may_move=not limit)
+            chosen = self._better_of(self._clients_offer(case, limit), relays, case, not limit and self._may_move(case))
         if filler is not None and (filled := self._dialect.fill(chosen.thoughts, message, filler, self._policy)):
             chosen = self._as_filled(chosen, relays)._replace(thoughts=filled)
         action, reason, key, is_lost, thoughts, size = chosen
@@ -81,12 +81,12 @@ class Chooser:
         """Why the relay must add nothing to this message, if so."""
         if self._why_not_restorable:
             return _Offer("skipped", self._why_not_restorable)
+        if case.age > self._oldest_affordable:  # before `turns`, which may be shipped, and then covers less
+            return _Offer("skipped", reasons.OVER_BUDGET, BUDGET.name)
         if why := self._turns != "all" and why_left_out(self._turns, case.message, case.age, case is self._cases[-1]):
             had_any = case.brought.text or any(reply.thoughts for reply in case.own_replies)
             is_lost = bool(had_any) and TURNS.name in self._plan.lesson.guess
             return _Offer("missed" if is_lost else "skipped", why, TURNS.name, is_lost)
-        if case.age > self._oldest_affordable:
-            return _Offer("skipped", reasons.OVER_BUDGET, BUDGET.name)
         if case.number < self._plan.lesson.replies_without_room:
             return _Offer("skipped", reasons.NO_ROOM, _LEARNED)
         return None
@@ -235,6 +235,10 @@ class Chooser:
             better = relays._replace(thoughts=not_blank | dict(lacking))
         return self._with_text_moved(better, case.message.thoughts) if may_move else better
 
+    def _may_move(self, case: Case) -> bool:
+        """Whether the client's text may go to the host's field. Details outlive a thought that must not go."""
+        return not self._history.is_open_webui or case.status in (Status.OWN, Status.EDITED, Status.ADMITTED)
+
     def _with_text_moved(self, offer: _Offer, sent: Thoughts) -> _Offer:
         """Moves the client's text to the host's field. The host may not read the form that it came in, or refuse it."""
         refused = {form: thought for form, thought in sent.items() if form in self._stripped and thought.text.strip()}
@@ -253,7 +257,7 @@ class Chooser:
         if cause.action == "restored":  # the model's own reasoning was empty, or is in a further form
             return cause
         reason = "the client's reasoning is in another form" if cause.action == "kept" else cause.reason
-        return _Offer("filled", reason, ON_MISS.name, relays.lost)
+        return _Offer("filled", reason, cause.key or ON_MISS.name, relays.lost)
 
 
 def _unsent(replies: Sequence[Opened]) -> _Offer:

@@ -50,6 +50,11 @@ class Plan:
     lesson: Lesson
     policy: Policy
 
+    @property
+    def is_switched_off(self) -> bool:
+        """Whether a rule has `untouched`, and not only a lesson."""
+        return self.book.policy(self.target)[UNTOUCHED]
+
 
 def parse(request: Request) -> tuple[Dialect, Document] | None:
     """Parses a request's body. None if this is no chat request. Raises Unreadable for one that must pass untouched."""

@@ -13,7 +13,7 @@ from ..wire.jsontext import dumps, mapping
 
 NO_RESULT, NO_NAME, ACKNOWLEDGEMENT = "No result.", "unknown_tool", "Noted."
 STRAY_RESULT = "The result of an earlier tool call:"
-_NOT_IN_A_NAME, _LONGEST_NAME = re.compile(r"[^\w.-]", re.ASCII), 64
+_NOT_IN_A_NAME, _LONGEST_NAME = re.compile(r"[^\w-]", re.ASCII), 64
 _STRICT_ID = re.compile("[A-Za-z0-9]{9}")  # Mistral takes no other, and every host takes these
 
 
@@ -52,14 +52,16 @@ def with_valid_calls(dialect: Dialect, body: Object, policy: Policy) -> tuple[Ob
     if not (dialect.repairs_calls and any(parts.values())) or dialect.why_not_restorable(body, policy):
         return body, []
     items, messages = dialect.items(body) or [], dialect.read(body, policy)
-    repaired = list(_Repair(dialect, items, messages, needs_strict_ids=bool(parts.get("ids"))).items())
+    repaired = list(_Repair(dialect, items, messages, dumps(dialect.tools(body)), bool(parts.get("ids"))).items())
     return (body, []) if repaired == items else (body | {dialect.history_key: repaired}, ["repaired the tool history"])
 
 
 class _Repair:
-    def __init__(self, dialect: Dialect, items: list[Json], messages: list[Message], needs_strict_ids: bool) -> None:
+    def __init__(
+        self, dialect: Dialect, items: list[Json], messages: list[Message], tools: str, needs_strict_ids: bool
+    ) -> None:
         self._dialect, self._items, self._messages = dialect, items, messages
-        self._needs_strict_ids = needs_strict_ids
+        self._tools, self._needs_strict_ids = tools, needs_strict_ids
         self._ids: set[str] = set()  # those that no further call may have
         self._pairs: dict[int, list[_Pair]] = {}
         for pair in _pairs_in(messages):
@@ -90,7 +92,9 @@ class _Repair:
         while not id or id in self._ids or (self._needs_strict_ids and not _STRICT_ID.fullmatch(id)):
             id = digest(id, str(pair.made_at), size=9)
         self._ids.add(id)
-        name = _NOT_IN_A_NAME.sub("_", pair.call.name.strip())[:_LONGEST_NAME] or NO_NAME
+        name = pair.call.name
+        if not name or f'"name":{dumps(name)}' not in self._tools:  # a host that takes a tool also takes its name
+            name = _NOT_IN_A_NAME.sub("_", name.strip())[:_LONGEST_NAME] or NO_NAME
         return Call(id, name, _as_a_json_object(pair.call.arguments))
 
 

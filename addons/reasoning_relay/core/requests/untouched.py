@@ -36,9 +36,18 @@ class AsSent:
 
     def _not_held_back(self, case: Case) -> Thoughts:
         """The message's reasoning, less what the first try has kept from the provider. No retry may hold that."""
-        outdated = case.sent.keys() - current_reasoning_of(case, self._shows_deletions).keys()
-        stays_behind = case.status in (Status.FOREIGN, Status.UNKNOWN)
-        return without_forms(case.message.thoughts, outdated | ({case.brought.form} if stays_behind else set()))
+        held_back = case.sent.keys() - current_reasoning_of(case, self._shows_deletions).keys()
+        if case.status in (Status.FOREIGN, Status.UNKNOWN):
+            held_back.add(case.brought.form)
+        if self._is_open_webui:  # what any other client sends is its own wish
+            usual = self._plan.book.policy(self._plan.target)
+            held_back.update(self._plan.provider_dialect.stripped_forms(usual))
+            held_back.update(
+                form for form, one in case.sent.items() if one.signatures and case.status is Status.FOREIGN
+            )
+            if why_left_out(usual[TURNS], case.message, case.age, is_last=case is self._cases[-1]):
+                held_back.add(case.brought.form)
+        return without_forms(case.message.thoughts, held_back)
 
     def _within_the_limits(self, case: Case, sent: Thoughts) -> Thoughts:
         policy = self._plan.policy

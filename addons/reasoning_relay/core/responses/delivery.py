@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ..bridges.chat import chat_error_body
+from ..dialects.chat.repairs import REPAIR
 from ..exchange import Exchange
 from ..healing.complaints import status_of
 from ..healing.trials import Healer, Trials
@@ -175,7 +176,8 @@ def _reading_of(exchange: Exchange, headers: Headers) -> Reading:
     streamed = dialect.expects_stream(plan.body, headers.get("content-type", "").lower())
     pairs = zip(restored.carried, restored.verdicts, strict=True)
     added = [thoughts for (_, thoughts), verdict in pairs if verdict.action == "restored"]
-    repairs = dialect.repairs(plan.policy, streamed, added)
+    is_left_alone = plan.is_switched_off and REPAIR.name not in plan.policy.users_keys
+    repairs = [] if is_left_alone else dialect.repairs(plan.policy, streamed, added)
     if plan.bridge:
         translator = plan.bridge.translator(plan.document.value, plan.request.time)
         return Reading(dialect, plan.policy, streamed, [*repairs, translator], plan.client_dialect)

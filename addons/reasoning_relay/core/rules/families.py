@@ -20,6 +20,8 @@ _NAMES = {
 }
 FAMILIES = tuple(_NAMES)
 _PATTERNS = {family: re.compile(f"{_ROUTE}(?:{name})[^/]*$") for family, name in _NAMES.items()}
+# A gateway's own word before the name. Open models have capitals there, or a version, or Ollama's tag at the end.
+_ALIAS = re.compile(r"[a-z]+-((?:claude|gemini|gpt-[4-9])[a-z\d.-]*)")
 # Google has named one model after its size, and `1m` is the size of a context.
 _PARAMETERS = r"(?<!flash-)(?<![a-z\d])(?!1m)[ae]?\d+(?:\.\d+)?[bm](?![a-z\d])"
 _WEIGHTS = re.compile(rf"{_PARAMETERS}|gguf|safetensors|\bi?q\d_|distil")  # or a format, a quantisation, a teacher
@@ -28,8 +30,9 @@ _WEIGHTS = re.compile(rf"{_PARAMETERS}|gguf|safetensors|\bi?q\d_|distil")  # or 
 @lru_cache(1024)
 def family_of(model: str) -> str:
     """The family of a model, by its name: one of FAMILIES, or empty for any other model."""
-    name = model[:300].lower()
-    family = next((family for family, pattern in _PATTERNS.items() if pattern.match(name)), "")
-    is_a_makers_fine_tune = name.rpartition("/")[2].startswith("ft:")  # its owner has named the rest
-    only_has_the_name = family != "gpt-oss" and not is_a_makers_fine_tune and _WEIGHTS.search(name)
+    name, last_part = model[:300].lower(), model[:300].rpartition("/")[2]
+    alias = _ALIAS.fullmatch(last_part)
+    family = next((family for family, pattern in _PATTERNS.items() if pattern.match(alias[1] if alias else name)), "")
+    is_a_makers_fine_tune = last_part.startswith("ft:")  # its owner has named the rest
+    only_has_the_name = family != "gpt-oss" and not is_a_makers_fine_tune and _WEIGHTS.search(last_part.lower())
     return "" if only_has_the_name else family
