@@ -199,6 +199,7 @@ def test_a_chats_only_thought_stays_out_whatever_someones_script_does(stage, has
     assert chat.clone_for(chat.client.colleague()).carry_on(turns[1]) == chat.carry_on(turns[1]) == [None]
 
 
+@newer_release
 def test_a_script_that_sends_a_finished_turns_thought_back_gets_it_through(stage):
     chat, [turn] = stage.chat(host := Gateway()), unheard(JACKET)
     [step], messages = turn.steps, [user(turn.question)]
