@@ -334,6 +334,11 @@ class TestACallIdThatMayBeADigest:
         history = [system(memories), user(question), assistant("", self.MADE), result(self.MADE)]
         assert holds(bench.chat(history, headers=headers), SHORT) == is_proven
 
+    def test_no_other_system_prompt_passes_for_hers_by_chance(self):
+        ask(bench := Bench(), [system("Her memories."), user("a")], signed_stream(SHORT, "", self.MADE))
+        step = [user("a"), assistant("", self.MADE), result(self.MADE)]
+        assert not any(holds(ask(bench, [system(f"Memory {number}."), *step]), SHORT) for number in range(1500))
+
     def test_beside_its_thought_it_proves_a_finished_step(self):
         assert self.his(Bench(), OPEN_WEBUI, reasoning_content=SHORT).reasons == ["call id"]
 

@@ -41,7 +41,7 @@ def file_reply(
         utc_offsets=step.place.system.utc_offsets,
         question=step.place.question if step.place.turn else "",
     )
-    payload, locks = seal(contents.as_json(), {key.secret for key in keys})
+    payload, locks = seal(contents.as_json(), {*(key.secret for key in keys), *step.prompt_bound_secrets})
     addresses = [id, *(key.address for key in keys), step.answer_address, step.exchange_address]
     record = Record(
         id=id,

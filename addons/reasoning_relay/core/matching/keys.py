@@ -138,6 +138,12 @@ class Step:
         return keys
 
     @property
+    def prompt_bound_secrets(self) -> list[str]:
+        """A secret for each call id that may be a digest, which also takes the system prompt and the history."""
+        prompt = f"{self.place.system.without_clocks} {self.place.earlier}"
+        return [_hash(f"bound {key.secret} {prompt}") for key in self.call_keys if key.may_be_a_digest]
+
+    @property
     def chat_key(self) -> Key | None:
         chat, place = self.scope.chat_secret, self.place
         return _key(CHAT_ID, _hash(f"chat {chat} {place.question} {place.depth}")) if chat else None
@@ -254,11 +260,16 @@ class Step:
     def may_have_the_history_of(self, record: Record) -> bool:
         return record.hints[_EARLIER_HINT] == self._hint(self.place.earlier)
 
-    def may_follow_the_prompt_of(self, reply: Opened) -> bool:
-        """Whether the reply had this question, and its hints fit this system prompt and history."""
-        has_its_question = reply.contents.question in ("", self.place.question)
-        has_its_system_prompt = reply.record.hints[_SYSTEM_HINT] == self._hint(self.place.system.without_clocks)
-        return has_its_question and has_its_system_prompt and self.may_have_the_history_of(reply.record)
+    def follows_the_prompt_of(self, reply: Opened) -> bool:
+        """Whether a reply that a call id has opened had this question, system prompt and history."""
+        record = reply.record
+        if reply.contents.question not in ("", self.place.question):
+            return False
+        if record.hints[_THOUGHT_HINT]:
+            return any(map(record.open, self.prompt_bound_secrets))
+        # Release 0.3 wrote neither that hint nor those locks, so its other hints must do.
+        has_its_system_prompt = record.hints[_SYSTEM_HINT] == self._hint(self.place.system.without_clocks)
+        return has_its_system_prompt and self.may_have_the_history_of(record)
 
     # The answer.
 

@@ -179,7 +179,7 @@ class Search:
         """
         if not all(key.may_be_a_digest for key in step.call_keys):
             return False
-        has_another_prompt = reply is not None and not step.may_follow_the_prompt_of(reply)
+        has_another_prompt = reply is not None and not step.follows_the_prompt_of(reply)
         return has_another_prompt or not self.history.is_in_the_running_turn(step)
 
     def _agrees_with_the_question(self, step: Step, reply: Opened) -> bool:
