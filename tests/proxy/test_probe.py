@@ -153,6 +153,12 @@ def test_a_passing_error_changes_no_verdict(probe, number, status):
     assert run.rule.endswith('set: {"chat_template_kwargs.preserve_thinking": true}\n') and "both work" in run.report
 
 
+@pytest.mark.parametrize(("numbers", "status"), [([2], 400), ([3], 400), ([2, 3], 500), ([3, 4], 500)])
+def test_a_passing_error_that_the_relay_has_healed_by_a_guess_leads_to_no_verdict(probe, numbers, status):
+    run = probe(failing(Model(), numbers, status))
+    assert run.code == 2 and "the same one then passed" in run.report and not run.on("Running turn")
+
+
 @pytest.mark.parametrize(("status", "tries"), [(401, 1), (429, 2), (503, 2)])
 @pytest.mark.parametrize("number", [4, 6, 7])
 def test_a_lasting_error_ends_it_with_no_verdict(probe, number, status, tries):

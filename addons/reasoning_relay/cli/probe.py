@@ -93,9 +93,7 @@ def _play(chat: Chat) -> list[Answered]:
         steps.append(chat.ask([*chat.history_after(steps[-1]), {"role": "user", "content": FOLLOW_UP}]))
     except Refused as refusal:
         hint = _HINTS.get(str(refusal).partition(",")[0], "")
-        raise CannotTell(
-            f"the provider refused a request through the relay: {str(refusal).rstrip('.')}.{hint}"
-        ) from None
+        raise CannotTell(f"a request through the relay failed: {str(refusal).rstrip('.')}.{hint}") from None
     plan = steps[-1].exchange.plan
     is_bridged = plan.bridge or plan.provider_dialect is DIALECTS["ollama"]
     way = f", over {steps[-1].exchange.forwarded.path}" if is_bridged else ""

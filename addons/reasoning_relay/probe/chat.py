@@ -54,7 +54,7 @@ class Answered:
 
 
 class Refused(CannotTell):
-    """The provider has refused a request of the chat, and no retry has passed."""
+    """A request of the chat has failed, and no retry has passed."""
 
 
 class Chat:
@@ -75,7 +75,7 @@ class Chat:
 
     def ask(self, messages: list[Object]) -> Answered:
         """Sends a request through the relay, and follows its redirects."""
-        request = self._request(messages, MOST_TOKENS)
+        request, refused = self._request(messages, MOST_TOKENS), []
         while True:
             exchange = self._forward(request, self.book)
             response = self.provider.send(exchange.forwarded)
@@ -89,13 +89,23 @@ class Chat:
             if not outcome.complaint or delivered.status != 307:
                 break
             self.refusals.append(complaint)
+            refused.append(exchange)
             request = replace(request, target=delivered.headers["location"])
         if complaint:
             raise Refused(complaint)
+        if refused and exchange.plan.lesson.guess:
+            self._confirm_the_refusal(refused[0])
         replies = read_body(Reading(self.dialect), delivered.body).replies
         if not replies:
             raise CannotTell("the provider's answer is no chat reply. Check the path of the URL, such as /v1")
         return Answered(messages, exchange, outcome, replies[0])
+
+    def _confirm_the_refusal(self, exchange: Exchange) -> None:
+        """Sends the refused request again. If that passes, the relay's guess at its cause would spoil the verdict."""
+        response = self.provider.send(exchange.forwarded)
+        outcome = self._read(response, exchange.plan.provider_dialect)
+        if not self._complaint_in(response, outcome):
+            raise CannotTell(f"a request failed, and the same one then passed. Try again. It got {self.refusals[-1]}")
 
     def _gives_way_to(self, response: Response) -> bool:
         """Changes a field that only the probe sends, if the provider has refused it. Returns whether it has."""
@@ -124,8 +134,7 @@ class Chat:
         """
         for _ in range(2):
             response = self.provider.send(request)
-            outcome = read_body(Reading(dialect), response.body) if response.status == 200 else Outcome()
-            self._count(outcome)
+            outcome = self._read(response, dialect)
             complaint = self._complaint_in(response, outcome)
             status = status_of(outcome.error) if outcome.error else response.status
             if not complaint or status in _REFUSALS:
@@ -167,6 +176,12 @@ class Chat:
         exchange = asyncio.run(self._relay.forward(request, book, lesson))
         assert exchange
         return exchange
+
+    def _read(self, response: Response, dialect: Dialect) -> Outcome:
+        """Reads a response that does not pass the relay, and counts its tokens."""
+        outcome = read_body(Reading(dialect), response.body) if response.status == 200 else Outcome()
+        self._count(outcome)
+        return outcome
 
     def _count(self, outcome: Outcome) -> None:
         self.prompt_tokens += prompt_tokens(outcome.usage).total
