@@ -310,6 +310,17 @@ class TestDetails:
         assert ask(Bench(host="openrouter.ai", model="openai/gpt-oss-120b"), history).untouched
 
 
+def test_details_of_a_deleted_thought_stay_out_although_another_model_has_answered_since():
+    bench = Bench(host="openrouter.ai")
+    ask(bench, [user("a")], signed_stream(R, "Hi."))
+    first_turn = [user("a"), thinking(R, reasoning_details=signed(R)), user("b")]
+    ask(bench, first_turn, chat_stream(None, "Hm."))
+    ask(bench, first_turn, signed_stream(S, "Two."), model="model-b")
+    first, second = assistant("Hi.", reasoning_details=signed(R)), assistant("Two.", reasoning_details=signed(S))
+    turn = ask(bench, [user("a"), first, user("b"), second, user("c")])
+    assert not holds(turn, R) and not holds(turn, S)
+
+
 class TestACallIdThatMayBeADigest:
     MADE = call("call_" + hashlib.md5(b"lookup{}").hexdigest())
     CITED = '### Task:\nCite well.\n<context>\n<source id="1">A page.</source>\n</context>\n\na'
@@ -338,6 +349,21 @@ class TestACallIdThatMayBeADigest:
         ask(bench := Bench(), [system("Her memories."), user("a")], signed_stream(SHORT, "", self.MADE))
         step = [user("a"), assistant("", self.MADE), result(self.MADE)]
         assert not any(holds(ask(bench, [system(f"Memory {number}."), *step]), SHORT) for number in range(1500))
+
+    @pytest.mark.parametrize("headers", [{}, OPEN_WEBUI])
+    @pytest.mark.parametrize(("document", "is_proven"), [("Her salary.", True), ("His recipe.", False)])
+    def test_the_documents_around_the_question_must_agree_too(self, headers, document, is_proven):
+        hers, asked = (user(self.CITED.replace("A page.", text)) for text in ("Her salary.", document))
+        ask(bench := Bench(), [hers], signed_stream(SHORT, "", self.MADE))
+        turn = bench.chat([asked, assistant("", self.MADE), result(self.MADE)], headers=headers)
+        assert holds(turn, SHORT) == is_proven
+
+    @pytest.mark.parametrize("made", [MADE, call("lookup:0")], ids=["hex", "counted"])
+    def test_a_call_that_was_made_after_continue_gets_its_thought(self, made):
+        ask(bench := Bench(), [user("a")], chat_stream(R, "Let me"))
+        ask(bench, [user("a"), assistant("Let me")], chat_stream(S, " look.", made))
+        turn = ask(bench, [user("a"), assistant("Let me"), assistant(" look.", made), result(made)])
+        assert turn.reasoning() == [None, S]
 
     def test_beside_its_thought_it_proves_a_finished_step(self):
         assert self.his(Bench(), OPEN_WEBUI, reasoning_content=SHORT).reasons == ["call id"]

@@ -16,10 +16,12 @@ def file_reply(
     contents: Contents,
     earlier_reasoning_digest: str | None,
     fused: Step | None = None,
+    apart: Step | None = None,
 ) -> tuple[Record, Contents]:
     """Seals a reply, and lists the addresses that find it.
 
     `step` is the reply as its client will send it back, and `fused` is that if the client merges it with others.
+    `apart` is a reply to Continue as a message of its own, which it stays while its tool loop runs.
 
     `earlier_reasoning_digest` is None if its inputs are not known, so that they prove nothing.
     Returns the record, and its contents as they were sealed.
@@ -32,6 +34,10 @@ def file_reply(
         keys += map(step.prompt_key, inputs)
     if fused and earlier_reasoning_digest is not None:
         keys += map(fused.exact_key, fused.inputs(earlier_reasoning_digest))
+    if apart and earlier_reasoning_digest is not None:
+        inputs_apart = apart.inputs(earlier_reasoning_digest)
+        keys += map(apart.exact_key, inputs_apart)
+        inputs += inputs_apart
     contents = replace(
         contents,
         shown_digest=step.thought.address,
@@ -41,7 +47,7 @@ def file_reply(
         utc_offsets=step.place.system.utc_offsets,
         question=step.place.question if step.place.turn else "",
     )
-    payload, locks = seal(contents.as_json(), {*(key.secret for key in keys), *step.prompt_bound_secrets})
+    payload, locks = seal(contents.as_json(), {key.secret for key in keys})
     addresses = [id, *(key.address for key in keys), step.answer_address, step.exchange_address]
     record = Record(
         id=id,

@@ -21,7 +21,7 @@ from ..model import Call, Message, Thoughts
 from ..open_webui.replies import parsed_arguments, without_code_output, without_markup, without_spaces
 from ..open_webui.thoughts import DETAILS, Brought, are_details
 from .clock import SystemPrompt
-from .record import Contents, Opened, Record
+from .record import Contents, Record
 from .scope import Scope, digest
 
 THOUGHT, CALL_ID, CHAT_ID, SAME_INPUTS, TICKET = "its thought", "call id", "chat id", "same inputs", "ticket"
@@ -31,7 +31,7 @@ _ADDRESS = 24  # hex digits of a digest that the store gets. The rest is the sec
 _WORD = re.compile(r"[A-Za-z0-9]{8,}")
 _HEX = re.compile(r"[0-9a-f]*[a-f][0-9a-f]*|[0-9A-F]*[A-F][0-9A-F]*")
 # Where a record's hints have these, in hex digits.
-_EARLIER_HINT, _SYSTEM_HINT, _THOUGHT_HINT = slice(2, 4), slice(4, 6), slice(12, 14)
+_EARLIER_HINT, _THOUGHT_HINT = slice(2, 4), slice(12, 14)
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -138,10 +138,9 @@ class Step:
         return keys
 
     @property
-    def prompt_bound_secrets(self) -> list[str]:
-        """A secret for each call id that may be a digest, which also takes the system prompt and the history."""
-        prompt = f"{self.place.system.without_clocks} {self.place.earlier}"
-        return [_hash(f"bound {key.secret} {prompt}") for key in self.call_keys if key.may_be_a_digest]
+    def ids_may_be_digests(self) -> bool:
+        """Whether its call ids prove nothing alone, as all who make such a call may get the same id."""
+        return all(key.may_be_a_digest for key in self.call_keys)
 
     @property
     def chat_key(self) -> Key | None:
@@ -259,17 +258,6 @@ class Step:
 
     def may_have_the_history_of(self, record: Record) -> bool:
         return record.hints[_EARLIER_HINT] == self._hint(self.place.earlier)
-
-    def follows_the_prompt_of(self, reply: Opened) -> bool:
-        """Whether a reply that a call id has opened had this question, system prompt and history."""
-        record = reply.record
-        if reply.contents.question not in ("", self.place.question):
-            return False
-        if record.hints[_THOUGHT_HINT]:
-            return any(map(record.open, self.prompt_bound_secrets))
-        # Release 0.3 wrote neither that hint nor those locks, so its other hints must do.
-        has_its_system_prompt = record.hints[_SYSTEM_HINT] == self._hint(self.place.system.without_clocks)
-        return has_its_system_prompt and self.may_have_the_history_of(record)
 
     # The answer.
 

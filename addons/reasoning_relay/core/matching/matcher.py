@@ -73,7 +73,9 @@ class Search:
         If not, other addresses must find or place it.
         """
         if step.call_keys:
-            return self._by_call_ids(step) is not None
+            # The earlier reasoning is not known yet, and mostly none counts.
+            likely_inputs = step.inputs("", self.history.next_place.documents) if step.ids_may_be_digests else []
+            return self._by_call_ids(step, likely_inputs) is not None
         return not step.thought.address
 
     def all_addresses(self, steps: Sequence[Step]) -> list[str]:
@@ -98,7 +100,7 @@ class Search:
             earlier_reasoning_digest = earlier_digests[-1]
             inputs = step.inputs(earlier_reasoning_digest, self.history.next_place.documents)
             match = (
-                self._by_secret(step)
+                self._by_secret(step, inputs)
                 or self._by_fused_inputs(step, earlier_reasoning_digest)
                 or self._by_inputs(step, inputs)
             )
@@ -128,7 +130,7 @@ class Search:
         unopened = unopened_record_of(step, self.history, self.found)
         return Match(why_missed=self._why_missed(step, earlier_reasoning_digest), unopened=unopened)
 
-    def _by_secret(self, step: Step) -> Match | None:
+    def _by_secret(self, step: Step, inputs: list[Inputs]) -> Match | None:
         """Tries the message's unguessable keys, the best first.
 
         None counts while the store cannot be read, as a rival claim may be hidden.
@@ -140,7 +142,7 @@ class Search:
                 return match
         if step.has_long_thought and (match := self._by_key(step, step.thought)):
             return match
-        if match := self._by_call_ids(step):
+        if match := self._by_call_ids(step, inputs):
             return match
         chat_key = step.chat_key
         return self._by_key(step, chat_key) if chat_key else None
@@ -154,7 +156,7 @@ class Search:
         *twins, best = self._best_last(step, opened)
         return Match(key.proof, [best], twins, has_unguessable_key=True)
 
-    def _by_call_ids(self, step: Step) -> Match | None:
+    def _by_call_ids(self, step: Step, inputs: list[Inputs]) -> Match | None:
         """Tries the message's call ids.
 
         They lead to several replies if the client has merged those into one message.
@@ -167,20 +169,15 @@ class Search:
         if not matches:
             return None
         replies = list({match.replies[0].record.id: match.replies[0] for match in matches}.values())
-        is_doubtful = self.needs_its_thought(step, replies[0])
-        if is_doubtful and not (step.thought.address and _has_the_thought_of(step, replies)):
+        if step.ids_may_be_digests and not self._has_more_proof(step, replies, inputs):
             return None
         return Match(CALL_ID, replies, matches[-1].twins, has_unguessable_key=True)
 
-    def needs_its_thought(self, step: Step, reply: Opened | None = None) -> bool:
-        """Whether the message's call ids prove nothing alone, as all who make that call get the same digest.
-
-        In a running loop they count beside the same question, system prompt and history, if the reply shows those.
-        """
-        if not all(key.may_be_a_digest for key in step.call_keys):
-            return False
-        has_another_prompt = reply is not None and not step.follows_the_prompt_of(reply)
-        return has_another_prompt or not self.history.is_in_the_running_turn(step)
+    def _has_more_proof(self, step: Step, replies: list[Opened], inputs: list[Inputs]) -> bool:
+        """Whether the message has the thought of these replies, or is a running step with their inputs."""
+        if step.thought.address and _has_the_thought_of(step, replies):
+            return True
+        return self.history.is_in_the_running_turn(step) and step.was_made_from(replies[0].contents, inputs)
 
     def _agrees_with_the_question(self, step: Step, reply: Opened) -> bool:
         """Whether a reply that a call id has opened had the same question, since an id may be a hash of the call.

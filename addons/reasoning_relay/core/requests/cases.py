@@ -93,7 +93,8 @@ def shows_deletions(history: History, cases: list[Case]) -> bool:
     if history.brings_thoughts or not history.is_open_webui:
         return history.is_open_webui
     # If the newest missing thought has never come back, the connection may just have lost its label.
-    missing = (case.status for case in reversed(cases) if case.match.record and not case.match.is_as_shown)
+    own = (case for case in reversed(cases) if case.match.record and case.status is not Status.FOREIGN)
+    missing = (case.status for case in own if not case.match.is_as_shown)
     return next(missing, None) is Status.DELETED
 
 

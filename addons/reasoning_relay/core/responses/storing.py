@@ -56,7 +56,8 @@ def record_of(exchange: Exchange, reply: Reply, id: str, is_whole: bool, tickets
         memo=exchange.restored.memo,
     )
     fused = step.at(history.fused_place(step.place, len(history.messages))) if is_fusable else None
-    record, _ = file_reply(id, history, step, contents, recall.earlier_reasoning_digests[-1], fused)
+    apart = step.at(history.next_place) if history.continues and calls else None
+    record, _ = file_reply(id, history, step, contents, recall.earlier_reasoning_digests[-1], fused, apart)
     return replace(
         record,
         addresses=(*record.addresses, *signature_addresses(reply.thoughts)),

@@ -152,7 +152,7 @@ class OlderSearch:
 
     def _is_beside_its_thought_if_needed(self, step: Step, replies: list[OldReply]) -> bool:
         shown, brought = without_spaces("".join(reply.shown for reply in replies)), without_spaces(step.brought.text)
-        return not self._search.needs_its_thought(step) or (bool(brought) and brought == shown)
+        return not step.ids_may_be_digests or (bool(brought) and brought == shown)
 
     def _open_by_call_id(self, sought: _Sought, record: Record) -> OldReply | None:
         """Opens a record by a call id. Once its turn is over, an id is proof only with the question."""
