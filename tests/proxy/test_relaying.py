@@ -9,7 +9,7 @@ from http.client import HTTPConnection, IncompleteRead
 
 import pytest
 
-from tests.support.proxy import free_port, read_until, until
+from tests.support.proxy import free_port, listening, read_until, until
 from tests.support.upstream import Answer, Upstream, held
 from tests.support.wire import (
     CHAT,
@@ -224,6 +224,7 @@ def test_reverse_mode_over_a_restart(start_proxy, authority):
         modes = ["--mode", "regular", "--mode", f"reverse:{provider.url}@{port}"]
         for messages in ([user("a")], [user("a"), assistant("", made), result(made)]):
             relay = start_proxy(*modes)
+            until(lambda: listening(port), "the reverse mode")
             assert chat(messages).endswith(DONE)
             relay.stop()
         assert reasoning_in(provider.received[-1].body) == ["R"]

@@ -10,7 +10,7 @@ from http.client import HTTPConnection, HTTPSConnection
 import pytest
 
 from tests.support.namespaces import Machine
-from tests.support.proxy import BIN, Proxy
+from tests.support.proxy import BIN, Proxy, listening, until
 from tests.support.stores import HEALTH, METRICS
 from tests.support.upstream import Upstream
 from tests.support.wire import CHAT, DONE, assistant, chat_stream, reasoning_in, user
@@ -57,7 +57,9 @@ def start_proxy(host, upstream, tmp_path, confdir):
             modes = [word for mode in modes for word in ("--mode", mode)]
             proxy = Proxy(tmp_path, *modes, confdir=confdir, **settings)
             proxy.port, proxy.command = 8080, host.prefix + proxy.command
-            return stack.enter_context(proxy)
+            stack.enter_context(proxy)
+            until(lambda: listening(REVERSE_PORT) and listening(SOCKS_PORT), "the other modes")
+            return proxy
 
         yield start
 
