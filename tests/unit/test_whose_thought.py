@@ -358,6 +358,13 @@ class TestACallIdThatMayBeADigest:
         turn = bench.chat([asked, assistant("", self.MADE), result(self.MADE)], headers=headers)
         assert holds(turn, SHORT) == is_proven
 
+    def test_a_strangers_step_does_not_come_along_in_a_message_that_merges_two(self):
+        hers = call("call_" + hashlib.md5(b"other{}").hexdigest(), name="other")
+        (bench := Bench()).chat([user("a")], chat_stream(R, "", self.MADE))
+        bench.chat([system("Her memories."), user("Her question.")], chat_stream(S, "", hers))
+        turn = bench.chat([user("a"), assistant("", self.MADE, hers), result(self.MADE), result(hers)])
+        assert turn.reasoning() == [R]
+
     @pytest.mark.parametrize("made", [MADE, call("lookup:0")], ids=["hex", "counted"])
     def test_a_call_that_was_made_after_continue_gets_its_thought(self, made):
         ask(bench := Bench(), [user("a")], chat_stream(R, "Let me"))

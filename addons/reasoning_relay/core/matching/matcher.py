@@ -73,7 +73,7 @@ class Search:
         If not, other addresses must find or place it.
         """
         if step.call_keys:
-            # The earlier reasoning is not known yet, and mostly none counts.
+            # Earlier reasoning is an input too, but is not known yet. Most chats have none that counts as one.
             likely_inputs = step.inputs("", self.history.next_place.documents) if step.ids_may_be_digests else []
             return self._by_call_ids(step, likely_inputs) is not None
         return not step.thought.address
@@ -169,15 +169,17 @@ class Search:
         if not matches:
             return None
         replies = list({match.replies[0].record.id: match.replies[0] for match in matches}.values())
-        if step.ids_may_be_digests and not self._has_more_proof(step, replies, inputs):
-            return None
-        return Match(CALL_ID, replies, matches[-1].twins, has_unguessable_key=True)
+        if step.ids_may_be_digests:
+            replies = self._with_a_second_proof(step, replies, inputs)
+        return Match(CALL_ID, replies, matches[-1].twins, has_unguessable_key=True) if replies else None
 
-    def _has_more_proof(self, step: Step, replies: list[Opened], inputs: list[Inputs]) -> bool:
-        """Whether the message has the thought of these replies, or is a running step with their inputs."""
+    def _with_a_second_proof(self, step: Step, replies: list[Opened], inputs: list[Inputs]) -> list[Opened]:
+        """The replies that the message's thought proves too, or in a running turn its inputs."""
         if step.thought.address and _has_the_thought_of(step, replies):
-            return True
-        return self.history.is_in_the_running_turn(step) and step.was_made_from(replies[0].contents, inputs)
+            return replies
+        if not self.history.is_in_the_running_turn(step):
+            return []
+        return [reply for reply in replies if step.was_made_from(reply.contents, inputs)]
 
     def _agrees_with_the_question(self, step: Step, reply: Opened) -> bool:
         """Whether a reply that a call id has opened had the same question, since an id may be a hash of the call.
