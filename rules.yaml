@@ -456,8 +456,7 @@ rules:
     field: reasoning
     on_miss: null
 
-  # On this API Open WebUI sends the thoughts by itself, and they stay as it sends them. Where a template drops
-  # older turns, as for Gemma 4 and gpt-oss, Ollama does that itself.
+  # On this API Open WebUI sends the thoughts by itself, and they stay as it sends them, whatever the model.
   - name: ollama-api
     match: {path: "*/api/chat"}
     turns: all

@@ -75,7 +75,8 @@ class Chat:
 
     def ask(self, messages: list[Object]) -> Answered:
         """Sends a request through the relay, and follows its redirects."""
-        request, refused = self._request(messages, MOST_TOKENS), []
+        request = self._request(messages, MOST_TOKENS)
+        last_refused: Exchange | None = None
         while True:
             exchange = self._forward(request, self.book)
             response = self.provider.send(exchange.forwarded)
@@ -89,12 +90,12 @@ class Chat:
             if not outcome.complaint or delivered.status != 307:
                 break
             self.refusals.append(complaint)
-            refused.append(exchange)
+            last_refused = exchange
             request = replace(request, target=delivered.headers["location"])
         if complaint:
             raise Refused(complaint)
-        if refused and exchange.plan.lesson.guess:
-            self._confirm_the_refusal(refused[0])
+        if last_refused and exchange.plan.lesson.guess:
+            self._confirm_the_refusal(last_refused)
         replies = read_body(Reading(self.dialect), delivered.body).replies
         if not replies:
             raise CannotTell("the provider's answer is no chat reply. Check the path of the URL, such as /v1")

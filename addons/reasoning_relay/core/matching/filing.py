@@ -21,7 +21,7 @@ def file_reply(
     """Seals a reply, and lists the addresses that find it.
 
     `step` is the reply as its client will send it back, and `fused` is that if the client merges it with others.
-    `apart` is a reply to Continue as a message of its own, which it stays while its tool loop runs.
+    A reply to Continue that calls a tool first comes back as a message of its own, and that is `apart`.
 
     `earlier_reasoning_digest` is None if its inputs are not known, so that they prove nothing.
     Returns the record, and its contents as they were sealed.

@@ -92,10 +92,11 @@ def shows_deletions(history: History, cases: list[Case]) -> bool:
     """Whether the request is from an Open WebUI that sends thoughts, for all that it shows."""
     if history.brings_thoughts or not history.is_open_webui:
         return history.is_open_webui
-    # If the newest missing thought has never come back, the connection may just have lost its label.
-    own = (case for case in reversed(cases) if case.match.record and case.status is not Status.FOREIGN)
-    missing = (case.status for case in own if not case.match.is_as_shown)
-    return next(missing, None) is Status.DELETED
+    # If this model's newest missing thought has never come back, the connection may just have lost its label.
+    for case in reversed(cases):
+        if (record := case.match.record) and history.is_from_this_model(record) and not case.match.is_as_shown:
+            return case.status is Status.DELETED
+    return False
 
 
 def own_records(history: History, cases: list[Case]) -> list[Record]:
