@@ -13,7 +13,7 @@ from reasoning_relay.core.dialects.chat.forms import FORMS
 from reasoning_relay.core.dialects.chat.forms.base import ChatForm
 from reasoning_relay.core.model import Message, Reply, Thought, by_form, text_of
 from reasoning_relay.core.rules import parsers
-from reasoning_relay.core.rules.policy import Key
+from reasoning_relay.core.rules.keys import Key
 from reasoning_relay.core.rules.reader import idle_keys
 from reasoning_relay.core.wire.framers import Framer
 from reasoning_relay.fixtures.exchanges import body_of

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasoning_relay.core.requests.settings import effort_in, nearest
-from reasoning_relay.core.rules.policy import LEVELS
+from reasoning_relay.core.rules.keys import LEVELS
 from tests.support.bench import Bench
 from tests.support.wire import (
     CHAT,

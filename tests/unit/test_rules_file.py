@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from reasoning_relay.cli import main
 from reasoning_relay.core.dialects.chat import FIELD
-from reasoning_relay.core.rules.policy import SET, TURNS, Target
+from reasoning_relay.core.rules.keys import SET, TURNS
+from reasoning_relay.core.rules.policy import Target
 from reasoning_relay.core.rules.reader import LiveRules, RulesError, parse_rules
 from tests.support.bench import rule_book
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field, replace
 
 from .model import Json, Object, Response
-from .rules.policy import UNTOUCHED
+from .rules.keys import UNTOUCHED
 from .rules.reader import parse_rules
 from .wire.jsontext import integer, mapping
 

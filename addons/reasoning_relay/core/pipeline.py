@@ -23,7 +23,8 @@ from .report import Report
 from .requests.plan import Plan, parse, plan_under, read_request
 from .requests.restore import Restored, restore
 from .responses.delivery import Delivery
-from .rules.policy import TURNS, RuleBook
+from .rules.keys import TURNS
+from .rules.policy import RuleBook
 from .wire.jsontext import parse_at_any_depth, to_bytes
 
 _ARGUMENTS_WEIGHT = 20  # the arguments of calls can take this many times longer to read than other text

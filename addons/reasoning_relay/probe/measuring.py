@@ -14,7 +14,8 @@ from ..core.dialects.chat.forms.text import TEXT_FIELDS, Tags
 from ..core.exchange import Exchange
 from ..core.model import Json, Object, is_signed
 from ..core.outcome import prompt_tokens
-from ..core.rules.policy import RESTORE_UNSENT, SET, TURNS, UNTOUCHED, Rule, RuleBook
+from ..core.rules.keys import RESTORE_UNSENT, SET, TURNS, UNTOUCHED
+from ..core.rules.policy import Rule, RuleBook
 from ..core.wire.jsontext import all_within, mapping, to_bytes, transformed
 from . import CannotTell
 from .chat import FEW_TOKENS, MOST_TOKENS, Answered, Chat

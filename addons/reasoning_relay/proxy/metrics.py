@@ -8,7 +8,7 @@ from ..core import reasons
 from ..core.exchange import Exchange
 from ..core.outcome import Outcome, prompt_tokens
 from ..core.report import Report
-from ..core.rules.policy import RESTORE_UNSENT
+from ..core.rules.keys import RESTORE_UNSENT
 from ..core.text import printable
 
 OTHERS = "(others)"

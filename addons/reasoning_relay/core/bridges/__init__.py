@@ -3,7 +3,8 @@
 from ..dialects import Dialect
 from ..model import Object
 from ..rules import parsers
-from ..rules.policy import Key, Policy
+from ..rules.keys import Key
+from ..rules.policy import Policy
 from .base import Bridge, Untranslatable
 from .messages import MessagesBridge
 from .responses import ResponsesBridge

@@ -7,7 +7,8 @@ from typing import Any
 from ..dialects import DIALECTS, Dialect
 from ..dialects.base import Rewriter
 from ..model import Json, Object, Request
-from ..rules.policy import Key, Policy
+from ..rules.keys import Key
+from ..rules.policy import Policy
 
 
 class Untranslatable(Exception):

@@ -11,7 +11,8 @@ from ..dialects.responses import RESTORE_IDS
 from ..dialects.responses.items import ARGUMENT_EVENTS, CALLS
 from ..model import Json, Object, Request
 from ..rules import parsers
-from ..rules.policy import FAIL_UNANSWERED, Key, Policy
+from ..rules.keys import FAIL_UNANSWERED, Key
+from ..rules.policy import Policy
 from ..wire.jsontext import integer, mapping, objects, string
 from .base import Bridge, Untranslatable
 from .chat import (

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ..model import Call, Json, Message, Object, Reply, Thought, Thoughts
-from ..rules.policy import Key, Policy
+from ..rules.keys import Key
+from ..rules.policy import Policy
 from ..wire.framers import Framer, ServerSentEvents
 from ..wire.jsontext import dumps, mapping, string
 

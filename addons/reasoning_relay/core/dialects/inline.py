@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ..model import Object
-from ..rules.policy import TAGS, Policy
+from ..rules.keys import TAGS
+from ..rules.policy import Policy
 
 type Pairs = tuple[tuple[str, str], ...]
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from ..model import Call, Json, Message, Object, Reply, Thought, Thoughts, by_form, text_of
 from ..rules import parsers
-from ..rules.policy import ON_MISS, UNSIGNED_BLOCKS, Key, Policy
+from ..rules.keys import ON_MISS, UNSIGNED_BLOCKS, Key
+from ..rules.policy import Policy
 from ..wire.jsontext import integer, mapping, objects, string, strings
 from . import layout
 from .base import Assembler, Dialect, Form, arguments_text, split_content

@@ -10,7 +10,7 @@ from ..matching.matcher import Match
 from ..matching.scope import digest
 from ..model import Object
 from ..requests.settings import thinking_settings_in
-from ..rules.policy import EFFORTS, LEAVE_OUT
+from ..rules.keys import EFFORTS, LEAVE_OUT
 from ..wire.jsontext import dumps
 
 _THINKING = "thinking settings"  # among a lesson's causes; the others are named after the fields that it leaves out

@@ -13,16 +13,8 @@ from ..model import Object, Thoughts
 from ..requests.choosing import signature_digests
 from ..requests.restore import Restored
 from ..requests.settings import OFF, effort_in, kind_of
-from ..rules.policy import (
-    EFFORTS,
-    LEAVE_OUT_OF_ITEMS,
-    LEVELS,
-    ON_MISS,
-    SET,
-    SET_IF_THINKING,
-    THINKING_OFF_ON_MISS,
-    ErrorPattern,
-)
+from ..rules.keys import EFFORTS, LEAVE_OUT_OF_ITEMS, LEVELS, ON_MISS, SET, SET_IF_THINKING, THINKING_OFF_ON_MISS
+from ..rules.policy import ErrorPattern
 from ..wire.jsontext import mapping
 from .complaints import OVERFLOWS, Complaint
 

@@ -22,7 +22,7 @@ from ..lessons import MAX_RETRIES, Lesson
 from ..matching.scope import digest
 from ..requests.plan import plan_under
 from ..requests.restore import restore
-from ..rules.policy import REPAIR_HISTORY, TURNS, UNTOUCHED
+from ..rules.keys import REPAIR_HISTORY, TURNS, UNTOUCHED
 from ..wire.jsontext import dumps
 from . import remedies
 from .complaints import OVERFLOWS, Complaint

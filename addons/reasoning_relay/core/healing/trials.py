@@ -17,7 +17,8 @@ from ..model import Headers, Request, Response
 from ..open_webui.prompts import is_background_task
 from ..outcome import Outcome
 from ..requests.plan import Plan
-from ..rules.policy import BUDGET, Target
+from ..rules.keys import BUDGET
+from ..rules.policy import Target
 from ..text import describe, printable
 from ..wire.jsontext import dumps
 from .complaints import Complaint, read_complaint

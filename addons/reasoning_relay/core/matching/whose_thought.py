@@ -8,7 +8,8 @@ from enum import Enum, IntEnum, auto
 from functools import cache
 
 from ..open_webui.thoughts import LABELS_FIELD
-from ..rules.policy import RESTORE_UNSENT, SEND_UNKNOWN, Policy
+from ..rules.keys import RESTORE_UNSENT, SEND_UNKNOWN
+from ..rules.policy import Policy
 from .history import History
 from .keys import Step
 from .matcher import Match

@@ -3,7 +3,8 @@
 from ..dialects import DIALECTS
 from ..dialects.chat import FIELD, STRIP
 from ..model import Json, Object, Request
-from ..rules.policy import LABEL, TURNS, UNTOUCHED, Policy, RuleBook, Target
+from ..rules.keys import LABEL, TURNS, UNTOUCHED
+from ..rules.policy import Policy, RuleBook, Target
 from ..wire import limits
 from ..wire.inflate import inflate_whole
 from ..wire.jsontext import loads, mapping, string, to_bytes

@@ -17,7 +17,8 @@ from ..matching.whose_thought import Status
 from ..model import NO_THOUGHTS, SUMMARY, Message, Thought, Thoughts, is_signed, originals, size_of, without_forms
 from ..open_webui.thoughts import are_details, without_details
 from ..report import Action, Verdict
-from ..rules.policy import BUDGET, ON_MISS, SUMMARY_ONLY, TURNS, Policy
+from ..rules.keys import BUDGET, ON_MISS, SUMMARY_ONLY, TURNS
+from ..rules.policy import Policy
 from ..wire.jsontext import encode, to_bytes
 from .cases import Case, current_reasoning_of, may_reason, own_records, shows_deletions, why_left_out
 from .plan import Plan

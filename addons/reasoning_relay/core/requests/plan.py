@@ -19,7 +19,8 @@ from ..open_webui.thoughts import (
     without_tickets,
     without_what_the_label_caused,
 )
-from ..rules.policy import ACCOUNT_AFTER, LEAVE_OUT, REPAIR_HISTORY, UNTOUCHED, Policy, RuleBook, Target
+from ..rules.keys import ACCOUNT_AFTER, LEAVE_OUT, REPAIR_HISTORY, UNTOUCHED
+from ..rules.policy import Policy, RuleBook, Target
 from ..text import printable
 from ..wire import limits
 from ..wire.inflate import inflate_whole

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from ..dialects import Dialect
 from ..matching.scope import digest
 from ..model import Call, Json, Message, Object
-from ..rules.policy import DROP_EMPTY, FAIL_UNANSWERED, REPAIR_HISTORY, Policy
+from ..rules.keys import DROP_EMPTY, FAIL_UNANSWERED, REPAIR_HISTORY
+from ..rules.policy import Policy
 from ..wire.jsontext import dumps, mapping
 
 NO_RESULT, NO_NAME, ACKNOWLEDGEMENT = "No result.", "unknown_tool", "Noted."

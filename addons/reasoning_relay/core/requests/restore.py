@@ -8,7 +8,7 @@ from ..matching.recall import Recall
 from ..model import Json, Object, Thoughts
 from ..reasons import NO_ROOM, REFUSED
 from ..report import Verdict
-from ..rules.policy import PREFIX_BOUND, UNTOUCHED
+from ..rules.keys import PREFIX_BOUND, UNTOUCHED
 from .cases import Case, cases_of
 from .choosing import Chooser
 from .plan import Plan

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ..dialects import Dialect
 from ..model import Json, Message, Object, is_signed
 from ..report import Verdict
-from ..rules.policy import (
+from ..rules.keys import (
     EFFORTS,
     LEAVE_OUT,
     LEAVE_OUT_OF_ITEMS,
@@ -18,8 +18,8 @@ from ..rules.policy import (
     THINKING_OFF_ON_MISS,
     TURNS,
     UNLESS_SENT,
-    Policy,
 )
+from ..rules.policy import Policy
 from ..wire.jsontext import mapping, string, with_member
 
 OFF = LEVELS[0]

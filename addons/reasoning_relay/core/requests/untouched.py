@@ -5,7 +5,7 @@ from ..matching.whose_thought import Status
 from ..model import Thoughts, without_forms
 from ..open_webui.thoughts import without_details
 from ..report import Action, Verdict
-from ..rules.policy import BUDGET, ON_MISS, TURNS, UNTOUCHED
+from ..rules.keys import BUDGET, ON_MISS, TURNS, UNTOUCHED
 from .cases import Case, current_reasoning_of, may_reason, shows_deletions, why_left_out
 from .plan import Plan
 from .prefix import Prefix

@@ -14,7 +14,7 @@ from ..open_webui.replies import will_be_fused
 from ..open_webui.thoughts import Brought, stopped_thought
 from ..requests.choosing import why_nothing_fits
 from ..requests.prefix import Prefix
-from ..rules.policy import ON_MISS, PREFIX_BOUND, TURNS, UNTOUCHED
+from ..rules.keys import ON_MISS, PREFIX_BOUND, TURNS, UNTOUCHED
 from ..wire.jsontext import dumps
 
 

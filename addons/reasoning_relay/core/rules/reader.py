@@ -19,8 +19,9 @@ from ..model import Object
 from ..text import printable
 from . import parsers
 from .families import FAMILIES
+from .keys import KEYS_FOR_ALL_DIALECTS, Key
 from .parsers import Invalid
-from .policy import KEYS_FOR_ALL_DIALECTS, MEANINGS, ErrorPattern, Key, Rule, RuleBook, RuleFile
+from .policy import MEANINGS, ErrorPattern, Rule, RuleBook, RuleFile
 
 MAX_BYTES = 2**20
 MAX_NODES = 100_000  # counted with aliases expanded

@@ -6,7 +6,8 @@ from ...dialects import DIALECTS
 from ...dialects.messages import THINKING, THINKS_BY_DEFAULT
 from ...model import Json, Object, Request
 from ...rules import parsers
-from ...rules.policy import EFFORTS, FAIL_UNANSWERED, THINKING_OFF_ON_MISS, Key, Policy
+from ...rules.keys import EFFORTS, FAIL_UNANSWERED, THINKING_OFF_ON_MISS, Key
+from ...rules.policy import Policy
 from ...wire.jsontext import jwt_claims, mapping, string
 from ..base import Bridge, Untranslatable
 from ..chat import Notes, read_fields, token_limit, tools_of

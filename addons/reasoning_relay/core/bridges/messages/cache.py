@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...model import Json, Object
 from ...rules import parsers
-from ...rules.policy import Key
+from ...rules.keys import Key
 from ...wire.jsontext import bytes_to_hash, mapping, objects
 
 CACHE = Key("cache", parsers.flag, True, "Claude's bridge: mark [the prompt cache](providers.md#claude).")

@@ -7,7 +7,8 @@ from urllib.parse import unquote
 
 from ...model import NO_THOUGHTS, Call, Json, Message, Object, Thought, Thoughts, by_form, text_of
 from ...rules import parsers
-from ...rules.policy import LABEL, ON_MISS, SUMMARY_ONLY, TAGS, Key, Policy
+from ...rules.keys import LABEL, ON_MISS, SUMMARY_ONLY, TAGS, Key
+from ...rules.policy import Policy
 from ...wire.jsontext import mapping, objects, string
 from ..base import Assembler, Dialect, Form, Rewriter, split_content
 from .assembler import ChatAssembler, read_call

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from ...model import Json, Object
 from ...rules import parsers
-from ...rules.policy import TAGS, Key, Policy
+from ...rules.keys import TAGS, Key
+from ...rules.policy import Policy
 from ...wire.jsontext import integer, mapping, objects, string
 from .. import inline
 from ..base import Event, Rewriter, split_content

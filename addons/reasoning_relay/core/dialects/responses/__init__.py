@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ...model import Call, Json, Message, Object, Thoughts, by_form, is_signed, text_of
 from ...rules import parsers
-from ...rules.policy import ON_MISS, SUMMARY_ONLY, TURNS, UNSIGNED_BLOCKS, UNTOUCHED, Key, Policy
+from ...rules.keys import ON_MISS, SUMMARY_ONLY, TURNS, UNSIGNED_BLOCKS, UNTOUCHED, Key
+from ...rules.policy import Policy
 from ...wire.jsontext import mapping, objects, string, with_member
 from .. import layout
 from ..base import Assembler, Dialect, Rewriter

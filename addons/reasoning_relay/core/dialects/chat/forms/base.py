@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....model import Json, Message, Object, Thought
-from ....rules.policy import Key, Policy
+from ....rules.keys import Key
+from ....rules.policy import Policy
 from ....wire.jsontext import objects
 from ...base import Form
 

@@ -6,7 +6,8 @@ from yaml import MappingNode, Node
 
 from ....model import Json, Object, Thought
 from ....rules import parsers
-from ....rules.policy import Key, Policy
+from ....rules.keys import Key
+from ....rules.policy import Policy
 from ....wire.jsontext import dumps, mapping, string
 from .base import ChatForm, Draft
 from .text import CUMULATIVE, TEXT_FIELDS, join

@@ -2,7 +2,8 @@
 
 from ....model import Json, Object, Thought
 from ....rules import parsers
-from ....rules.policy import Key, Policy
+from ....rules.keys import Key
+from ....rules.policy import Policy
 from ....wire.jsontext import dumps, objects, string, strings
 from ...base import Form
 from .base import ChatForm, Draft

@@ -4,7 +4,8 @@ from itertools import pairwise
 
 from ....model import Json, Message, Object, Thought
 from ....rules import parsers
-from ....rules.policy import Key, Policy
+from ....rules.keys import Key
+from ....rules.policy import Policy
 from ....wire.jsontext import mapping, objects, string, strings
 from ...base import split_content
 from ...inline import insert, leading, spell, split, tag_pairs
